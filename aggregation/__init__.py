@@ -1,0 +1,1 @@
+"""What every role agrees on (task, statistics, wire format), and the aggregator."""

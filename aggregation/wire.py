@@ -1,0 +1,77 @@
+"""The bytes that roles exchange. docs/architecture.md has the format."""
+
+import hashlib
+import struct
+from enum import IntEnum, StrEnum
+
+import msgspec
+
+from cora.aggregation.statistic import Parameters
+from cora.crypto.errors import CoraError
+
+VERSION = 1
+MAX_ANNOUNCEMENT_BYTES = 65_536
+
+HEADER = struct.Struct(">BB8sQ")  # version, kind, task, round
+PREFIX_BYTES = HEADER.size + 32  # then the announcement's hash
+CONTEXT_BYTES = PREFIX_BYTES + 8  # then the sender; the seal binds all of it
+
+
+class Kind(IntEnum):
+    ANNOUNCEMENT = 1
+    REPORT = 2
+    SUMS = 3
+
+
+class Reason(StrEnum):
+    MALFORMED = "malformed"
+    UNKNOWN_VERSION = "unknown_version"
+    OTHER_TASK = "other_task"
+    PAST_ROUND = "past_round"
+    FUTURE_ROUND = "future_round"
+    LATE = "late"
+    OTHER_ANNOUNCEMENT = "other_announcement"
+    UNKNOWN_SENDER = "unknown_sender"
+    BAD_SEAL = "bad_seal"
+    BAD_SIGNATURE = "bad_signature"
+    BAD_PARAMETERS = "bad_parameters"
+    BAD_CIPHERTEXT = "bad_ciphertext"
+    BAD_COUNT = "bad_count"
+    DUPLICATE = "duplicate"
+    TOO_SOON = "too_soon"
+
+
+class Refused(CoraError):
+    """A peer's message was not taken, and nothing else changed."""
+
+    def __init__(self, reason: Reason, detail: str = "") -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail = reason, detail
+
+    def __str__(self) -> str:
+        return f"message refused: {self.reason}" + (f" ({self.detail})" if self.detail else "")
+
+
+class Terms(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
+    """The body of an announcement."""
+
+    key: bytes
+    parameters: list[Parameters]  # per channel
+
+
+def sender_id(name: str) -> bytes:
+    return hashlib.sha256(name.encode()).digest()[: CONTEXT_BYTES - PREFIX_BYTES]
+
+
+def read_round(message: bytes, task_id: bytes, kinds: tuple[Kind, ...]) -> int:
+    """The round in a message's header. Nothing is authenticated yet."""
+    if len(message) < HEADER.size:
+        raise Refused(Reason.MALFORMED, "too short")
+    version, kind, task, round_number = HEADER.unpack_from(message)
+    if version != VERSION:
+        raise Refused(Reason.UNKNOWN_VERSION, f"version {version}")
+    if kind not in kinds:
+        raise Refused(Reason.MALFORMED, "another kind of message")
+    if task != task_id:
+        raise Refused(Reason.OTHER_TASK)
+    return int(round_number)

@@ -1,0 +1,1 @@
+"""Private, tamper-resilient sensor aggregation."""

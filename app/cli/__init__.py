@@ -1,0 +1,31 @@
+"""The `cora` command. Each command imports what it needs when it runs, so that start-up stays quick."""
+
+from typing import Any
+
+import click
+
+from cora.cli import bench, demo, replay
+
+
+class _Cora(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on these
+        except (OSError, ValueError) as error:
+            from cora.crypto.errors import CoraError
+
+            if isinstance(error, OSError | CoraError):
+                raise click.ClickException(str(error)) from None
+            raise
+
+
+@click.group(cls=_Cora, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="cora-aggregation")
+def main() -> None:
+    """Private, tamper-resilient sensor aggregation. Start with `cora demo`."""
+
+
+for command in (demo.demo, replay.run, replay.simulate, bench.bench):
+    main.add_command(command)

@@ -1,0 +1,52 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+PROTOCOLS = ["cora"]
+POSITIVE = click.IntRange(min=1)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def apply(command: _Command) -> _Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+class OutputFile(click.Path):
+    """Checked before the work starts, so that a typing error costs no run."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, writable=True, path_type=Path)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        click.Path(exists=True, file_okay=False).convert(Path(value).parent, param, ctx)
+        return super().convert(value, param, ctx)
+
+
+seed = click.option("--seed", type=int, help="Fixes simulated readings, attacks and splits; never keys.")
+alpha = click.option("--alpha", type=float, default=0.01, help="Det's false alarm rate.")
+workers = click.option("--workers", type=POSITIVE, help="Processes to use.  [default: all cores]")
+json_output = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+output = click.option("--output", type=OutputFile(), help="Write the rows here instead of standard output.")
+
+pipeline = together(
+    click.option("--engine", type=click.Choice(["fast", "phe", "plain"]), default="fast", help="The encryption."),
+    click.option("--key-bits", type=int, default=2048, help="Size of the run's throwaway key."),
+    click.option("--calibration", type=int, help="Rounds to learn from.  [default: a fifth, at most 200]"),
+    alpha,
+    click.option("--det", type=click.Choice(["gaussian", "empirical"]), default="gaussian", help="Det's distribution."),
+    click.option("--extrapolation", type=click.Choice(["last", "trend"]), default="last", help="For untrusted rounds."),
+    click.option("--min-half", type=POSITIVE, default=3, help="Fewest readings in a half that may be decrypted."),
+    click.option("--fanout", type=click.IntRange(min=2), default=1000, help="Most nodes or children per aggregator."),
+    seed,
+    workers,
+)

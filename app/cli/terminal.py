@@ -1,0 +1,54 @@
+"""What people read: progress, summaries and tables."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+
+from cora.pipeline import Run
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Markup is off, because names from users' files are printed."""
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal:
+        made.width = 160
+    return made
+
+
+def say(text: str) -> None:
+    printable = "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
+    console(stderr=True).print(printable, soft_wrap=True)
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
+    stderr = console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda: bar.advance(task)
+
+
+def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
+    """The first `left` columns are text; the rest are aligned as numbers."""
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="left" if index < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    console().print(table)
+
+
+def summarise(run: Run, seconds: float) -> None:
+    table, task = run.table, run.task
+    statuses = ", ".join(f"{count:,} {status}" for status, count in table["status"].value_counts().items())
+    say(
+        f"{len(run.source.times):,} rounds of {len(run.source.sensors):,} sensors under {task.protocol}, "
+        f"engine {task.engine}, in {seconds:.1f} s: {statuses}; {table['alarm'].sum():,} alarms."
+    )
+    if run.tally.saturated:
+        say(f"{run.tally.saturated:,} readings lay outside their channel's range, and saturated.")

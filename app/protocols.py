@@ -1,0 +1,21 @@
+"""A protocol is one statistic and one estimator."""
+
+from typing import NamedTuple
+
+from cora.aggregation.plan import STATISTICS, StatisticFactory
+from cora.basestation.station import ESTIMATORS, EstimatorFactory
+from cora.crypto.errors import CoraError
+
+
+class Protocol(NamedTuple):
+    name: str
+    statistic: StatisticFactory
+    estimator: EstimatorFactory
+
+
+def resolve(protocol: str | Protocol) -> Protocol:
+    if isinstance(protocol, Protocol):
+        return protocol
+    if protocol not in STATISTICS:
+        raise CoraError(f"unknown protocol {protocol!r}; choose from {', '.join(STATISTICS)}")
+    return Protocol(protocol, STATISTICS[protocol], ESTIMATORS[protocol])

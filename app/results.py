@@ -1,0 +1,54 @@
+"""Results as a table, and that table as a file."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cora.basestation.station import Result
+
+
+def to_frame(times: Sequence[Any], results: Sequence[Result]) -> pd.DataFrame:
+    """One row per result; a protocol's extras follow the fixed columns."""
+    table = pd.DataFrame(
+        {
+            "time": times,
+            "channel": [result.channel for result in results],
+            "estimate": pd.array([result.estimate for result in results], dtype="float64"),
+            "mean": pd.array([result.mean for result in results], dtype="float64"),
+            "status": [str(result.status) for result in results],
+            "alarm": [int(result.alarm) for result in results],
+            "count": [result.count for result in results],
+        }
+    )
+    if any(result.extras for result in results):
+        table = table.join(pd.DataFrame([result.extras or {} for result in results]), rsuffix="_extra")
+    return table
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` only once it is complete."""
+    if path.exists() and not path.is_file():
+        yield path  # a pipe or a device cannot be replaced
+        return
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".cora-") as folder:
+        scratch = Path(folder, path.name)
+        yield scratch
+        if path.exists():
+            scratch.chmod(path.stat().st_mode)
+        os.replace(scratch, path)
+
+
+def write_table(table: pd.DataFrame, path: Path | None) -> None:
+    if path is None:
+        table.to_csv(sys.stdout, index=False, lineterminator="\n")
+        return
+    with replacing(path) as scratch:
+        table.to_csv(scratch, index=False, lineterminator="\n")

@@ -1,0 +1,64 @@
+"""Where a run's readings come from, and the range and resolution that they call for."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cora.aggregation.task import MAX_MAGNITUDE, Channel
+from cora.crypto.errors import CoraError
+from cora.nodes.correlation import Floats
+from cora.nodes.fields import Field
+
+_RANGE_FACTOR = 1000
+_DIGITS = 13  # kept of the smallest reading, so that a mean keeps 9 even after cancellation
+_MAX_DIGITS = 60
+
+
+@dataclass(frozen=True)
+class Source:
+    times: Sequence[Any]
+    sensors: Sequence[Any]
+    channels: tuple[Channel, ...]
+    readings: Callable[[int], Floats]  # for a round from 0: sensors by channels, NaN where missing
+
+    @classmethod
+    def of_array(cls, values: Floats, times: Sequence[Any], sensors: Sequence[Any], channels: Sequence[str]) -> "Source":
+        """From rounds by sensors by channels."""
+        derived = tuple(derive_channel(name, values[:, :, index]) for index, name in enumerate(channels))
+        return cls(times, sensors, derived, values.__getitem__)
+
+    @classmethod
+    def of_field(cls, field: Field, rounds: int, channels: int = 1) -> "Source":
+        if rounds < 1:
+            raise CoraError("a simulation needs at least one round")
+        names = ["value"] if channels == 1 else [f"value{index + 1}" for index in range(channels)]
+        resolution = 10.0 ** (math.floor(math.log10(field.sigma)) - 9)
+        terms = tuple(_widened(name, *field.bounds(), resolution, field.sigma / 1000) for name in names)
+
+        def readings(round_number: int) -> Floats:
+            return np.stack([field.readings(round_number, name) for name in names], axis=1)
+
+        return cls(range(rounds), range(field.nodes), terms, readings)
+
+
+def derive_channel(name: str, values: Floats) -> Channel:
+    """A channel that carries these readings without loss, in a range wide enough for injected attacks."""
+    distinct = np.unique(values[np.isfinite(values)])
+    magnitudes = np.abs(distinct[distinct != 0])
+    if not len(magnitudes):
+        return _widened(name, 0.0, 0.0, 1e-9, 0.0)
+    smallest, largest = float(magnitudes.min()), float(magnitudes.max())
+    if not 1e20 / MAX_MAGNITUDE < largest < MAX_MAGNITUDE / (4 * _RANGE_FACTOR):
+        raise CoraError(f"channel {name!r} holds a reading of size {largest:g}; rescale it, or mark it as missing")
+    exponent = max(math.floor(math.log10(smallest)) + 1 - _DIGITS, math.floor(math.log10(largest)) - _MAX_DIGITS, -99)
+    # Bands narrower than the sensors' own step would count exact readings.
+    step = float(np.quantile(np.diff(distinct), 0.25, method="lower")) if len(distinct) > 8 else 0.0
+    return _widened(name, float(distinct[0]), float(distinct[-1]), float(f"1e{exponent}"), step)
+
+
+def _widened(name: str, low: float, high: float, resolution: float, min_width: float) -> Channel:
+    margin = _RANGE_FACTOR / 2 * (high - low or abs(high) or 1.0)
+    return Channel(name, low - margin, high + margin, min(resolution, margin), min_width)

@@ -1,0 +1,65 @@
+"""Where simulated work runs: this process, local processes, or any executor."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from typing import Any
+
+import loky
+
+from cora.crypto.noise import Noise
+from cora.subtree import Job, Tally, forget_run, make_noise
+
+_NOISE_CHUNK = 256
+_CHUNKS_AHEAD = 8  # per worker
+
+
+def cores() -> int:
+    return int(loky.cpu_count())
+
+
+class _Inline(Executor):
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(function(*args, **kwargs))
+        return future
+
+
+@contextmanager
+def local_pool(workers: int) -> Iterator[Executor]:
+    """Workers are fresh processes, never forks, so they inherit no private key."""
+    if workers == 1:
+        try:
+            yield _Inline()
+        finally:
+            forget_run()
+        return
+    pool = loky.ProcessPoolExecutor(workers, env={"OPENBLAS_NUM_THREADS": "1"})
+    try:
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+class NoiseAhead:
+    """Supplies noise made by workers. Rounds depend on each other, but their noise does not."""
+
+    def __init__(self, pool: Executor, workers: int, job: Job, total: int, tally: Tally) -> None:
+        self._pool, self._job, self._unordered, self._tally = pool, job, total, tally
+        self._orders: deque[Future[tuple[list[Noise], Tally]]] = deque()
+        for _ in range(workers * _CHUNKS_AHEAD):
+            self._order()
+
+    def _order(self) -> None:
+        if count := min(_NOISE_CHUNK, self._unordered):
+            self._unordered -= count
+            self._orders.append(self._pool.submit(make_noise, self._job, count))
+
+    def __call__(self) -> list[Noise]:
+        if not self._orders:
+            return []
+        self._order()
+        noise, tally = self._orders.popleft().result()
+        self._tally.add(tally)
+        return noise

@@ -1,0 +1,1 @@
+"""The base station, its estimators, and the analysis behind them."""

@@ -1,0 +1,97 @@
+"""Det: is one half's mean plausible, given the other's?"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from cora.basestation.estimator import Settings
+
+_FAULT_DEVIATIONS = 12
+_ROUNDS_PER_BIN = 40
+
+
+class Split(NamedTuple):
+    """One round's two half-means, and how many readings each holds."""
+
+    first: float
+    second: float
+    first_size: int
+    second_size: int
+
+    def swapped(self) -> "Split":
+        return Split(self.second, self.first, self.second_size, self.first_size)
+
+
+class Det(msgspec.Struct, frozen=True):
+    """Readings are a value that all share plus each node's own noise, so halves of any size can be compared.
+
+    The test is on the second half's standardised residual, given the first. `levels` and `scales` let the
+    residual's scale depend on the first half's mean.
+    """
+
+    mean: float
+    shared_variance: float
+    own_variance: float
+    lower: float
+    upper: float
+    levels: tuple[float, ...] = ()
+    scales: tuple[float, ...] = ()
+
+    @classmethod
+    def known(cls, mean: float, sigma: float, correlation: float, alpha: float) -> "Det":
+        """The test for a Gaussian field with a known, constant correlation."""
+        z = float(ndtri(1 - alpha / 2))
+        return cls(mean, correlation * sigma**2, (1 - correlation) * sigma**2, -z, z)
+
+    @classmethod
+    def fit(cls, rounds: Sequence[Split], settings: Settings, resolution: float) -> "Det":
+        """Learn the test from clean rounds. Rounds with a gross fault are left out."""
+        table = np.array(rounds, dtype=float)
+        gaps = (table[:, 0] - table[:, 1]) / np.sqrt(1 / table[:, 2] + 1 / table[:, 3])
+        typical = np.quantile(np.abs(gaps), 0.75, method="lower")
+        sound = np.abs(gaps) <= (_FAULT_DEVIATIONS * typical or math.inf)
+        first, second, first_size, second_size = table[sound].T
+        size = first_size + second_size
+        means = (first * first_size + second * second_size) / size
+        own = max(float(np.mean(gaps[sound] ** 2)), resolution**2 / 12)
+        shared = max(float(np.var(means, ddof=1) - own * np.mean(1 / size)), 0.0)
+        # Student's t keeps the false alarm rate at alpha when calibration is short.
+        z = float(stdtrit(len(means) - 1, 1 - settings.alpha / 2))
+        det = cls(float(means.mean()), shared, own, -z, z)
+        if settings.det == "gaussian":
+            return det
+        return det._empirical([split for split, keep in zip(rounds, sound, strict=True) if keep], settings.alpha)
+
+    def _empirical(self, rounds: list[Split], alpha: float) -> "Det":
+        both_ways = sorted(rounds + [split.swapped() for split in rounds])
+        levels = np.array([split.first for split in both_ways])
+        residuals = np.array([self.residual(split) for split in both_ways])
+        overall = float(np.abs(residuals).mean())
+        if overall < 1e-6:
+            return self  # constant readings have no distribution to learn
+        bins = np.array_split(np.arange(len(levels)), max(1, len(rounds) // _ROUNDS_PER_BIN))
+        centres = [float(levels[members].mean()) for members in bins]
+        scales = [max(float(np.abs(residuals[members]).mean()), overall / 10) for members in bins]
+        scaled = residuals / np.interp(levels, centres, scales)
+        lower, upper = np.quantile(scaled, [alpha / 2, 1 - alpha / 2], method="weibull").tolist()
+        if len(rounds) * alpha < 1:
+            # The sample does not reach this far into the tails; trust it no further than the Gaussian fit.
+            lower, upper = min(lower, self.lower / overall), max(upper, self.upper / overall)
+        return msgspec.structs.replace(self, lower=lower, upper=upper, levels=tuple(centres), scales=tuple(scales))
+
+    def residual(self, split: Split) -> float:
+        first, second, first_size, second_size = split
+        noise = self.own_variance / first_size
+        rho = self.shared_variance / (self.shared_variance + noise)
+        deviation = math.sqrt(self.own_variance / second_size + rho * noise)
+        return (second - self.mean - rho * (first - self.mean)) / deviation
+
+    def alarms(self, split: Split) -> bool:
+        residual = self.residual(split)
+        if self.levels:
+            residual /= float(np.interp(split.first, self.levels, self.scales))
+        return not self.lower <= residual <= self.upper

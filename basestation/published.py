@@ -1,0 +1,43 @@
+"""Protocol `cora`, as published: the plain mean unless Det raises an alarm."""
+
+import msgspec
+
+from cora.aggregation.statistic import Statistic
+from cora.basestation.det import Det, Split
+from cora.basestation.estimator import Estimator, Half, Settings, Status, Verdict
+
+
+class Calibration(msgspec.Struct):
+    """Det, or the rounds gathered so far to learn it from."""
+
+    rounds: list[Split] = msgspec.field(default_factory=list)
+    det: Det | None = None
+
+    def learn(self, split: Split, settings: Settings, resolution: float) -> None:
+        self.rounds.append(split)
+        if len(self.rounds) >= settings.calibration:
+            self.det, self.rounds = Det.fit(self.rounds, settings, resolution), []
+
+
+class CoraEstimator(Estimator):
+    """Given a `det`, it needs no calibration."""
+
+    state: Calibration
+
+    def __init__(self, statistic: Statistic, settings: Settings, det: Det | None = None) -> None:
+        super().__init__(statistic, settings)
+        self.state.det = det
+
+    def start(self) -> Calibration:
+        return Calibration()
+
+    def conclude(self, first: Half, second: Half) -> Verdict:
+        value = self.scale.value
+        mean = value(first.sums[0] + second.sums[0], first.size + second.size)
+        split = Split(value(first.sums[0], first.size), value(second.sums[0], second.size), first.size, second.size)
+        if self.state.det is None:
+            self.state.learn(split, self.settings, self.statistic.channel.resolution)
+            return Verdict(mean, mean, Status.CALIBRATING)
+        if self.state.det.alarms(split):
+            return Verdict(None, mean, Status.EXTRAPOLATED, alarm=True)
+        return Verdict(mean, mean)

@@ -1,0 +1,151 @@
+"""The base station: announces rounds, decrypts two half-sums for each, and answers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from cora.aggregation.halves import open_halves, short_channels
+from cora.aggregation.plan import Plan, Question
+from cora.aggregation.statistic import Statistic
+from cora.aggregation.wire import Kind, Reason, Refused
+from cora.basestation.estimator import Estimator, Half, Settings, Status, Verdict
+from cora.basestation.extrapolation import HISTORY, Accepted, extrapolate
+from cora.basestation.published import CoraEstimator
+from cora.crypto.engines import Decryptor
+from cora.crypto.errors import CoraError, OutOfRange
+from cora.crypto.links import Link, Signer
+
+EstimatorFactory = Callable[[Statistic, Settings], Estimator]
+
+ESTIMATORS: dict[str, EstimatorFactory] = {"cora": CoraEstimator}
+
+_WITHHELD = Verdict(None, None, Status.WITHHELD)
+_IMPOSSIBLE = Verdict(None, None, Status.EXTRAPOLATED, alarm=True)
+
+
+class Result(msgspec.Struct, frozen=True):
+    round: int
+    channel: str
+    estimate: float | None  # None only until some round has been accepted
+    mean: float | None
+    status: Status
+    alarm: bool
+    count: int
+    extras: dict[str, float] | None = None
+
+
+class StationState(msgspec.Struct, frozen=True):
+    """Store this before sending an announcement, and together with each round's results."""
+
+    announcement: bytes | None
+    concluded: bool
+    accepted: list[Accepted]
+    estimators: list[Any]
+
+
+class Station:
+    """`root` is the link from the root aggregator. Assign to `key` between rounds to rotate it."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        signer: Signer,
+        key: Decryptor,
+        root: Link,
+        settings: Settings | None = None,
+        estimator: EstimatorFactory | None = None,
+        state: StationState | None = None,
+    ) -> None:
+        self.plan, self._signer, self.key, self.root = plan, signer, key, root
+        self._settings = settings or Settings()
+        estimator = estimator or ESTIMATORS.get(plan.task.protocol)
+        if estimator is None:
+            raise CoraError(f"protocol {plan.task.protocol!r} is not built in; pass its estimator")
+        self.estimators = [estimator(statistic, self._settings) for statistic in plan.statistics]
+        self.seen: list[tuple[Half, Half] | None] = []  # all that the last round disclosed, per channel
+        self._question: Question | None = None
+        self._concluded = True
+        self._accepted: list[Accepted] = [[] for _ in self.estimators]
+        if state:
+            self._question = plan.read(state.announcement) if state.announcement else None
+            self._concluded, self._accepted = state.concluded, [list(each) for each in state.accepted]
+            for each, stored in zip(self.estimators, state.estimators, strict=True):
+                each.state = msgspec.convert(stored, Any if each.state is None else type(each.state))
+
+    @property
+    def state(self) -> StationState:
+        return StationState(
+            self._question.announcement if self._question else None,
+            self._concluded,
+            [list(each) for each in self._accepted],
+            [msgspec.to_builtins(each.state) for each in self.estimators],
+        )
+
+    @property
+    def round(self) -> int:
+        return self._question.round if self._question else 0
+
+    def announce(self) -> bytes:
+        """Open the next round. While one is open, this gives its announcement again."""
+        if self._question is None or self._concluded:
+            parameters = [estimator.announce() for estimator in self.estimators]
+            self._question = self.plan.announce(self._signer, self.round + 1, self.key.public, parameters)
+            self._concluded = False
+        return self._question.announcement
+
+    def conclude(self, release: bytes) -> list[Result]:
+        """One result per channel from the root's half-sums. Anything else raises Refused and leaves the round open."""
+        plan, question = self.plan, self._question
+        if question is None or not release.startswith(question.sums_prefix):
+            raise plan.mismatch(release, question, (Kind.SUMS,))
+        halves = open_halves(release, plan, question, self.root, plan.task.max_nodes)
+        if self._concluded:
+            raise Refused(Reason.LATE)
+        short = short_channels(halves, plan.task.min_half)
+        counts = [first + second for first, second in zip(halves[0].counts, halves[1].counts, strict=True)]
+        self.seen = [None] * len(counts)
+        if len(short) == len(counts):
+            return self._finish([_WITHHELD] * len(counts), counts)
+        if not halves[0].ciphertexts:
+            raise Refused(Reason.MALFORMED, "no sums")
+        try:
+            sums = [
+                plan.layout.unpack(
+                    [self.key.decrypt(ciphertext) for ciphertext in half.ciphertexts],
+                    [None if channel in short else count for channel, count in enumerate(half.counts)],
+                )
+                for half in halves
+            ]
+        except OutOfRange:
+            return self._finish([_WITHHELD if c in short else _IMPOSSIBLE for c in range(len(counts))], counts)
+        verdicts = [_WITHHELD] * len(counts)
+        for channel, (first, second) in enumerate(zip(*sums, strict=True)):
+            if first is not None and second is not None:
+                pair = Half(halves[0].counts[channel], first), Half(halves[1].counts[channel], second)
+                self.seen[channel] = pair
+                verdicts[channel] = self.estimators[channel].conclude(*pair)
+        return self._finish(verdicts, counts)
+
+    def give_up(self) -> list[Result]:
+        """Close the open round as withheld, when no half-sums came."""
+        if self._concluded:
+            raise CoraError("no round is open")
+        return self._finish([_WITHHELD] * len(self.estimators), [0] * len(self.estimators))
+
+    def _finish(self, verdicts: list[Verdict], counts: list[int]) -> list[Result]:
+        self._concluded = True
+        results, number = [], self.round
+        for channel, accepted, verdict, count in zip(
+            self.plan.task.channels, self._accepted, verdicts, counts, strict=True
+        ):
+            estimate, mean, status, alarm, extras = verdict
+            if estimate is None:
+                estimate = extrapolate(accepted, number, self._settings.extrapolation)
+                if estimate is not None:
+                    estimate = min(max(estimate, channel.low), channel.high)
+            else:
+                accepted.append((number, estimate))
+                del accepted[:-HISTORY]
+            results.append(Result(number, channel.name, estimate, mean, status, bool(alarm), count, extras))
+        return results

@@ -1,0 +1,1 @@
+"""What `cora bench` runs."""

@@ -1,0 +1,62 @@
+"""Side-by-side timing, and the record of where it was done."""
+
+import os
+import platform
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+_PACKAGES = ("cora-aggregation", "gmpy2", "numpy", "cryptography", "phe", "sf-heu", "pypaillier", "tenseal")
+
+
+class Figure(NamedTuple):
+    """A median, and the quartiles around it."""
+
+    median: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, samples: Iterable[float]) -> "Figure":
+        values = list(samples)
+        low, median, high = statistics.quantiles(values, method="inclusive") if len(values) > 1 else values * 3
+        return cls(median, low, high)
+
+
+def race(
+    contenders: Mapping[str, Callable[[], object]],
+    repeats: int,
+    per: int = 1,
+    clock: Callable[[], float] = time.process_time,
+) -> dict[str, Figure]:
+    """Seconds per unit of work. Contenders take turns, so that a slow spell of the machine hits them all."""
+    samples = defaultdict(list)
+    for _ in range(repeats):
+        for name, work in contenders.items():
+            started = clock()
+            work()
+            samples[name].append((clock() - started) / per)
+    return {name: Figure.of(values) for name, values in samples.items()}
+
+
+def machine() -> dict[str, Any]:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    installed = {distribution.name.replace("_", "-"): distribution.version for distribution in metadata.distributions()}
+    return {
+        "processor": models[0] if models else platform.processor(),
+        "cores": os.cpu_count(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": platform.python_version(),
+        "versions": {name: installed.get(name) for name in _PACKAGES},
+    }
+
+
+def duration(seconds: float) -> str:
+    size, unit = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "µs")
+    return f"{seconds / size:,.0f} {unit}" if seconds >= 100 * size else f"{seconds / size:.3g} {unit}"

@@ -1,0 +1,20 @@
+"""Paillier encryption of signed integers. Start with `generate_keypair`.
+
+Sealed links and signatures are in `cora.crypto.links`, slot packing in `cora.crypto.packing`.
+"""
+
+from cora.crypto.errors import CoraError, InvalidCiphertext, InvalidKey, KeyMismatch, OutOfRange
+from cora.crypto.keygen import generate_keypair
+from cora.crypto.paillier import Ciphertext, PrivateKey, PublicKey
+
+__all__ = [
+    "Ciphertext",
+    "CoraError",
+    "InvalidCiphertext",
+    "InvalidKey",
+    "KeyMismatch",
+    "OutOfRange",
+    "PrivateKey",
+    "PublicKey",
+    "generate_keypair",
+]

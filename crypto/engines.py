@@ -1,0 +1,99 @@
+"""The additive encryption under the roles: `fast`, `phe` (the reference) and `plain` (none).
+
+Plaintexts are non-negative integers. A ciphertext is a number below `modulus`, `width` bytes long on the wire.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol
+
+from gmpy2 import mpz
+
+from cora.crypto.errors import InvalidKey
+from cora.crypto.keygen import generate_keypair
+from cora.crypto.noise import NoiseSource
+from cora.crypto.paillier import PrivateKey, PublicKey
+
+SPARE_BITS = 64  # left empty above every plaintext, so that a random plaintext shows in the sum
+
+Number = Any  # int or mpz, as the engine likes
+
+
+class Encryptor(Protocol):
+    width: int
+    modulus: Number
+    noise: NoiseSource | None
+
+    def parse(self, data: bytes, /) -> Number: ...
+    def encrypt(self, plaintext: int, /) -> Number: ...
+    def add(self, ciphertexts: Iterable[Number], /) -> Number: ...
+    def is_valid(self, ciphertext: Number, /) -> bool:
+        """Costs more than an addition. A sum is valid exactly when all its terms are."""
+
+
+class Decryptor(NamedTuple):
+    public: bytes  # what the station announces
+    decrypt: Callable[[Number], int]
+
+    @classmethod
+    def of(cls, key: PrivateKey) -> "Decryptor":
+        return cls(bytes(key.public), key.raw_decrypt)
+
+
+class Engine(NamedTuple):
+    """Both calls take the key size, and the number of plaintext bits in use."""
+
+    generate: Callable[[int, int], Decryptor]
+    encryptor: Callable[[bytes, int, int], Encryptor]
+
+
+class _Fast:
+    def __init__(self, public: bytes, key_bits: int, _used_bits: int) -> None:
+        self.key = key = PublicKey.from_bytes(public)
+        if key.bits != key_bits:
+            raise InvalidKey(f"the task needs a key of {key_bits} bits, not {key.bits}")
+        self.width, self.modulus = key.ciphertext_bytes, key.n_squared
+        self.noise: NoiseSource | None = key.noise
+        self.parse = mpz.from_bytes
+        self.encrypt: Callable[[int], Number] = key.raw_encrypt
+        self.add: Callable[[Iterable[Number]], Number] = key.raw_sum
+        self.is_valid = key.is_unit
+
+
+class _Phe(_Fast):
+    def __init__(self, public: bytes, key_bits: int, used_bits: int) -> None:
+        from cora.crypto.phe_interop import encrypted_number
+
+        super().__init__(public, key_bits, used_bits)
+        key = self.key.to_phe()
+        self.noise, self.parse, self.encrypt = None, int.from_bytes, key.raw_encrypt
+        self.add = lambda values: sum((encrypted_number(key, v) for v in values), encrypted_number(key, 1)).ciphertext(
+            be_secure=False
+        )
+
+
+def _generate_phe(key_bits: int, _used_bits: int) -> Decryptor:
+    from cora.crypto.phe_interop import generate
+
+    key = generate(key_bits)
+    return Decryptor(bytes(PublicKey.from_phe(key.public_key)), key.raw_decrypt)
+
+
+class _Plain:
+    def __init__(self, _public: bytes, _key_bits: int, used_bits: int) -> None:
+        self.width = (used_bits + SPARE_BITS + 7) // 8
+        self.modulus = 1 << 8 * self.width
+        self.noise: NoiseSource | None = None
+        self.parse, self.encrypt = int.from_bytes, int
+
+    def add(self, ciphertexts: Iterable[int]) -> int:
+        return sum(ciphertexts) % self.modulus
+
+    def is_valid(self, _ciphertext: int) -> bool:
+        return True
+
+
+ENGINES = {
+    "fast": Engine(lambda key_bits, _: Decryptor.of(generate_keypair(key_bits)[1]), _Fast),
+    "phe": Engine(_generate_phe, _Phe),
+    "plain": Engine(lambda *_: Decryptor(b"", int), _Plain),
+}

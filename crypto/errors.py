@@ -1,0 +1,25 @@
+"""The errors that bad input raises. Anything else is a bug in Cora."""
+
+
+class CoraError(ValueError):
+    """Input that Cora cannot use. The message names the cause."""
+
+
+class InvalidKey(CoraError):
+    """A key is malformed, or its size is not allowed."""
+
+
+class InvalidCiphertext(CoraError):
+    """A value is no ciphertext under the key."""
+
+
+class KeyMismatch(CoraError):
+    """A ciphertext belongs to another key."""
+
+
+class OutOfRange(CoraError):
+    """An integer does not fit its key or slot."""
+
+
+class BadSeal(CoraError):
+    """A seal or signature does not verify."""

@@ -1,0 +1,57 @@
+"""Which noise table pays off for an amount of work. Costs are in units of one table look-up."""
+
+from functools import cache
+from typing import NamedTuple
+
+MAX_TABLE_BYTES = 170_000_000
+
+_SQUARING = 1.5
+_BUILDING_AN_ENTRY = 2.2
+_BUILDING_ANY_TABLE = 25_000  # mostly importing numpy
+_EXPONENT_BIT_WITHOUT_TABLE = 1.5
+_ENTRY_OVERHEAD_BYTES = 72
+_MAX_ROWS = 24  # the v's are summed in 64 bits: 32 for a word, and the rest for rows and columns
+
+
+class Shape(NamedTuple):
+    teeth: int
+    columns: int  # even, because entries are multiplied in pairs
+    digits: int
+
+    @property
+    def rows(self) -> int:
+        return -(-self.digits // self.columns)
+
+    @property
+    def entries(self) -> int:
+        return self.columns << self.teeth
+
+    @property
+    def cost(self) -> float:
+        return self.digits + _SQUARING * (self.rows - 1)
+
+    def size(self, key_bits: int) -> int:
+        return self.entries * (key_bits // 4 + _ENTRY_OVERHEAD_BYTES)
+
+
+@cache
+def _shapes(key_bits: int, max_bytes: int) -> list[tuple[float, float, Shape]]:
+    """(cost to build, cost per use, shape) for the shapes that no cheaper one beats."""
+    shapes = [Shape(t, c, -(-key_bits // 2 // t)) for t in range(4, 17) for c in range(2, 33, 2)]
+    frontier: list[tuple[float, float, Shape]] = []
+    for shape in sorted(shapes, key=lambda shape: shape.entries):
+        fits = shape.rows <= _MAX_ROWS and shape.size(key_bits) <= max_bytes
+        if fits and (not frontier or shape.cost < frontier[-1][1]):
+            frontier.append((_BUILDING_ANY_TABLE + _BUILDING_AN_ENTRY * shape.entries, shape.cost, shape))
+    return frontier
+
+
+def best_shape(key_bits: int, work: int, current: Shape | None, max_bytes: int) -> Shape | None:
+    """The table that finishes `work` encryptions soonest, given that `current` is already built."""
+    best = current
+    least = work * (current.cost if current else _EXPONENT_BIT_WITHOUT_TABLE * key_bits / 2)
+    if least > _BUILDING_ANY_TABLE:
+        for to_build, per_use, shape in _shapes(key_bits, max_bytes):
+            if (total := to_build + work * per_use) < least:
+                best, least = shape, total
+    return best

@@ -1,0 +1,1 @@
+"""The node, and the simulated fields and attackers that feed it."""
