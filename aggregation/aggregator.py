@@ -76,7 +76,9 @@ class Aggregator:
         self._sums: dict[bytes, Halves] = {}
         if self._question:
             width, start = self._question.encryptor.width, self.plan.presence_bytes
-            self._spans = [slice(start + i * width, start + (i + 1) * width) for i in range(self.plan.layout.plaintexts)]
+            self._spans = [
+                slice(start + i * width, start + (i + 1) * width) for i in range(self.plan.layout.plaintexts)
+            ]
             self._report_bytes = CONTEXT_BYTES + SEAL_OVERHEAD + self._spans[-1].stop
 
     @property

@@ -10,7 +10,7 @@ from cora.sources import Source
 
 def read_log(path: Path) -> Source:
     try:
-        table = pd.read_csv(path, index_col=0, float_precision="round_trip")
+        table = pd.read_csv(path, index_col=0)
         values = table.to_numpy(dtype=float)
     except ValueError as error:
         raise CoraError(f"{path}: {error}") from None

@@ -62,15 +62,14 @@ class Network:
         if executor or len(self._leaves) > 1:
             workers = min(workers, len(self._leaves))
             self._job = Job(plan, key, encryptions // workers, self._seed)
-            self._pool = executor or stack.enter_context(local_pool(workers))
+            self._pool = executor or stack.enter_context(local_pool(workers if workers > 1 else 0))
             self._memories = [pickle.dumps(self._memories[s.start : s.stop]) for _, s, _, _ in self._leaves]
             return
         noise = plan.encryptor(key).noise
         if noise and workers > 1:
-            job = Job(plan, key, encryptions // workers, None)
-            noise.supplier = NoiseAhead(stack.enter_context(local_pool(workers)), workers, job, encryptions, self.tally)
-        else:
-            prepare_noise(plan, key, encryptions, self.tally)
+            pool, job = stack.enter_context(local_pool(workers - 1)), Job(plan, key, encryptions // workers, None)
+            noise.supplier = NoiseAhead(pool, workers - 1, job, encryptions, self.tally)
+        prepare_noise(plan, key, encryptions // workers, self.tally)
         self._local = Subtree(plan, self._leaves[0], self.tally)
 
     def step(self, announcement: bytes, readings: Floats) -> bytes:

@@ -25,7 +25,9 @@ class Source:
     readings: Callable[[int], Floats]  # for a round from 0: sensors by channels, NaN where missing
 
     @classmethod
-    def of_array(cls, values: Floats, times: Sequence[Any], sensors: Sequence[Any], channels: Sequence[str]) -> "Source":
+    def of_array(
+        cls, values: Floats, times: Sequence[Any], sensors: Sequence[Any], channels: Sequence[str]
+    ) -> "Source":
         """From rounds by sensors by channels."""
         derived = tuple(derive_channel(name, values[:, :, index]) for index, name in enumerate(channels))
         return cls(times, sensors, derived, values.__getitem__)

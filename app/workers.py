@@ -28,8 +28,8 @@ class _Inline(Executor):
 
 @contextmanager
 def local_pool(workers: int) -> Iterator[Executor]:
-    """Workers are fresh processes, never forks, so they inherit no private key."""
-    if workers == 1:
+    """With no workers, work runs in this process. Workers are fresh processes, never forks: they inherit no key."""
+    if not workers:
         try:
             yield _Inline()
         finally:
@@ -57,7 +57,8 @@ class NoiseAhead:
             self._orders.append(self._pool.submit(make_noise, self._job, count))
 
     def __call__(self) -> list[Noise]:
-        if not self._orders:
+        """Empty when none is ready, so that the caller makes its own instead of waiting."""
+        if not (self._orders and self._orders[0].done()):
             return []
         self._order()
         noise, tally = self._orders.popleft().result()

@@ -109,13 +109,12 @@ class Station:
             return self._finish([_WITHHELD] * len(counts), counts)
         if not halves[0].ciphertexts:
             raise Refused(Reason.MALFORMED, "no sums")
+        columns = zip(halves[0].ciphertexts, halves[1].ciphertexts, strict=True)
+        decrypted = [self.key.decrypt(first, second, plan.layout.used_bits) for first, second in columns]
         try:
             sums = [
-                plan.layout.unpack(
-                    [self.key.decrypt(ciphertext) for ciphertext in half.ciphertexts],
-                    [None if channel in short else count for channel, count in enumerate(half.counts)],
-                )
-                for half in halves
+                plan.layout.unpack(plaintexts, [None if c in short else count for c, count in enumerate(half.counts)])
+                for half, plaintexts in zip(halves, zip(*decrypted, strict=True), strict=True)
             ]
         except OutOfRange:
             return self._finish([_WITHHELD if c in short else _IMPOSSIBLE for c in range(len(counts))], counts)

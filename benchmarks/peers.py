@@ -61,7 +61,12 @@ def _pypaillier(bits: int) -> Library:
     )
 
 
-_MODULES = {"cora": ("cora", _cora), "phe": ("phe", _phe), "sf-heu": ("heu", _heu), "pypaillier": ("paillier", _pypaillier)}
+_MODULES = {
+    "cora": ("cora", _cora),
+    "phe": ("phe", _phe),
+    "sf-heu": ("heu", _heu),
+    "pypaillier": ("paillier", _pypaillier),
+}
 
 NAMES = tuple(_MODULES)
 

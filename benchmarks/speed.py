@@ -47,7 +47,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Effort:
-    repeats: int = 7
+    repeats: int = 5
     nodes: int = 1000
     terms: int = 10_000
     work_ahead: int = _BULK
@@ -71,8 +71,9 @@ def measure(bits: int, effort: Effort) -> Iterator[Row]:
     def generate(name: str) -> None:
         libraries[name] = setups[name](bits)
 
-    generation = race({name: functools.partial(generate, name) for name in setups}, min(3, effort.repeats))
-    yield Row("key generation", generation, "includes sf-heu's and pypaillier's tables")
+    generators: dict[str, Callable[[], object]] = {name: functools.partial(generate, name) for name in setups}
+    generation = race({name: generators.pop(name) for name in ("cora", "phe")}, effort.repeats) | race(generators, 1)
+    yield Row("key generation", generation, "one sample for sf-heu and pypaillier, with their tables")
     key: PrivateKey = libraries["cora"].key
     yield Row("first encryption in a fresh process", _fresh_process(key, effort.repeats))
     table = race({"cora": lambda: key.public.noise.expect(effort.work_ahead)}, 1)

@@ -6,7 +6,7 @@ Plaintexts are non-negative integers. A ciphertext is a number below `modulus`, 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
-from gmpy2 import mpz
+from gmpy2 import mpz, powmod
 
 from cora.crypto.errors import InvalidKey
 from cora.crypto.keygen import generate_keypair
@@ -32,11 +32,18 @@ class Encryptor(Protocol):
 
 class Decryptor(NamedTuple):
     public: bytes  # what the station announces
-    decrypt: Callable[[Number], int]
+    decrypt: Callable[[Number, Number, int], tuple[int, int]]  # two half-sums, given how many bits are in use
 
     @classmethod
     def of(cls, key: PrivateKey) -> "Decryptor":
-        return cls(bytes(key.public), key.raw_decrypt)
+        def decrypt(first: mpz, second: mpz, used_bits: int) -> tuple[int, int]:
+            shift, n_squared = used_bits + SPARE_BITS, key.public.n_squared
+            if 3 * shift > key.public.bits:
+                return key.raw_decrypt(first), key.raw_decrypt(second)
+            # Shifting one short plaintext above the other costs less than a second decryption.
+            return divmod(key.raw_decrypt(powmod(first, 1 << shift, n_squared) * second % n_squared), 1 << shift)
+
+        return cls(bytes(key.public), decrypt)
 
 
 class Engine(NamedTuple):
@@ -75,7 +82,8 @@ def _generate_phe(key_bits: int, _used_bits: int) -> Decryptor:
     from cora.crypto.phe_interop import generate
 
     key = generate(key_bits)
-    return Decryptor(bytes(PublicKey.from_phe(key.public_key)), key.raw_decrypt)
+    public = bytes(PublicKey.from_phe(key.public_key))
+    return Decryptor(public, lambda first, second, _: (key.raw_decrypt(first), key.raw_decrypt(second)))
 
 
 class _Plain:
@@ -95,5 +103,5 @@ class _Plain:
 ENGINES = {
     "fast": Engine(lambda key_bits, _: Decryptor.of(generate_keypair(key_bits)[1]), _Fast),
     "phe": Engine(_generate_phe, _Phe),
-    "plain": Engine(lambda *_: Decryptor(b"", int), _Plain),
+    "plain": Engine(lambda *_: Decryptor(b"", lambda first, second, _: (first, second)), _Plain),
 }

@@ -77,7 +77,9 @@ def simulate(
     from cora.sources import Source
 
     seed = secrets.randbits(63) if settings["seed"] is None else settings["seed"]
-    model = Field(nodes, correlation if field == "constant" else PowerExponential(), mean, sigma, cycle, period, 0, seed)
+    model = Field(
+        nodes, correlation if field == "constant" else PowerExponential(), mean, sigma, cycle, period, 0, seed
+    )
     start = rounds // 2 if attack_from is None else attack_from
     attack = Offset(victims=attacked, start=start, offset=offset, offset_sd=offset_sd, seed=seed)
     _execute(Source.of_field(model, rounds), [attack], **settings)

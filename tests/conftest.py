@@ -1,0 +1,26 @@
+import functools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from cora.crypto import generate_keypair
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+_keypair = functools.cache(lambda _: generate_keypair(2048))
+
+
+@pytest.fixture
+def public():
+    return _keypair(0)[0]
+
+
+@pytest.fixture
+def private():
+    return _keypair(0)[1]
+
+
+@pytest.fixture
+def stranger():
+    return _keypair(1)[1]

@@ -1,0 +1,165 @@
+import copy
+import math
+import os
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from gmpy2 import mpz, powmod
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cora.crypto import (
+    InvalidCiphertext,
+    InvalidKey,
+    KeyMismatch,
+    OutOfRange,
+    PrivateKey,
+    PublicKey,
+    generate_keypair,
+    phe_interop,
+)
+from cora.crypto.comb import Comb
+from cora.crypto.shape import MAX_TABLE_BYTES, Shape, best_shape
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(-(2**1990), 2**1990), max_size=4), st.integers(-1000, 1000))
+def test_arithmetic_matches_integers(public, private, values, factor):
+    total = public.sum(public.encrypt_many(values))
+    assert private.decrypt(total) == private.decrypt(total, threaded=True) == sum(values)
+    assert private.decrypt(7 - total * factor - public.encrypt(2)) == 5 - sum(values) * factor
+
+
+def test_keys_suit_the_fast_noise(public, private):
+    assert (public.bits, private.p % 4, private.q % 4, math.gcd(private.p - 1, private.q - 1)) == (2048, 3, 3, 2)
+    assert private.decrypt(public.ciphertext(public.hs)) == 0
+    assert generate_keypair()[0].bits == 3072
+
+
+@pytest.mark.parametrize("bits", [257, 1024, 2047, 2049, 1 << 20])
+def test_bad_key_sizes_are_refused(bits):
+    with pytest.raises(InvalidKey, match=str(bits)):
+        generate_keypair(bits)
+
+
+def test_bad_keys_are_refused_on_loading(public, private, stranger):
+    with pytest.raises(InvalidKey, match="1024"):
+        PrivateKey.from_phe(phe_interop.generate(1024))
+    for p, q in [(1, public.n), (stranger.p, stranger.q)]:
+        with pytest.raises(InvalidKey):
+            PrivateKey(public, p, q)
+    for hs in (1, private.p):
+        with pytest.raises(InvalidKey):
+            PublicKey(public.n, hs)
+
+
+@pytest.mark.parametrize("value", [1.0, np.float32(2), "3", None])
+def test_only_integers_are_encrypted(public, value):
+    with pytest.raises(TypeError, match="integer"):
+        public.encrypt(value)
+
+
+def test_the_largest_integers_add_up_and_larger_ones_are_refused(public, private):
+    assert private.decrypt(public.sum(public.encrypt_many([public.max_int] * 3))) == 3 * public.max_int
+    assert private.decrypt(public.encrypt(np.int64(-5))) == -5
+    for value in (public.max_int + 1, -public.n):
+        with pytest.raises(OutOfRange):
+            public.encrypt(value)
+    with pytest.raises(OutOfRange):
+        private.decrypt(public.encrypt(public.max_int) * 2**41)
+
+
+def test_invalid_ciphertexts_are_refused(public, private):
+    for value in (0, -1, public.n**2, public.n**2 + 1, 5 * private.p, bytes(public.encrypt(1))[:-1], b""):
+        with pytest.raises(InvalidCiphertext):
+            public.ciphertext(value)
+
+
+def test_two_keys_never_mix(public, stranger):
+    ours, theirs = public.encrypt(1), stranger.public.encrypt(1)
+    for mix in (
+        lambda: ours + theirs,
+        lambda: public.sum([ours, theirs]),
+        lambda: stranger.decrypt(ours),
+        lambda: stranger.decrypt(pickle.loads(pickle.dumps(ours))),
+        lambda: public.ciphertext(bytes(theirs)),
+        lambda: public.ciphertext_from_phe(theirs.to_phe()),
+    ):
+        with pytest.raises(KeyMismatch):
+            mix()
+
+
+def test_ciphertexts_never_change(public):
+    first, second = public.encrypt_many([1, 2])
+    before = bytes(first), bytes(second)
+    total = first + second
+    assert (bytes(first), bytes(second)) == before
+    assert public.ciphertext(bytes(total)) == public.ciphertext(int(total)) == total
+    assert len({first, first + 0, first * 1}) == 3
+
+
+def test_phe_reads_ours_and_we_read_phe(public, private):
+    assert private.to_phe().decrypt(public.encrypt(-9).to_phe()) == -9
+    theirs = phe_interop.generate(2048)
+    imported = PrivateKey.from_phe(theirs)
+    total = imported.public.ciphertext_from_phe(theirs.public_key.encrypt(-4)) + imported.public.encrypt(30)
+    assert imported.decrypt(total) == theirs.raw_decrypt(int(total)) == 26
+    with pytest.raises(InvalidCiphertext, match="integers"):
+        imported.public.ciphertext_from_phe(theirs.public_key.encrypt(0.5))
+
+
+def test_the_public_key_alone_encrypts(public, private):
+    assert private.decrypt(PublicKey.from_bytes(bytes(public)).encrypt(12)) == 12
+
+
+@pytest.mark.parametrize("shape", [Shape(5, 10, 205), Shape(8, 8, 128), Shape(9, 6, 114)])
+def test_the_comb_gives_true_powers_and_uses_every_exponent_bit_once(public, shape):
+    comb = Comb(mpz(public.hs), mpz(public.n), shape)
+    digits = np.random.default_rng(1).integers(0, 1 << 16, (2, shape.rows, shape.columns), dtype=np.uint16)
+    digits[1] = 0xFFFF
+    cells = [(r, c) for c in range(shape.columns) for r in range(shape.rows) if r * shape.columns + c < shape.digits]
+    for grid, (low, high) in zip(digits.tolist(), comb.powers(digits), strict=True):
+        exponent = sum(
+            (grid[row][column] >> tooth & 1) << tooth * shape.digits + place
+            for place, (row, column) in enumerate(cells)
+            for tooth in range(shape.teeth)
+        )
+        assert low + high * public.n == powmod(public.hs, exponent, public.n**2)
+    assert exponent == 2 ** (shape.teeth * shape.digits) - 1
+
+
+@pytest.mark.parametrize("bits", [2048, 2056, 3072, 4096])
+def test_tables_grow_with_the_work_and_keep_the_exponent_length(bits):
+    assert best_shape(bits, 1, None, MAX_TABLE_BYTES) is None
+    shapes = [best_shape(bits, 10**power, None, MAX_TABLE_BYTES) for power in range(2, 9)]
+    assert [shape.entries for shape in shapes] == sorted(shape.entries for shape in shapes)
+    assert all(shape.size(bits) <= 170e6 and shape.teeth * shape.digits >= bits / 2 for shape in shapes)
+
+
+def test_precomputed_noise_is_used_once_across_copies_and_threads(public):
+    key = PublicKey.from_bytes(bytes(public))
+    key.precompute(150)
+    keys = [key] * 200 + [pickle.loads(pickle.dumps(key)), copy.deepcopy(key), copy.copy(key)]
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda each: int(each.encrypt(0)), keys))) == len(keys)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_process_does_not_reuse_noise(public):
+    public.precompute(2)
+    read, write = os.pipe()
+    if (child := os.fork()) == 0:
+        os.write(write, bytes(public.encrypt(0)))
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert public.ciphertext(os.read(read, 4096)) != public.encrypt(0)
+
+
+def test_a_node_and_an_aggregator_start_without_the_numerical_libraries():
+    script = "import sys, cora.nodes.node, cora.aggregation.aggregator; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"numpy", "scipy", "pandas", "matplotlib", "phe"} & set(loaded)

@@ -1,0 +1,95 @@
+import functools
+import io
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from cora.aggregation.aggregator import Aggregator
+from cora.aggregation.plan import Plan
+from cora.aggregation.task import Channel, Task
+from cora.aggregation.wire import sender_id
+from cora.basestation.estimator import Settings
+from cora.basestation.station import Station
+from cora.cli import main
+from cora.crypto import generate_keypair
+from cora.crypto.engines import Decryptor
+from cora.crypto.links import Signer
+from cora.network import new_link
+from cora.nodes.node import Node, NodeState
+
+ROOT = Path(__file__).parents[1]
+TEMPERATURE = Channel("temperature", -50, 150, 0.01)
+
+
+def data(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/{name}")
+    return path
+
+
+def cora(*arguments, ok=True, stdin=None):
+    result = CliRunner().invoke(main, [str(each) for each in arguments], input=stdin, catch_exceptions=False)
+    assert (result.exit_code == 0) == ok, result.output
+    return result
+
+
+def rows(*arguments, **options):
+    return pd.read_csv(io.StringIO(cora(*arguments, **options).stdout))
+
+
+@functools.cache
+def station_key():
+    return generate_keypair(2048)[1]
+
+
+class Deployment:
+    """The three roles under one aggregator, driven by hand."""
+
+    def __init__(self, nodes=8, channels=(TEMPERATURE,), engine="plain", protocol="cora", settings=None, **terms):
+        self.signer, self.upstream = Signer(), new_link()
+        self.task = Task(
+            channels=channels,
+            station=self.signer.public,
+            max_nodes=nodes,
+            protocol=protocol,
+            engine=engine,
+            key_bits=2048,
+            **terms,
+        )
+        self.plan = Plan(self.task)
+        self.key = Decryptor.of(station_key()) if engine == "fast" else self.plan.generate_key()
+        self.settings = settings or Settings(calibration=5)
+        self.station = Station(Plan(self.task), self.signer, self.key, self.upstream, self.settings)
+        self.links = {str(index): new_link() for index in range(nodes)}
+        self.nodes = [Node(self.plan, name, link) for name, link in self.links.items()]
+        self.states = [NodeState()] * nodes
+        self.aggregator = Aggregator(self.plan, "root", self.upstream, self.links)
+
+    def report(self, readings, now=0.0):
+        """Open a round, and return the reports for these readings."""
+        self.announcement = self.station.announce()
+        self.aggregator.open(self.announcement, now)
+        reports = []
+        for index, reading in enumerate(readings):
+            channels = reading if isinstance(reading, list) else [reading]
+            self.states[index], report = self.nodes[index].step(self.states[index], self.announcement, channels, now)
+            reports += [report] if report else []
+        return reports
+
+    def forge(self, node, ciphertext):
+        """A well-sealed report from an enrolled node, around any number."""
+        question = self.plan.read(self.announcement)
+        context = question.report_prefix + sender_id(str(node))
+        body = b"\x01" + int(ciphertext).to_bytes(question.encryptor.width)
+        return context + self.links[str(node)].seal(body, context)
+
+    def finish(self, reports):
+        for report in reports:
+            self.aggregator.receive(report)
+        return self.station.conclude(self.aggregator.release())
+
+    def round(self, readings):
+        return self.finish(self.report(readings))[0]
