@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from cora.aggregation.guarded import GuardedStatistic
+from cora.aggregation.histogram import HistogramStatistic
 from cora.aggregation.statistic import Parameters, Statistic, Sum
 from cora.aggregation.task import Channel, Task
 from cora.aggregation.wire import (
@@ -27,7 +29,7 @@ from cora.crypto.packing import Layout
 
 StatisticFactory = Callable[[Channel], Statistic]
 
-STATISTICS: dict[str, StatisticFactory] = {"cora": Sum}
+STATISTICS: dict[str, StatisticFactory] = {"guarded": GuardedStatistic, "cora": Sum, "histogram": HistogramStatistic}
 
 _TERMS = msgspec.msgpack.Decoder(Terms)
 

@@ -42,7 +42,7 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     channels: tuple[Channel, ...]
     station: bytes  # the public key that signs announcements
     max_nodes: int  # the largest roster; slot widths follow from it
-    protocol: str = "cora"
+    protocol: str = "guarded"
     engine: str = "fast"
     key_bits: int = 3072
     min_half: int = 3

@@ -13,7 +13,7 @@ import pandas as pd
 
 from cora.aggregation.plan import Plan
 from cora.aggregation.task import Task
-from cora.basestation.estimator import MIN_CALIBRATION, Settings
+from cora.basestation.estimator import Settings, default_calibration
 from cora.basestation.station import Result, Station
 from cora.crypto.errors import CoraError
 from cora.crypto.links import Signer
@@ -29,7 +29,7 @@ from cora.workers import cores
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    protocol: str | Protocol = "cora"
+    protocol: str | Protocol = "guarded"
     engine: str = "fast"
     key_bits: int = 2048  # the key is thrown away after the run
     calibration: int | None = None  # by default a fifth of the rounds, at most 200
@@ -48,7 +48,7 @@ class Options:
             raise CoraError("fanout must be at least 2, and workers at least 1")
 
     def settings(self, rounds: int) -> Settings:
-        calibration = max(MIN_CALIBRATION, min(200, rounds // 5)) if self.calibration is None else self.calibration
+        calibration = default_calibration(rounds) if self.calibration is None else self.calibration
         return Settings(calibration=calibration, alpha=self.alpha, det=self.det, extrapolation=self.extrapolation)
 
 
@@ -126,7 +126,7 @@ def replay(
             if targets:
                 readings, announced = readings.copy(), plan.read(announcement).parameters
                 for channel, attack, victims in targets:
-                    scene = Scene(index, rounds, nodes, announced[channel])
+                    scene = Scene(index, rounds, nodes, announced[channel], task.channels[channel].resolution)
                     readings[victims, channel] = attack.tamper(readings[victims, channel], scene)
                     attacked[index] |= len(victims) > 0 and attack.strength(index, rounds) > 0
                 plain_means[index] = _means(readings)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cora.aggregation.task import MAX_MAGNITUDE, Channel
+from cora.basestation.estimator import default_calibration
 from cora.crypto.errors import CoraError
 from cora.nodes.correlation import Floats
 from cora.nodes.fields import Field
@@ -46,6 +48,11 @@ class Source:
         return cls(range(rounds), range(field.nodes), terms, readings)
 
 
+def spread(values: Floats) -> float:
+    """The root of the mean between-sensor variance of rounds by sensors."""
+    return float(np.sqrt(pd.DataFrame(np.where(np.isfinite(values), values, np.nan)).var(axis=1, ddof=0).mean()))
+
+
 def derive_channel(name: str, values: Floats) -> Channel:
     """A channel that carries these readings without loss, in a range wide enough for injected attacks."""
     distinct = np.unique(values[np.isfinite(values)])
@@ -56,9 +63,22 @@ def derive_channel(name: str, values: Floats) -> Channel:
     if not 1e20 / MAX_MAGNITUDE < largest < MAX_MAGNITUDE / (4 * _RANGE_FACTOR):
         raise CoraError(f"channel {name!r} holds a reading of size {largest:g}; rescale it, or mark it as missing")
     exponent = max(math.floor(math.log10(smallest)) + 1 - _DIGITS, math.floor(math.log10(largest)) - _MAX_DIGITS, -99)
-    # Bands narrower than the sensors' own step would count exact readings.
-    step = float(np.quantile(np.diff(distinct), 0.25, method="lower")) if len(distinct) > 8 else 0.0
-    return _widened(name, float(distinct[0]), float(distinct[-1]), float(f"1e{exponent}"), step)
+    return _widened(name, float(distinct[0]), float(distinct[-1]), float(f"1e{exponent}"), _sensor_step(values))
+
+
+def _sensor_step(values: Floats) -> float:
+    """The step in which the sensors read, or a small guess. A narrower band would count exact readings.
+
+    Only the first rounds and values that several sensors share are asked, so that no fault or attack sets it.
+    """
+    early = pd.DataFrame(values[: default_calibration(len(values))]).melt().drop_duplicates()["value"]
+    sensors = early[np.isfinite(early)].value_counts()
+    if len(sensors) <= 8:
+        sensors = sensors[sensors > values.shape[1] / 4]
+    if len(sensors) > 1:
+        return float(np.quantile(np.diff(np.sort(sensors.index)), 0.25, method="lower"))
+    usual = np.abs(values[np.isfinite(values) & (values != 0)])
+    return float(abs(sensors.index[0]) if len(sensors) and sensors.index[0] else np.median(usual)) / 1000
 
 
 def _widened(name: str, low: float, high: float, resolution: float, min_width: float) -> Channel:

@@ -12,6 +12,10 @@ from cora.crypto.errors import CoraError
 MIN_CALIBRATION = 3
 
 
+def default_calibration(rounds: int) -> int:
+    return max(MIN_CALIBRATION, min(200, rounds // 5))
+
+
 class Status(StrEnum):
     CALIBRATING = "calibrating"
     OK = "ok"

@@ -11,6 +11,8 @@ from cora.aggregation.statistic import Statistic
 from cora.aggregation.wire import Kind, Reason, Refused
 from cora.basestation.estimator import Estimator, Half, Settings, Status, Verdict
 from cora.basestation.extrapolation import HISTORY, Accepted, extrapolate
+from cora.basestation.guarded import GuardedEstimator
+from cora.basestation.histogram import HistogramEstimator
 from cora.basestation.published import CoraEstimator
 from cora.crypto.engines import Decryptor
 from cora.crypto.errors import CoraError, OutOfRange
@@ -18,7 +20,11 @@ from cora.crypto.links import Link, Signer
 
 EstimatorFactory = Callable[[Statistic, Settings], Estimator]
 
-ESTIMATORS: dict[str, EstimatorFactory] = {"cora": CoraEstimator}
+ESTIMATORS: dict[str, EstimatorFactory] = {
+    "guarded": GuardedEstimator,
+    "cora": CoraEstimator,
+    "histogram": HistogramEstimator,
+}
 
 _WITHHELD = Verdict(None, None, Status.WITHHELD)
 _IMPOSSIBLE = Verdict(None, None, Status.EXTRAPOLATED, alarm=True)

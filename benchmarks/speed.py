@@ -17,7 +17,7 @@ from cora.benchmarks.rounds import Rig
 from cora.benchmarks.timing import Figure, duration, race
 from cora.crypto import PrivateKey
 
-_PROTOCOL = "cora"
+_PROTOCOL = "guarded"
 _BULK = 10_000_000  # work ahead that calls for the largest table
 _FRESH_PROCESS = """
 import sys, time

@@ -2,11 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from cora.aggregation.guarded import CORRECT_ABOVE, Guard
 from cora.crypto.errors import CoraError
 from cora.nodes.correlation import Floats
 from cora.nodes.seeds import generator
@@ -22,7 +24,8 @@ class Scene:
     round: int
     rounds: int
     nodes: int
-    parameters: Any  # as announced for the attacked channel
+    parameters: Any = None  # as announced for the attacked channel
+    unit: float = 1.0  # of those parameters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,3 +77,60 @@ class Offset(Attack):
         if self.offset_sd:
             offsets = generator(self.seed, "offsets", scene.round).normal(self.offset, self.offset_sd, readings.shape)
         return np.asarray(readings + self.strength(scene.round, scene.rounds) * offsets)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stuck(Attack):
+    """The victims keep the last value that they read before the attack."""
+
+    _held: list[Floats] = field(default_factory=list, init=False, compare=False)
+
+    def tamper(self, readings: Floats, scene: Scene) -> Floats:
+        if scene.round == 0:
+            self._held[:] = [readings]
+        if not self.strength(scene.round, scene.rounds):
+            self._held[0] = np.where(np.isnan(readings), self._held[0], readings)
+            return readings
+        return self._held[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay(Attack):
+    """The victims read what they read `lag` rounds before."""
+
+    lag: int = 60
+    _past: deque[Floats] = field(default_factory=deque, init=False, compare=False)
+
+    def tamper(self, readings: Floats, scene: Scene) -> Floats:
+        if scene.round == 0:
+            self._past.clear()
+        self._past.append(readings)
+        old = self._past.popleft() if len(self._past) > self.lag else self._past[0]
+        return old if self.strength(scene.round, scene.rounds) else readings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Knockout(Attack):
+    """The victims fall silent."""
+
+    def tamper(self, readings: Floats, scene: Scene) -> Floats:
+        return np.full_like(readings, np.nan) if self.strength(scene.round, scene.rounds) else readings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Insider(Attack):
+    """Knows `guarded` and reads its announcements. Other protocols get the same attack, sized by `spread`.
+
+    It pushes the victims to just inside the outermost band that the station keeps or, when `patient`, to just below
+    the excess at which a node corrects itself.
+    """
+
+    spread: float
+    patient: bool = False
+
+    def tamper(self, readings: Floats, scene: Scene) -> Floats:
+        width, spread, slack = 3 * self.spread, self.spread, 1.0
+        if isinstance(guard := scene.parameters, Guard):
+            width, spread, slack = scene.unit * guard.width, scene.unit * guard.spread, guard.slack
+        push = 0.95 * (CORRECT_ABOVE * slack * spread if self.patient else 2 * width - spread)
+        return readings + self.strength(scene.round, scene.rounds) * push

@@ -1,8 +1,14 @@
 """`cora bench`."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
 from cora.cli import options
+
+if TYPE_CHECKING:
+    from cora.nodes.correlation import Floats
 
 _quick = click.option("--quick", is_flag=True, help="A small run that shows the output; its figures mean little.")
 
@@ -55,3 +61,48 @@ def crypto(key_bits: tuple[int, ...], quick: bool, as_json: bool) -> None:
             show_table(title, ["work", *present, "note"], cells)
     if as_json:
         _print_json({"machine": machine(), "missing": missing, "key_bits": measured})
+
+
+@bench.command()
+@click.argument("logs", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option("--protocol", "protocols", type=click.Choice(options.PROTOCOLS), multiple=True, default=options.PROTOCOLS)
+@click.option("--seed", type=int, default=0, help="Draws the attacked sensors, the signs and the splits.")
+@options.workers
+@options.json_output
+def resilience(
+    logs: tuple[Path, ...], protocols: tuple[str, ...], seed: int, workers: int | None, as_json: bool
+) -> None:
+    """Score the protocols under a suite of attacks, on LOGS or on simulated fields."""
+    from cora.benchmarks import resilience as suite
+    from cora.cli.terminal import progress, show_table
+    from cora.workers import cores, local_pool
+
+    summaries = {}
+    with local_pool(workers or cores()) as pool:
+        for name, values in (_channels(logs) or suite.simulated_logs(seed)).items():
+            cases, scores = list(suite.scenarios(values, seed)), []
+            with progress(name, len(cases)) as advance:
+                for rows in suite.measure(values, cases, protocols, seed, pool):
+                    scores.append(rows)
+                    advance()
+            summaries[name] = summary = suite.summarise(scores)
+            if not as_json:
+                cells = [[label, *("" if x != x else f"{x:.3f}" for x in row)] for label, row in summary.iterrows()]
+                show_table(f"{name}: error in spreads, and alarm rates", ["", *summary.columns], cells)
+    if as_json:
+        _print_json({name: summary.to_dict() for name, summary in summaries.items()})
+
+
+def _channels(logs: tuple[Path, ...]) -> dict[str, "Floats"]:
+    """Rounds by sensors, for each channel of each log."""
+    import numpy as np
+
+    from cora.logs import read_log
+
+    found = {}
+    for path in logs:
+        source = read_log(path)
+        values = np.array([source.readings(index) for index in range(len(source.times))])
+        for index, channel in enumerate(source.channels):
+            found[str(path) if len(source.channels) == 1 else f"{path} {channel.name}"] = values[:, :, index]
+    return found

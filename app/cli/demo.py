@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from cora.pipeline import Run
 
 _NODES, _ROUNDS, _CALIBRATION, _VICTIMS, _START, _OFFSET = 20, 90, 45, 4, 60, 25.0
-_PROTOCOLS = ("cora",)
+_PROTOCOLS = ("cora", "guarded")
 
 
 @click.command()
@@ -39,19 +39,23 @@ def demo(seed: int | None) -> None:
         ]
     _show_roles(runs[-1])
     _show_answers(runs)
+    noticed = sorted(sensor for sensor, _, _ in runs[-1].most_filtered())
+    console().print(f"Sensors {', '.join(map(str, noticed))} found themselves filtered. Only their owners know.")
 
 
 def _show_roles(run: "Run") -> None:
+    from cora.aggregation.guarded import BAND_SLOTS, CORRECTION_SLOTS, SUM
     from cora.cli.terminal import show_table
 
     halves, scale = run.station.seen[0], run.station.estimators[0].scale
     assert halves is not None
-    sums = " and ".join(f"{scale.value(half.sums[0]):.2f} over {half.size} nodes" for half in halves)
+    sums = " and ".join(f"{scale.value(half.sums[SUM]):+.2f} over {half.size} nodes" for half in halves)
+    far = sum(half.sums[slot] for half in halves for slot in (*BAND_SLOTS.values(), *CORRECTION_SLOTS.values()))
     size = run.tally.sent["node"] // run.tally.reports
     rows = [
         ("a node", f"its own reading, such as {run.source.readings(_ROUNDS - 1)[0, 0]:.2f} °C, and the announcement"),
         ("the aggregator", f"{_NODES} reports of {size} bytes, and no key that decrypts them"),
-        ("the base station", f"two half-sums: {sums}"),
+        ("the base station", f"two half-sums of distances from its prediction ({sums}), and {far} nameless outliers"),
     ]
     show_table("What each role saw in the last round", ["role", "saw"], rows, left=2)
 

@@ -8,7 +8,7 @@ import click
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
-PROTOCOLS = ["cora"]
+PROTOCOLS = ["guarded", "cora", "histogram"]
 POSITIVE = click.IntRange(min=1)
 
 

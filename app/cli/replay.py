@@ -29,7 +29,7 @@ def _execute(source: "Source", attacks: Sequence["Attack | None"], output: Path 
 
 @click.command()
 @click.argument("log", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--protocol", type=click.Choice(options.PROTOCOLS), default="cora")
+@click.option("--protocol", type=click.Choice(options.PROTOCOLS), default="guarded")
 @options.pipeline
 @options.output
 def run(log: Path, **settings: Any) -> None:
@@ -42,7 +42,7 @@ def run(log: Path, **settings: Any) -> None:
 @click.command()
 @click.option("--nodes", type=options.POSITIVE, default=50)
 @click.option("--rounds", type=options.POSITIVE, default=200)
-@click.option("--protocol", type=click.Choice(options.PROTOCOLS), default="cora")
+@click.option("--protocol", type=click.Choice(options.PROTOCOLS), default="guarded")
 @click.option("--field", type=click.Choice(["constant", "power-exponential"]), default="constant")
 @click.option("--correlation", type=float, default=0.95, help="Between any two nodes of a constant field.")
 @click.option("--mean", type=float, default=0.0)

@@ -50,5 +50,12 @@ def summarise(run: Run, seconds: float) -> None:
         f"{len(run.source.times):,} rounds of {len(run.source.sensors):,} sensors under {task.protocol}, "
         f"engine {task.engine}, in {seconds:.1f} s: {statuses}; {table['alarm'].sum():,} alarms."
     )
+    if filtered := run.most_filtered():
+        several = len(task.channels) > 1
+        named = [
+            f"{sensor}{f' {channel}' if several else ''} ({rounds:,})" for sensor, channel, rounds in filtered[:20]
+        ]
+        more = f", and {len(filtered) - len(named):,} more" if len(filtered) > len(named) else ""
+        say(f"Sensors that found themselves filtered (in how many rounds): {', '.join(named)}{more}.")
     if run.tally.saturated:
         say(f"{run.tally.saturated:,} readings lay outside their channel's range, and saturated.")

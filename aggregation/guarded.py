@@ -1,0 +1,173 @@
+"""The node's side of protocol `guarded`. docs/protocols.md explains the method.
+
+A node follows how far it reads from the published estimates. While that is unusually far, it takes the excess off its
+readings. What is still far from the station's prediction after that is counted in a band, for the station to drop.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import Any, NamedTuple
+
+from cora.aggregation.bands import BandedStatistic, band_of, edges
+from cora.aggregation.statistic import Parameters
+from cora.aggregation.task import Channel
+from cora.crypto.errors import CoraError
+from cora.crypto.packing import Slot, Values
+
+
+def _numbered(outermost: int, first: int) -> dict[int, int]:
+    bands = (band for band in range(-outermost, outermost + 1) if band)
+    return {band: slot for slot, band in enumerate(bands, first)}
+
+
+BANDS = 12  # on each side
+CORRECTION_BANDS = 10
+EXACT_BANDS = 1  # beyond these, a remainder is scaled down
+EXACT_BANDS_IN_CALIBRATION = 7
+
+SUM, LEANING_UP, LEANING_DOWN = 0, 1, 2
+BAND_SLOTS = _numbered(BANDS, first=3)
+CORRECTION_SLOTS = _numbered(CORRECTION_BANDS, first=3 + 2 * BANDS)
+
+# The excess is judged in tolerances: the node's own usual deviation and the fleet's, times the announced slack.
+CORRECT_ABOVE = 2.3
+_CORRECT_UNTIL = 0.15
+_LEANING = 0.22
+_JUMP_IF_DROPPED, _JUMP = 3.0, 8.0
+_FLEET_SHARE = 0.8
+_FOLLOW, _FOLLOW_CORRECTED = 0.08, 0.2  # smoothing rates of the excess
+
+_HISTORY, _LATE_HISTORY = 256, 24  # rounds that an offset is learned from
+_LATE_OFFSET_SPREADS = 4
+_FAULT_SPREADS = 12
+
+
+class Guard(NamedTuple):
+    """What the station announces. `GuardedStatistic.check` converts the first five from units to steps."""
+
+    prediction: Any
+    previous: Any  # the last round's estimate
+    width: Any
+    correction_width: Any
+    spread: Any
+    slack: float
+    serial: float
+    calibrating: float
+    learn: float  # whether `previous` is exact enough to learn from
+    dropped_above: float  # in the last round
+    dropped_below: float
+    reset: float  # most nodes were correcting themselves, so it is the estimate that was wrong
+
+
+def shrink(band: int, calibrating: float) -> int:
+    """The divisor of a remainder in this band."""
+    return 1 << max(0, abs(band) - (EXACT_BANDS_IN_CALIBRATION if calibrating else EXACT_BANDS))
+
+
+def centre(band: int, width: int) -> int:
+    return sum(edges(band)) * width // 2
+
+
+def _usual(history: Sequence[float], spread: float) -> tuple[float, float]:
+    """The mean and variance of a node's deviations, without its faulty readings."""
+    middle = sorted(history)[len(history) // 2]
+    sound = [each for each in history if abs(each - middle) <= _FAULT_SPREADS * spread]
+    offset = fmean(sound)
+    return offset, fmean([(each - offset) ** 2 for each in sound])
+
+
+class GuardedStatistic(BandedStatistic):
+    """Memory is (serial, reading, offset, variance, excess, correcting, filtered, history), in steps."""
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel)
+        self._reach = 4 * max(self.scale.highest - self.scale.lowest, 4)
+        self._min_tolerance = 0.6 * self.min_width * self.scale.steps_per_unit  # one step of the sensor is no excess
+
+    def slots(self) -> Sequence[Slot]:
+        return [Slot(-self._reach, self._reach)] + [Slot(0, 1)] * max(CORRECTION_SLOTS.values())
+
+    def check(self, parameters: Parameters) -> Guard:
+        if len(parameters) != len(Guard._fields):
+            raise CoraError(f"this protocol takes {len(Guard._fields)} parameters")
+        given = Guard(*parameters)
+        if not (0 < given.spread <= self.max_width and 0 < given.slack <= 1e12):
+            raise CoraError("the spread or the slack is out of range")
+        return Guard(
+            self.level_steps(given.prediction),
+            self.level_steps(given.previous),
+            self.width_steps(given.width),
+            self.width_steps(given.correction_width),
+            given.spread * self.scale.steps_per_unit,
+            *given[5:],
+        )
+
+    def filtered(self, memory: Any) -> bool:
+        return bool(memory[6])
+
+    def encode(self, reading: int, parameters: Guard, memory: Any) -> tuple[Values, Any]:
+        prediction, previous, width, correction_width, spread, slack, serial, calibrating, learn = parameters[:9]
+        last_serial, last, offset, variance, excess, correcting, _, history = memory or (-1, 0, 0, 0, 0, False, 0, [])
+        learn = learn and last_serial == serial - 1
+        if history is not None:
+            if learn and (not calibrating or abs(last - previous) < width << EXACT_BANDS_IN_CALIBRATION):
+                history = [*history[1 - _HISTORY :], float(last - previous)]
+            if not calibrating:
+                offset, variance, history = self._settle(history, spread, not variance, serial)
+        tolerance = max(slack * math.sqrt(variance + (_FLEET_SHARE * spread) ** 2), self._min_tolerance)
+        jumped = False
+        if calibrating or parameters.reset:
+            excess, correcting = 0.0, False
+        elif learn:
+            deviation = last - previous - offset
+            surprise = deviation - excess
+            if correcting and 4 * abs(deviation) < abs(surprise):  # back to normal
+                excess, correcting = 0.0, False
+            elif abs(surprise) > min(width, _JUMP_IF_DROPPED * tolerance) and (
+                abs(surprise) > _JUMP * tolerance
+                or (parameters.dropped_above if surprise > 0 else parameters.dropped_below)
+            ):
+                excess, correcting, jumped = deviation, True, True
+            elif correcting:
+                # A large excess is followed closely, or a steep ramp would stay ahead of it.
+                excess += surprise * min(1.0, _FOLLOW_CORRECTED * (1 + 0.1 * abs(excess) / tolerance))
+                correcting = abs(excess) > _CORRECT_UNTIL * tolerance
+            else:
+                excess += surprise * _FOLLOW
+                correcting = abs(excess) > CORRECT_ABOVE * tolerance
+            if correcting and 4 * abs(last - previous) < abs(offset) > 2 * spread:
+                # The node now agrees with the fleet, so it was its calibration that was faulty.
+                offset, excess, correcting = float(last - previous), 0.0, False
+
+        values, term = {}, reading - prediction
+        residual = term - offset
+        corrected = correcting and abs(residual - excess) < abs(residual)
+        if corrected:
+            term -= round(excess)
+            values[
+                CORRECTION_SLOTS[band_of(excess / correction_width, CORRECTION_BANDS) or (1 if excess > 0 else -1)]
+            ] = 1
+        elif not correcting and abs(excess) > _LEANING * tolerance:
+            values[LEANING_UP if excess > 0 else LEANING_DOWN] = 1
+        if corrected or not correcting:
+            residual -= excess
+        if not -width < residual < width:
+            band = band_of(residual / width, BANDS)
+            values[BAND_SLOTS[band]] = 1
+            limit = width << BANDS
+            term -= centre(band, width) + round(residual - min(max(residual, -limit), limit))
+            term //= shrink(band, calibrating)
+        values[SUM] = term if -self._reach < term < self._reach else self._reach * (1 if term > 0 else -1)
+        return values, (serial, reading, offset, variance, excess, correcting, corrected or jumped, history)
+
+    @staticmethod
+    def _settle(
+        history: list[float], spread: float, calibrated: bool, rounds: float
+    ) -> tuple[float, float, list[float] | None]:
+        """(offset, variance, history). A node that joined late can claim only a moderate offset."""
+        if calibrated and len(history) >= min(_LATE_HISTORY, rounds / 2) > 0:
+            return *_usual(history, spread), None
+        limit = _LATE_OFFSET_SPREADS * spread
+        offset = min(max(median(history), -limit), limit) if history else 0.0
+        return offset, spread**2, history if len(history) < _LATE_HISTORY else None
