@@ -23,7 +23,7 @@ from cora.crypto.engines import Number
 from cora.crypto.errors import BadSeal, CoraError
 from cora.crypto.links import SEAL_OVERHEAD, Link
 
-_Report = tuple[Number, ...]  # a bit for each channel that it holds, then its ciphertexts
+_Report = list[Number]  # a bit for each channel that it holds, then its ciphertexts
 
 
 class Child(NamedTuple):
@@ -137,7 +137,7 @@ class Aggregator:
             if ciphertext >= encryptor.modulus:
                 raise Refused(Reason.BAD_CIPHERTEXT)
             report.append(ciphertext)
-        self._reports[sender] = tuple(report)
+        self._reports[sender] = report
 
     def _take_sums(self, message: bytes, question: Question) -> None:
         sender = message[PREFIX_BYTES:CONTEXT_BYTES]

@@ -23,7 +23,6 @@ def _numbered(outermost: int, first: int) -> dict[int, int]:
 
 BANDS = 12  # on each side
 CORRECTION_BANDS = 10
-EXACT_BANDS = 1  # beyond these, a remainder is scaled down
 EXACT_BANDS_IN_CALIBRATION = 7
 
 SUM, LEANING_UP, LEANING_DOWN = 0, 1, 2
@@ -32,15 +31,17 @@ CORRECTION_SLOTS = _numbered(CORRECTION_BANDS, first=3 + 2 * BANDS)
 
 # The excess is judged in tolerances: the node's own usual deviation and the fleet's, times the announced slack.
 CORRECT_ABOVE = 2.3
+MAX_SLACK = 1e12
 _CORRECT_UNTIL = 0.15
 _LEANING = 0.22
-_JUMP_IF_DROPPED, _JUMP = 3.0, 8.0
+_JUMP, _DROPPED = 8.0, 3.0  # surprises that are corrected at once; the second if the station dropped a reading
 _FLEET_SHARE = 0.8
 _FOLLOW, _FOLLOW_CORRECTED = 0.08, 0.2  # smoothing rates of the excess
 
 _HISTORY, _LATE_HISTORY = 256, 24  # rounds that an offset is learned from
 _LATE_OFFSET_SPREADS = 4
 _FAULT_SPREADS = 12
+_NEW_NODE: Any = (-1, 0, 0.0, 0.0, 0.0, False, False, ())
 
 
 class Guard(NamedTuple):
@@ -61,8 +62,8 @@ class Guard(NamedTuple):
 
 
 def shrink(band: int, calibrating: float) -> int:
-    """The divisor of a remainder in this band."""
-    return 1 << max(0, abs(band) - (EXACT_BANDS_IN_CALIBRATION if calibrating else EXACT_BANDS))
+    """The divisor that brings a remainder in this band to within half a width."""
+    return 1 if abs(band) <= (EXACT_BANDS_IN_CALIBRATION if calibrating else 1) else 1 << abs(band) - 1
 
 
 def centre(band: int, width: int) -> int:
@@ -70,15 +71,15 @@ def centre(band: int, width: int) -> int:
 
 
 def _usual(history: Sequence[float], spread: float) -> tuple[float, float]:
-    """The mean and variance of a node's deviations, without its faulty readings."""
+    """The mean and standard deviation of a node's deviations, without its faulty readings."""
     middle = sorted(history)[len(history) // 2]
     sound = [each for each in history if abs(each - middle) <= _FAULT_SPREADS * spread]
     offset = fmean(sound)
-    return offset, fmean([(each - offset) ** 2 for each in sound])
+    return offset, math.sqrt(fmean([(each - offset) ** 2 for each in sound]))
 
 
 class GuardedStatistic(BandedStatistic):
-    """Memory is (serial, reading, offset, variance, excess, correcting, filtered, history), in steps."""
+    """Memory is (serial, reading, offset, usual deviation, excess, correcting, filtered, history), in steps."""
 
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel)
@@ -92,7 +93,7 @@ class GuardedStatistic(BandedStatistic):
         if len(parameters) != len(Guard._fields):
             raise CoraError(f"this protocol takes {len(Guard._fields)} parameters")
         given = Guard(*parameters)
-        if not (0 < given.spread <= self.max_width and 0 < given.slack <= 1e12):
+        if not (0 < given.spread <= self.max_width and 0 < given.slack <= MAX_SLACK):
             raise CoraError("the spread or the slack is out of range")
         return Guard(
             self.level_steps(given.prediction),
@@ -107,28 +108,28 @@ class GuardedStatistic(BandedStatistic):
         return bool(memory[6])
 
     def encode(self, reading: int, parameters: Guard, memory: Any) -> tuple[Values, Any]:
-        prediction, previous, width, correction_width, spread, slack, serial, calibrating, learn = parameters[:9]
-        last_serial, last, offset, variance, excess, correcting, _, history = memory or (-1, 0, 0, 0, 0, False, 0, [])
+        prediction, previous, width, unit, spread, slack, serial, calibrating, learn, above, below, reset = parameters
+        last_serial, last, offset, usual, excess, correcting, _, history = memory or _NEW_NODE
         learn = learn and last_serial == serial - 1
         if history is not None:
             if learn and (not calibrating or abs(last - previous) < width << EXACT_BANDS_IN_CALIBRATION):
                 history = [*history[1 - _HISTORY :], float(last - previous)]
             if not calibrating:
-                offset, variance, history = self._settle(history, spread, not variance, serial)
-        tolerance = max(slack * math.sqrt(variance + (_FLEET_SHARE * spread) ** 2), self._min_tolerance)
-        jumped = False
-        if calibrating or parameters.reset:
+                offset, usual, history = self._settle(history, spread, not usual, serial)
+        tolerance = slack * math.hypot(usual, _FLEET_SHARE * spread)
+        if tolerance < self._min_tolerance:
+            tolerance = self._min_tolerance
+        filtered = False
+        if calibrating or reset:
             excess, correcting = 0.0, False
         elif learn:
             deviation = last - previous - offset
             surprise = deviation - excess
+            size = abs(surprise) / tolerance
             if correcting and 4 * abs(deviation) < abs(surprise):  # back to normal
                 excess, correcting = 0.0, False
-            elif abs(surprise) > min(width, _JUMP_IF_DROPPED * tolerance) and (
-                abs(surprise) > _JUMP * tolerance
-                or (parameters.dropped_above if surprise > 0 else parameters.dropped_below)
-            ):
-                excess, correcting, jumped = deviation, True, True
+            elif size > _JUMP or ((above if surprise > 0 else below) and size > min(_DROPPED, width / tolerance)):
+                excess, correcting, filtered = deviation, True, True
             elif correcting:
                 # A large excess is followed closely, or a steep ramp would stay ahead of it.
                 excess += surprise * min(1.0, _FOLLOW_CORRECTED * (1 + 0.1 * abs(excess) / tolerance))
@@ -142,16 +143,13 @@ class GuardedStatistic(BandedStatistic):
 
         values, term = {}, reading - prediction
         residual = term - offset
-        corrected = correcting and abs(residual - excess) < abs(residual)
-        if corrected:
-            term -= round(excess)
-            values[
-                CORRECTION_SLOTS[band_of(excess / correction_width, CORRECTION_BANDS) or (1 if excess > 0 else -1)]
-            ] = 1
-        elif not correcting and abs(excess) > _LEANING * tolerance:
-            values[LEANING_UP if excess > 0 else LEANING_DOWN] = 1
-        if corrected or not correcting:
+        if not correcting:
             residual -= excess
+            if abs(excess) > _LEANING * tolerance:
+                values[LEANING_UP if excess > 0 else LEANING_DOWN] = 1
+        elif abs(residual - excess) < abs(residual):
+            term, residual, filtered = term - round(excess), residual - excess, True
+            values[CORRECTION_SLOTS[band_of(excess / unit, CORRECTION_BANDS) or (1 if excess > 0 else -1)]] = 1
         if not -width < residual < width:
             band = band_of(residual / width, BANDS)
             values[BAND_SLOTS[band]] = 1
@@ -159,15 +157,15 @@ class GuardedStatistic(BandedStatistic):
             term -= centre(band, width) + round(residual - min(max(residual, -limit), limit))
             term //= shrink(band, calibrating)
         values[SUM] = term if -self._reach < term < self._reach else self._reach * (1 if term > 0 else -1)
-        return values, (serial, reading, offset, variance, excess, correcting, corrected or jumped, history)
+        return values, (serial, reading, offset, usual, excess, correcting, filtered, history)
 
     @staticmethod
     def _settle(
         history: list[float], spread: float, calibrated: bool, rounds: float
     ) -> tuple[float, float, list[float] | None]:
-        """(offset, variance, history). A node that joined late can claim only a moderate offset."""
+        """(offset, usual deviation, history). A node that joined late can claim only a moderate offset."""
         if calibrated and len(history) >= min(_LATE_HISTORY, rounds / 2) > 0:
             return *_usual(history, spread), None
         limit = _LATE_OFFSET_SPREADS * spread
         offset = min(max(median(history), -limit), limit) if history else 0.0
-        return offset, spread**2, history if len(history) < _LATE_HISTORY else None
+        return offset, spread, history if len(history) < _LATE_HISTORY else None

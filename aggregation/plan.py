@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -34,13 +34,13 @@ STATISTICS: dict[str, StatisticFactory] = {"guarded": GuardedStatistic, "cora": 
 _TERMS = msgspec.msgpack.Decoder(Terms)
 
 
-class Question(NamedTuple):
+class Question(msgspec.Struct, frozen=True):
     """A verified announcement."""
 
     announcement: bytes
     round: int
     digest: bytes
-    parameters: list[Any]
+    channels: list[tuple[int, Statistic, Any]]  # each with its number, statistic and checked parameters
     encryptor: Encryptor
     report_prefix: bytes
     sums_prefix: bytes
@@ -103,15 +103,15 @@ class Plan:
         try:
             if len(terms.parameters) != len(self.statistics):
                 raise CoraError("they are for another number of channels")
-            if not all(math.isfinite(value) for each in terms.parameters for value in each):
+            if not all(all(map(math.isfinite, each)) for each in terms.parameters):
                 raise CoraError("they must be finite")
-            parameters = [each.check(given) for each, given in zip(self.statistics, terms.parameters, strict=True)]
+            channels = [(i, each, each.check(terms.parameters[i])) for i, each in enumerate(self.statistics)]
             encryptor = self.encryptor(terms.key)
         except CoraError as error:
             raise Refused(Reason.BAD_PARAMETERS, str(error)) from None
         digest = hashlib.sha256(announcement).digest()
         report, sums = (HEADER.pack(VERSION, kind, self.id, round_number) + digest for kind in (Kind.REPORT, Kind.SUMS))
-        question = self._question = Question(announcement, round_number, digest, parameters, encryptor, report, sums)
+        question = self._question = Question(announcement, round_number, digest, channels, encryptor, report, sums)
         return question
 
     def check_turn(self, question: Question, last_round: int, last_time: float | None, now: float) -> None:

@@ -1,7 +1,7 @@
 """The node's side of a protocol: which integers a reading becomes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cora.aggregation.fixedpoint import FixedPoint
@@ -18,6 +18,8 @@ class Statistic(ABC):
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.scale = FixedPoint(channel)
+        # Gives what `encode` gets and whether it saturated, or None if missing. Replace it for vector readings.
+        self.admit: Callable[[Any], tuple[Any, bool] | None] = self.scale.admit
 
     @abstractmethod
     def slots(self) -> Sequence[Slot]:
@@ -29,10 +31,6 @@ class Statistic(ABC):
 
         Memory starts as None and never leaves the node. Return a new JSON-like value; leave the old one unchanged.
         """
-
-    def admit(self, reading: Any) -> tuple[Any, bool] | None:
-        """What `encode` gets and whether it saturated, or None for a missing reading."""
-        return self.scale.admit(reading)
 
     def check(self, parameters: Parameters) -> Any:
         """Refuse announced parameters with a CoraError, or return them in the form that `encode` wants."""

@@ -1,5 +1,6 @@
 """Runs a source's rounds through the three roles."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -78,7 +79,11 @@ class Run:
 
 def _means(readings: Floats) -> Floats:
     """Per channel, over the finite readings."""
-    finite, axes = np.isfinite(readings), (0, *range(2, readings.ndim))
+    axes = (0, *range(2, readings.ndim))
+    totals = np.add.reduce(readings, axes)
+    if math.isfinite(sum(totals.tolist())):
+        return np.asarray(totals / (readings.size // len(totals)))
+    finite = np.isfinite(readings)
     counts = finite.sum(axis=axes)
     return np.asarray(readings.sum(axis=axes, where=finite) / np.where(counts, counts, np.nan))
 
@@ -108,8 +113,7 @@ def replay(
     memories = [()] * nodes if options.memory is None else [[each] * len(task.channels) for each in options.memory]
     plan = Plan(task, protocol.statistic)
     station = Station(plan, signer, plan.generate_key(), upstream, settings, protocol.estimator)
-    # The network has a plan of its own, so it verifies each announcement as a real one would.
-    network = Network(Plan(task, protocol.statistic), upstream, options.fanout, options.seed, list(memories))
+    network = Network(plan, upstream, options.fanout, options.seed, list(memories))
     tally = network.tally
     results: list[Result] = []
     plain_means, clean_means = np.empty((2, rounds, len(task.channels)))
@@ -124,9 +128,9 @@ def replay(
             tally.seconds["station"] += time.thread_time() - cpu
             tally.sent["station"] += len(announcement)
             if targets:
-                readings, announced = readings.copy(), plan.read(announcement).parameters
+                readings, announced = readings.copy(), plan.read(announcement).channels
                 for channel, attack, victims in targets:
-                    scene = Scene(index, rounds, nodes, announced[channel], task.channels[channel].resolution)
+                    scene = Scene(index, rounds, nodes, announced[channel][2], task.channels[channel].resolution)
                     readings[victims, channel] = attack.tamper(readings[victims, channel], scene)
                     attacked[index] |= len(victims) > 0 and attack.strength(index, rounds) > 0
                 plain_means[index] = _means(readings)

@@ -27,7 +27,8 @@ def to_frame(times: Sequence[Any], results: Sequence[Result]) -> pd.DataFrame:
         }
     )
     if any(result.extras for result in results):
-        table = table.join(pd.DataFrame([result.extras or {} for result in results]), rsuffix="_extra")
+        extras = pd.DataFrame([result.extras or {} for result in results])
+        table = table.join(extras.rename(columns={name: f"extra_{name}" for name in table.columns}))
     return table
 
 

@@ -17,6 +17,7 @@ from cora.nodes.fields import Field
 _RANGE_FACTOR = 1000
 _DIGITS = 13  # kept of the smallest reading, so that a mean keeps 9 even after cancellation
 _MAX_DIGITS = 60
+_FEW_LEVELS = 8
 
 
 @dataclass(frozen=True)
@@ -69,16 +70,16 @@ def derive_channel(name: str, values: Floats) -> Channel:
 def _sensor_step(values: Floats) -> float:
     """The step in which the sensors read, or a small guess. A narrower band would count exact readings.
 
-    Only the first rounds and values that several sensors share are asked, so that no fault or attack sets it.
+    Few distinct values count only if most sensors share them, so that no fault or attack passes for a step.
     """
-    early = pd.DataFrame(values[: default_calibration(len(values))]).melt().drop_duplicates()["value"]
-    sensors = early[np.isfinite(early)].value_counts()
-    if len(sensors) <= 8:
-        sensors = sensors[sensors > values.shape[1] / 4]
-    if len(sensors) > 1:
-        return float(np.quantile(np.diff(np.sort(sensors.index)), 0.25, method="lower"))
-    usual = np.abs(values[np.isfinite(values) & (values != 0)])
-    return float(abs(sensors.index[0]) if len(sensors) and sensors.index[0] else np.median(usual)) / 1000
+    early = values[: default_calibration(len(values))]
+    levels = np.unique(early[np.isfinite(early)])
+    if len(levels) <= _FEW_LEVELS:
+        sensors = pd.DataFrame(values).melt().drop_duplicates()["value"].value_counts()
+        levels = np.sort(sensors.index[(sensors > values.shape[1] / 2) & np.isfinite(sensors.index)])
+    if len(levels) > 1:
+        return float(np.quantile(np.diff(levels), 0.25, method="lower"))
+    return float(np.median(np.abs(values[np.isfinite(values) & (values != 0)]))) / 1000
 
 
 def _widened(name: str, low: float, high: float, resolution: float, min_width: float) -> Channel:

@@ -76,9 +76,9 @@ class Subtree:
             if report is not None:
                 reports.append(report)
                 memories[index] = state.memory
-                tally.saturated += state.saturated
-                for channel in state.filtered:
-                    tally.filtered[self._branch.sensors[index], channel] += 1
+                if state.saturated or state.filtered:
+                    tally.saturated += state.saturated
+                    tally.filtered.update((self._branch.sensors[index], channel) for channel in state.filtered)
         reported = time.thread_time()
         aggregator.open(announcement)
         for report in reports:

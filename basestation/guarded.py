@@ -1,6 +1,7 @@
 """The station's side of protocol `guarded`. docs/protocols.md explains the method."""
 
 import math
+import operator
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from cora.aggregation.guarded import (
     EXACT_BANDS_IN_CALIBRATION,
     LEANING_DOWN,
     LEANING_UP,
+    MAX_SLACK,
     SUM,
     Guard,
     GuardedStatistic,
@@ -24,10 +26,10 @@ from cora.basestation.det import Split
 from cora.basestation.estimator import Estimator, Half, Status, Verdict
 from cora.basestation.published import Calibration
 
-_WIDTH_SPREADS = 3.2  # the narrowest central band
+_MIN_WIDTH, _MAX_WIDTH = 3.2, 5.0  # in spreads; the cap keeps tampered sensors from widening the bands at will
 _OUTSIDE_SHARE = 0.02  # of readings that the width leaves outside the central band
 _LONE_SHARE = 0.025
-_MIN_SLACK = 0.5
+_MIN_SLACK, _FREE_SLACK = 0.5, 6.0  # beyond the second, only a majority raises the slack
 _GROUP_SHARE = 0.08  # of nodes, far out on one side, that raise the alarm
 _FAR_CORRECTION, _GROSS_CORRECTION = 2, 4  # bands
 
@@ -42,6 +44,8 @@ class GuardedState(msgspec.Struct):
     step_square: float = 0.0  # running means, from which the prediction takes its trend
     step_product: float = 0.0
     miss_square: float = 0.0  # of the prediction
+    calibrated_miss_square: float = 0.0
+    lopsided: float = 0.0  # running share of nodes that lean up, less those that lean down
     recent_variance: float = 0.0  # between sensors, from the gap between the halves
     lasting_variance: float = 0.0
     learn: bool = False
@@ -49,6 +53,10 @@ class GuardedState(msgspec.Struct):
     dropped_below: bool = False
     reset: bool = False
     announced: Guard | None = None
+
+
+def _occupied(slots: dict[int, int], sums: list[int]) -> dict[int, int]:
+    return {band: sums[slot] for band, slot in slots.items() if sums[slot]}
 
 
 class _Counts(NamedTuple):
@@ -59,11 +67,10 @@ class _Counts(NamedTuple):
 
     @classmethod
     def of(cls, half: Half) -> "_Counts":
-        sums = half.sums
-        bands = {band: sums[slot] for band, slot in BAND_SLOTS.items() if sums[slot]}
+        bands = _occupied(BAND_SLOTS, half.sums)
         if central := half.size - sum(bands.values()):
             bands[0] = central
-        return cls(sums[SUM], bands)
+        return cls(half.sums[SUM], bands)
 
     def median_band(self) -> int:
         bands, remaining = sorted(self.bands), sum(self.bands.values()) / 2
@@ -74,15 +81,15 @@ class _Counts(NamedTuple):
     def restore(self, kept: set[int], bulk: int, guard: Guard) -> tuple[int, int]:
         """The sum of (reading - prediction) over the kept bands, in steps, and how many readings that is.
 
-        The sum is scaled up as the bulk's band was scaled down. Where another band has another scale, its readings
-        are taken to lie at the edge that faces the bulk.
+        The sum is scaled up as the bulk's band was scaled down. That overdoes or underdoes it for the bands beside
+        the bulk, whose readings are then taken to lie at the edge that faces it.
         """
         bulk_scale = shrink(bulk, guard.calibrating)
         total, size = bulk_scale * self.total, 0
         for band, count in self.bands.items():
             if band in kept:
                 middle = centre(band, guard.width)
-                to_edge = edges(band)[band < bulk] * guard.width - middle
+                to_edge = edges(band)[band < bulk] * guard.width - middle if bulk_scale > 1 else 0
                 total += count * (middle + to_edge - to_edge * bulk_scale // shrink(band, guard.calibrating))
                 size += count
         return total, size
@@ -117,13 +124,15 @@ class GuardedEstimator(Estimator):
             trend = min(max(state.step_product / state.step_square, -0.5), 1.0) if state.step_square else 0.0
             prediction, previous = state.estimate + trend * state.step, state.estimate
         if not calibrating:
-            state.width = max(state.width, _WIDTH_SPREADS * spread, 1.5 * statistic.min_width)
+            state.width = max(state.width, _MIN_WIDTH * spread, 1.5 * statistic.min_width)
         state.width = statistic.legal_width(state.width)
         state.serial += 1
         state.announced = Guard(
             statistic.legal_level(prediction),
             statistic.legal_level(previous),
-            statistic.legal_width(max(state.width, math.sqrt(state.miss_square))),
+            statistic.legal_width(
+                max(state.width, math.sqrt(min(state.miss_square, 4 * state.calibrated_miss_square)))
+            ),
             statistic.legal_width(2 * spread * max(1.0, state.slack / 4)),
             spread,
             state.slack,
@@ -141,9 +150,9 @@ class GuardedEstimator(Estimator):
         state, value = self.state, self.scale.value
         assert state.announced is not None
         guard = self.statistic.check(state.announced)
-        whole = Half(first.size + second.size, [a + b for a, b in zip(first.sums, second.sums, strict=True)])
+        whole = Half(first.size + second.size, list(map(operator.add, first.sums, second.sums)))
         counts, halves = _Counts.of(whole), (_Counts.of(first), _Counts.of(second))
-        corrections = {band: whole.sums[slot] for band, slot in CORRECTION_SLOTS.items() if whole.sums[slot]}
+        corrections = _occupied(CORRECTION_SLOTS, whole.sums)
         if any(half.bands.get(0, 0) < 0 for half in halves):
             return Verdict(None, None, Status.EXTRAPOLATED, alarm=True)  # a node counted itself in several bands
 
@@ -159,6 +168,7 @@ class GuardedEstimator(Estimator):
         state.dropped_above, state.dropped_below = max(dropped, default=bulk) > bulk, min(dropped, default=bulk) < bulk
         if 2 * size <= whole.size and not guard.calibrating:
             state.width *= 4
+            state.slack = min(4 * state.slack, MAX_SLACK)
             return Verdict(None, mean, Status.EXTRAPOLATED, alarm=True)
         parts = [half.restore(kept, bulk, guard) for half in halves]
         # The bulk's scale also blows up the noise in each half's sum, so only an unscaled bulk says how they differ.
@@ -171,7 +181,7 @@ class GuardedEstimator(Estimator):
         self._follow(estimate, value(guard.width))
         state.learn = shrink(bulk, guard.calibrating) <= 2 and abs(bulk) < BANDS
         if guard.calibrating:
-            self._calibrate(split, counts.bands[bulk] / whole.size)
+            self._calibrate(split, counts.bands[bulk] / whole.size, bool(dropped))
             return Verdict(estimate, mean, Status.CALIBRATING, alarm=bool(dropped))
         alarm = self._det_alarms(split) or abs(bulk) > 2 or _bands_alarm(dropped, corrections, bulk, whole.size)
         self._adapt(whole, counts.bands.get(0, 0) / size, sum(corrections.values()), abs(total) / size / guard.width)
@@ -197,17 +207,21 @@ class GuardedEstimator(Estimator):
             state.step = step
         state.estimate = estimate
 
-    def _calibrate(self, split: Split | None, bulk_share: float) -> None:
+    def _calibrate(self, split: Split | None, bulk_share: float, fault: bool) -> None:
         state = self.state
+        if fault:  # it may have been in the sums of earlier rounds, whose bands were too wide to show it
+            limit = (4 * state.width) ** 2
+            state.calibration.discard(lambda earlier: _gap_variance(earlier) > limit)
+            state.miss_square, state.step_square, state.step_product = min(state.miss_square, limit), 0.0, 0.0
         # Homing in on the bulk by its count works even while a faulty sensor swamps every sum.
-        state.width *= 0.5 if bulk_share >= 0.75 else 1.5
+        state.width *= 0.4 if bulk_share >= 0.75 else 1.7
         if split:
-            if not state.calibration.rounds:
+            if not state.calibration.seen:
                 state.width = min(state.width, 8 * math.sqrt(_gap_variance(split))) or state.width
             state.calibration.learn(split, self.settings, self.statistic.channel.resolution)
         if det := state.calibration.det:
             state.recent_variance = state.lasting_variance = det.own_variance
-            state.width = 0.0
+            state.width, state.calibrated_miss_square = 0.0, state.miss_square
 
     def _det_alarms(self, split: Split | None) -> bool:
         """Det, at the scale of recent rounds: real fields have calm and restless spells."""
@@ -225,11 +239,17 @@ class GuardedEstimator(Estimator):
         state = self.state
         if miss_in_widths < 0.5:  # otherwise the counts show a poor prediction, not the field's dispersion
             state.width *= math.exp(min(1.0, 0.17 * ((1 - central_share) / _OUTSIDE_SHARE - 1)))
+        state.width = min(state.width, _MAX_WIDTH * self._spread() * max(1.0, state.slack / 2))
         # A restless field leans both ways. An attack that drags the estimate makes honest nodes lean one way only.
-        leaning = 2 * min(whole.sums[LEANING_UP], whole.sums[LEANING_DOWN]) / max(1, whole.size - correcting)
+        up, down = (whole.sums[slot] / max(1, whole.size - correcting) for slot in (LEANING_UP, LEANING_DOWN))
+        state.lopsided += 0.3 * (up - down - state.lopsided)
+        pressure = 2 * min(up, down) - 0.5
+        if pressure > 0:
+            dragged = 3 * max(0.0, abs(state.lopsided) - 0.25)
+            pressure = max(0.0, pressure - dragged) if state.slack < _FREE_SLACK else 0.0
         state.reset = 2 * correcting >= whole.size
-        state.slack *= math.exp(0.37 * (leaning - 0.5)) * (1.5 if state.reset else 1)
-        state.slack = min(max(state.slack, _MIN_SLACK), 1e12)
+        state.slack *= math.exp(0.37 * pressure) * (1.5 if state.reset else 1)
+        state.slack = min(max(state.slack, _MIN_SLACK), MAX_SLACK)
 
 
 def _gap_variance(split: Split) -> float:

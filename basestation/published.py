@@ -1,10 +1,12 @@
 """Protocol `cora`, as published: the plain mean unless Det raises an alarm."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from cora.aggregation.statistic import Statistic
 from cora.basestation.det import Det, Split
-from cora.basestation.estimator import Estimator, Half, Settings, Status, Verdict
+from cora.basestation.estimator import MIN_CALIBRATION, Estimator, Half, Settings, Status, Verdict
 
 
 class Calibration(msgspec.Struct):
@@ -12,10 +14,15 @@ class Calibration(msgspec.Struct):
 
     rounds: list[Split] = msgspec.field(default_factory=list)
     det: Det | None = None
+    seen: int = 0
+
+    def discard(self, spoilt: Callable[[Split], bool]) -> None:
+        self.rounds = [split for split in self.rounds if not spoilt(split)]
 
     def learn(self, split: Split, settings: Settings, resolution: float) -> None:
         self.rounds.append(split)
-        if len(self.rounds) >= settings.calibration:
+        self.seen += 1
+        if self.seen >= settings.calibration and len(self.rounds) >= MIN_CALIBRATION:
             self.det, self.rounds = Det.fit(self.rounds, settings, resolution), []
 
 

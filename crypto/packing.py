@@ -58,11 +58,13 @@ class Layout:
     def pack(self, group: int, values: Values) -> int:
         """One group's share of the long integer. Add the shares, then `split`."""
         fields, packed = self._fields[group], 0
-        if not isinstance(values, dict) and len(values) != len(fields):
-            raise OutOfRange(f"{len(values)} values were given for {len(fields)} slots")
-        for index, value in values.items() if isinstance(values, dict) else enumerate(values):
+        if not isinstance(values, dict):
+            if len(values) != len(fields):
+                raise OutOfRange(f"{len(values)} values were given for {len(fields)} slots")
+            values = dict(enumerate(values))
+        for index, value in values.items():
             low, span, shift, _ = fields[index]
-            lifted = operator.index(value) - low
+            lifted = (value if type(value) is int else operator.index(value)) - low
             if not 0 <= lifted <= span:
                 raise OutOfRange(f"slot {index} holds {low} to {low + span}, not {value}")
             packed += lifted << shift
@@ -88,12 +90,11 @@ class Layout:
             if count is None:
                 groups.append(None)
                 continue
-            sums = []
-            for low, span, shift, ones in fields:
-                lifted = packed >> shift & ones
-                if lifted > span * count:
-                    possible = False
-                sums.append(lifted + low * count)
+            sums = [low * count for low, _, _, _ in fields]
+            for index, (_, span, shift, ones) in enumerate(fields):
+                if lifted := packed >> shift & ones:
+                    possible = possible and lifted <= span * count
+                    sums[index] += lifted
             possible = possible and not packed & headroom
             groups.append(sums)
         if not possible:

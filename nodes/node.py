@@ -42,20 +42,20 @@ class Node:
         if question.digest == state.digest:
             return state, state.report
         plan.check_turn(question, state.round, state.answered_at, now)
-        statistics, layout = plan.statistics, plan.layout
-        if len(readings) != len(statistics):
-            raise CoraError(f"{len(readings)} readings were given for {len(statistics)} channels")
-        memory = list(state.memory) or [None] * len(statistics)
+        if len(readings) != len(question.channels):
+            raise CoraError(f"{len(readings)} readings were given for {len(question.channels)} channels")
+        layout, memory = plan.layout, [*state.memory] or [None] * len(readings)
         saturated, presence, packed = state.saturated, 0, 0
         filtered: tuple[int, ...] = ()
-        for channel, statistic in enumerate(statistics):
+        for channel, statistic, parameters in question.channels:
             admitted = statistic.admit(readings[channel])
             if admitted is not None:
-                values, memory[channel] = statistic.encode(admitted[0], question.parameters[channel], memory[channel])
+                values, remembered = statistic.encode(admitted[0], parameters, memory[channel])
+                memory[channel] = remembered
                 packed += layout.pack(channel, values)
                 presence |= 1 << channel
                 saturated += admitted[1]
-                if statistic.filtered(memory[channel]):
+                if statistic.filtered(remembered):
                     filtered += (channel,)
         if not presence:
             return state, None
