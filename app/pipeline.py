@@ -42,7 +42,6 @@ class Options:
     seed: int | None = None  # fixes the splits; never keys or noise
     workers: int | None = None  # by default all cores
     executor: Executor | None = None  # runs the subtrees instead of local processes
-    memory: Sequence[Any] | None = None  # what each node's statistic starts with
 
     def __post_init__(self) -> None:
         if self.fanout < 2 or (self.workers is not None and self.workers < 1):
@@ -69,7 +68,8 @@ class Run:
     @cached_property
     def table(self) -> pd.DataFrame:
         channels = len(self.source.channels)
-        return to_frame(pd.Index(self.source.times).repeat(channels), self.results)
+        table = to_frame(pd.Index(self.source.times).repeat(channels), self.results)
+        return table if self.source.truth is None else table.assign(truth=self.source.truth)
 
     def most_filtered(self) -> list[tuple[Any, str, int]]:
         """(sensor, channel, rounds), as the nodes themselves noted it."""
@@ -108,9 +108,9 @@ def replay(
     )
     settings = options.settings(rounds)
     targets = [(channel, attack, attack.choose(nodes)) for channel, attack in enumerate(attacks) if attack]
-    if options.memory is not None and len(options.memory) != nodes:
-        raise CoraError(f"memory has {len(options.memory)} entries for {nodes} sensors")
-    memories = [()] * nodes if options.memory is None else [[each] * len(task.channels) for each in options.memory]
+    if protocol.memory is not None and len(protocol.memory) != nodes:
+        raise CoraError(f"the protocol's memory has {len(protocol.memory)} entries for {nodes} sensors")
+    memories = [()] * nodes if protocol.memory is None else [[each] * len(task.channels) for each in protocol.memory]
     plan = Plan(task, protocol.statistic)
     station = Station(plan, signer, plan.generate_key(), upstream, settings, protocol.estimator)
     network = Network(plan, upstream, options.fanout, options.seed, list(memories))
@@ -130,7 +130,14 @@ def replay(
             if targets:
                 readings, announced = readings.copy(), plan.read(announcement).channels
                 for channel, attack, victims in targets:
-                    scene = Scene(index, rounds, nodes, announced[channel][2], task.channels[channel].resolution)
+                    scene = Scene(
+                        index,
+                        rounds,
+                        nodes,
+                        announced[channel][2],
+                        task.channels[channel].resolution,
+                        station.estimators[channel].would_alarm,
+                    )
                     readings[victims, channel] = attack.tamper(readings[victims, channel], scene)
                     attacked[index] |= len(victims) > 0 and attack.strength(index, rounds) > 0
                 plain_means[index] = _means(readings)

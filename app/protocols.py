@@ -1,6 +1,7 @@
 """A protocol is one statistic and one estimator."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from cora.aggregation.plan import STATISTICS, StatisticFactory
 from cora.basestation.station import ESTIMATORS, EstimatorFactory
@@ -11,6 +12,7 @@ class Protocol(NamedTuple):
     name: str
     statistic: StatisticFactory
     estimator: EstimatorFactory
+    memory: Sequence[Any] | None = None  # in a replay, what each sensor's node starts with
 
 
 def resolve(protocol: str | Protocol) -> Protocol:

@@ -26,6 +26,11 @@ class Source:
     sensors: Sequence[Any]
     channels: tuple[Channel, ...]
     readings: Callable[[int], Floats]  # for a round from 0: sensors by channels, NaN where missing
+    truth: Floats | None = None  # the parameter behind simulated measurements
+
+    def array(self) -> Floats:
+        """Rounds by sensors by channels."""
+        return np.array([self.readings(index) for index in range(len(self.times))])
 
     @classmethod
     def of_array(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -90,8 +90,9 @@ class Det(msgspec.Struct, frozen=True):
         deviation = math.sqrt(self.own_variance / second_size + rho * noise)
         return (second - self.mean - rho * (first - self.mean)) / deviation
 
-    def alarms(self, split: Split) -> bool:
+    def alarms(self, split: Split) -> Any:
+        """The half-means may be arrays."""
         residual = self.residual(split)
         if self.levels:
-            residual /= float(np.interp(split.first, self.levels, self.scales))
-        return not self.lower <= residual <= self.upper
+            residual /= np.interp(split.first, self.levels, self.scales)
+        return (residual < self.lower) | (residual > self.upper)

@@ -69,6 +69,10 @@ class Estimator(ABC):
         """The public parameters of the next round. Called once per round, even if that round is then withheld."""
         return ()
 
+    def would_alarm(self, first: Any, second: Any, first_size: int, second_size: int) -> Any:
+        """Det's answer for arrays of half-means. Simulated attackers who know Det are handed this."""
+        return False
+
     @abstractmethod
     def conclude(self, first: Half, second: Half) -> Verdict:
         """Judge a round. A fair coin has decided which half is first."""

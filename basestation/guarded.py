@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -176,7 +176,7 @@ class GuardedEstimator(Estimator):
         if parts[0][1] and parts[1][1] and shrink(bulk, guard.calibrating) == 1:
             (left, left_size), (right, right_size) = parts
             gap = value(left * right_size - right * left_size, left_size * right_size)
-            split = Split(gap * right_size / size, -gap * left_size / size, left_size, right_size)
+            split = _centred(gap, left_size, right_size)
         exact = not corrections and all(shrink(band, guard.calibrating) == 1 for band in counts.bands) and not dropped
         self._follow(estimate, value(guard.width))
         state.learn = shrink(bulk, guard.calibrating) <= 2 and abs(bulk) < BANDS
@@ -223,17 +223,26 @@ class GuardedEstimator(Estimator):
             state.recent_variance = state.lasting_variance = det.own_variance
             state.width, state.calibrated_miss_square = 0.0, state.miss_square
 
-    def _det_alarms(self, split: Split | None) -> bool:
+    def would_alarm(self, first: Any, second: Any, first_size: int, second_size: int) -> Any:
         """Det, at the scale of recent rounds: real fields have calm and restless spells."""
-        state, det = self.state, self.state.calibration.det
-        if split is None or det is None:
+        det = self.state.calibration.det
+        if det is None:
             return False
-        usual = max(state.recent_variance, self._spread() ** 2)
-        ratio = math.sqrt(det.own_variance / usual)
-        variance = min(_gap_variance(split), 16 * usual)
+        return det.alarms(
+            _centred((first - second) * math.sqrt(det.own_variance / self._usual()), first_size, second_size)
+        )
+
+    def _usual(self) -> float:
+        return max(self.state.recent_variance, self._spread() ** 2)
+
+    def _det_alarms(self, split: Split | None) -> bool:
+        if split is None:
+            return False
+        state, alarm = self.state, self.would_alarm(*split)
+        variance = min(_gap_variance(split), 16 * self._usual())
         state.recent_variance += 0.1 * (variance - state.recent_variance)
         state.lasting_variance += 0.01 * (variance - state.lasting_variance)
-        return det.alarms(Split(split.first * ratio, split.second * ratio, split.first_size, split.second_size))
+        return bool(alarm)
 
     def _adapt(self, whole: Half, central_share: float, correcting: int, miss_in_widths: float) -> None:
         state = self.state
@@ -250,6 +259,12 @@ class GuardedEstimator(Estimator):
         state.reset = 2 * correcting >= whole.size
         state.slack *= math.exp(0.37 * pressure) * (1.5 if state.reset else 1)
         state.slack = min(max(state.slack, _MIN_SLACK), MAX_SLACK)
+
+
+def _centred(gap: Any, first_size: int, second_size: int) -> Split:
+    """Two half-means as distances from their common mean, which frees Det from the field's level."""
+    size = first_size + second_size
+    return Split(gap * second_size / size, -gap * first_size / size, first_size, second_size)
 
 
 def _gap_variance(split: Split) -> float:

@@ -1,6 +1,7 @@
 """Protocol `cora`, as published: the plain mean unless Det raises an alarm."""
 
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
@@ -37,6 +38,9 @@ class CoraEstimator(Estimator):
 
     def start(self) -> Calibration:
         return Calibration()
+
+    def would_alarm(self, first: Any, second: Any, first_size: int, second_size: int) -> Any:
+        return self.state.det is not None and self.state.det.alarms(Split(first, second, first_size, second_size))
 
     def conclude(self, first: Half, second: Half) -> Verdict:
         value = self.scale.value

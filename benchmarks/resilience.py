@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cora.crypto.errors import CoraError
-from cora.nodes.attacks import Attack, Insider, Knockout, Offset, Replay, Scene, Stuck
+from cora.nodes.attacks import Attack, Insider, Knockout, Offset, Replay, Stuck
 from cora.nodes.correlation import Floats, PowerExponential
 from cora.nodes.fields import Field
 from cora.nodes.seeds import generator
@@ -80,15 +80,6 @@ def scenarios(values: Floats, seed: int, extras: bool = True) -> Iterator[Scenar
             yield from offsets(f"{share:.0%} tampered", (share,), (4, 32))
 
 
-def _tampered(values: Floats, attack: Attack | None) -> Floats:
-    tampered = values.copy()
-    if attack:
-        victims = attack.choose(values.shape[1])
-        for index, readings in enumerate(values):
-            tampered[index, victims] = attack.tamper(readings[victims], Scene(index, *values.shape))
-    return tampered
-
-
 def score(values: Floats, scenario: Scenario, protocols: Sequence[str], seed: int) -> list[dict[str, object]]:
     """Each method's error in spreads and, for a protocol, how often it raised the alarm."""
     source = Source.of_array(values[:, :, None], range(len(values)), range(values.shape[1]), ["value"])
@@ -100,7 +91,7 @@ def score(values: Floats, scenario: Scenario, protocols: Sequence[str], seed: in
         judged = run.attacked if scenario.attack else np.arange(len(values)) >= CALIBRATION
         alarms[protocol] = run.table["alarm"][judged].mean()
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a round may have no readings
-        tampered, truth = _tampered(values, scenario.attack), np.nanmean(values, axis=1)
+        tampered, truth = scenario.attack.apply(values) if scenario.attack else values, np.nanmean(values, axis=1)
         answers |= {name: baseline(tampered) for name, baseline in BASELINES.items()}
     unit = spread(values[:CALIBRATION])
     return [

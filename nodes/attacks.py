@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,8 @@ from cora.aggregation.guarded import CORRECT_ABOVE, Guard
 from cora.crypto.errors import CoraError
 from cora.nodes.correlation import Floats
 from cora.nodes.seeds import generator
+
+Alarms = Callable[[Any, Any, int, int], Any]
 
 SHAPES = ("sustained", "bursts", "ramp")
 _BURST_ROUNDS, _BURST_PERIOD = 10, 40
@@ -26,6 +29,7 @@ class Scene:
     nodes: int
     parameters: Any = None  # as announced for the attacked channel
     unit: float = 1.0  # of those parameters
+    alarms: Alarms = lambda *_: False  # Det, on arrays of two half-means and their sizes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +58,13 @@ class Attack(ABC):
         if elapsed < 0 or (self.shape == "bursts" and elapsed % _BURST_PERIOD >= _BURST_ROUNDS):
             return 0.0
         return (elapsed + 1) / (rounds - self.start) if self.shape == "ramp" else 1.0
+
+    def apply(self, values: Floats) -> Floats:
+        """A copy of rounds by sensors as tampered with, by an attacker who hears no announcements."""
+        tampered, victims = values.copy(), self.choose(values.shape[1])
+        for index, readings in enumerate(values):
+            tampered[index, victims] = self.tamper(readings[victims], Scene(index, *values.shape[:2]))
+        return tampered
 
     @abstractmethod
     def tamper(self, readings: Floats, scene: Scene) -> Floats:

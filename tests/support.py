@@ -1,6 +1,8 @@
 import functools
 import io
+import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -93,3 +95,22 @@ class Deployment:
 
     def round(self, readings):
         return self.finish(self.report(readings))[0]
+
+
+class Reference(SimpleNamespace):
+    @property
+    def expected(self):
+        return pytest.approx(self.value, **self.tolerance)
+
+
+def references(prefix):
+    """The reference values whose id begins so."""
+    values = json.loads(data("reference_values.json").read_text())["values"]
+    cases = [Reference(**case) for case in values if case["id"].startswith(prefix)]
+    assert cases
+    return cases
+
+
+def reference(name):
+    (case,) = references(name)
+    return case

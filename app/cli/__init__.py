@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from cora.cli import bench, demo, replay
+from cora.cli import analyze, bench, demo, replay
 
 
 class _Cora(click.Group):
@@ -27,5 +27,5 @@ def main() -> None:
     """Private, tamper-resilient sensor aggregation. Start with `cora demo`."""
 
 
-for command in (demo.demo, replay.run, replay.simulate, bench.bench):
+for command in (demo.demo, replay.run, replay.simulate, analyze.analyze, bench.bench):
     main.add_command(command)

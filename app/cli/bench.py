@@ -95,14 +95,28 @@ def resilience(
 
 def _channels(logs: tuple[Path, ...]) -> dict[str, "Floats"]:
     """Rounds by sensors, for each channel of each log."""
-    import numpy as np
-
     from cora.logs import read_log
 
     found = {}
     for path in logs:
         source = read_log(path)
-        values = np.array([source.readings(index) for index in range(len(source.times))])
+        values = source.array()
         for index, channel in enumerate(source.channels):
             found[str(path) if len(source.channels) == 1 else f"{path} {channel.name}"] = values[:, :, index]
     return found
+
+
+@bench.command()
+@click.option("--output", type=click.Path(file_okay=False, path_type=Path), default="cora-papers", help="A folder.")
+@_quick
+@options.workers
+def papers(output: Path, quick: bool, workers: int | None) -> None:
+    """Reproduce every figure and table of both papers."""
+    from cora.benchmarks.papers import reproduce
+    from cora.cli.terminal import say, show_table
+    from cora.workers import cores
+
+    say("Computing; this takes a few minutes ...")
+    for table in reproduce(output, workers or cores(), 0.02 if quick else 1.0):
+        show_table(table.title, table.header, table.cells())
+    say(f"The figures and tables are in {output}.")

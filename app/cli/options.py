@@ -50,3 +50,24 @@ pipeline = together(
     seed,
     workers,
 )
+
+field = together(
+    click.option(
+        "--field",
+        type=click.Choice(["constant", "power-exponential", "spherical", "rational-quadratic", "matern"]),
+        default="constant",
+        help="How correlation depends on distance, for nodes in the unit square.",
+    ),
+    click.option("--correlation", type=float, default=0.95, help="Between any two nodes of a constant field."),
+    click.option("--scale", type=float, default=10.0, help="Distance scale of the other fields."),
+    click.option("--smoothness", type=float, default=1.0, help="Shape parameter of the other fields."),
+    click.option("--sigma", type=float, default=1.0, help="Standard deviation of a reading."),
+)
+
+
+def take_correlation(given: dict[str, Any]) -> Any:
+    """Remove the field's options from `given`, and return the correlation that they describe."""
+    from cora.nodes.correlation import MODELS
+
+    name, constant, scale, shape = (given.pop(key) for key in ("field", "correlation", "scale", "smoothness"))
+    return constant if name == "constant" else MODELS[name](scale, shape)

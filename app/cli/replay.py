@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cora.cli import options
+from cora.cli import attack, options
 
 if TYPE_CHECKING:
     from cora.nodes.attacks import Attack
@@ -42,44 +42,53 @@ def run(log: Path, **settings: Any) -> None:
 @click.command()
 @click.option("--nodes", type=options.POSITIVE, default=50)
 @click.option("--rounds", type=options.POSITIVE, default=200)
-@click.option("--protocol", type=click.Choice(options.PROTOCOLS), default="guarded")
-@click.option("--field", type=click.Choice(["constant", "power-exponential"]), default="constant")
-@click.option("--correlation", type=float, default=0.95, help="Between any two nodes of a constant field.")
-@click.option("--mean", type=float, default=0.0)
-@click.option("--sigma", type=float, default=1.0, help="Standard deviation of a reading.")
+@click.option("--channels", type=options.POSITIVE, default=1, help="Quantities per node.")
+@click.option("--protocol", type=click.Choice([*options.PROTOCOLS, "fusion"]), default="guarded")
+@options.field
+@click.option("--mean", type=float, default=0.0, help="Of a reading.")
 @click.option("--cycle", type=float, default=0.0, help="Amplitude of the daily cycle.")
 @click.option("--period", type=float, default=144.0, help="Rounds per day.")
-@click.option("--attacked", type=int, default=0, help="Sensors that are tampered with.")
-@click.option("--offset", type=float, default=10.0)
-@click.option("--offset-sd", type=float, default=0.0)
-@click.option("--attack-from", type=int, help="First attacked round.  [default: half way]")
+@click.option("--bias", type=float, default=0.0, help="Standard deviation of each node's fixed offset.")
+@click.option("--measurements", type=options.POSITIVE, default=5, help="fusion: per node and round.")
+@click.option("--anomaly", type=float, default=0.2, help="fusion: probability that a node is anomalous.")
+@click.option("--variances", type=float, nargs=2, default=(0.75, 2.0), help="fusion: normal and anomalous noise.")
+@click.option("--prior", type=float, nargs=2, default=(0.0, 4.0), help="fusion: the parameter's range.")
+@click.option("--drift", type=float, help="fusion: the parameter's step per round.  [default: drawn afresh]")
+@click.option("--cluster-heads", type=options.POSITIVE, help="Let this many heads decrypt: a comparison, not private.")
+@attack.options
 @options.pipeline
 @options.output
-def simulate(
-    nodes: int,
-    rounds: int,
-    field: str,
-    correlation: float,
-    mean: float,
-    sigma: float,
-    cycle: float,
-    period: float,
-    attacked: int,
-    offset: float,
-    offset_sd: float,
-    attack_from: int | None,
-    **settings: Any,
-) -> None:
+def simulate(nodes: int, rounds: int, channels: int, cluster_heads: int | None, **given: Any) -> None:
     """Run a simulated field through the encrypted pipeline."""
-    from cora.nodes.attacks import Offset
-    from cora.nodes.correlation import PowerExponential
     from cora.nodes.fields import Field
     from cora.sources import Source
 
-    seed = secrets.randbits(63) if settings["seed"] is None else settings["seed"]
-    model = Field(
-        nodes, correlation if field == "constant" else PowerExponential(), mean, sigma, cycle, period, 0, seed
+    seed = _seed(given)
+    correlation = options.take_correlation(given)
+    shape = {name: given.pop(name) for name in ("mean", "sigma", "cycle", "period", "bias")}
+    measurements, anomaly, variances, prior, drift = map(
+        given.pop, ("measurements", "anomaly", "variances", "prior", "drift")
     )
-    start = rounds // 2 if attack_from is None else attack_from
-    attack = Offset(victims=attacked, start=start, offset=offset, offset_sd=offset_sd, seed=seed)
-    _execute(Source.of_field(model, rounds), [attack], **settings)
+    if given["protocol"] == "fusion":
+        from cora.fusion import fusion_protocol, gaussian_model, model_source
+
+        if channels > 1 or cluster_heads:
+            raise click.UsageError("protocol fusion takes neither --channels nor --cluster-heads")
+        model = gaussian_model(nodes, measurements, variances[0], variances[1], prior)
+        source, given["protocol"] = model_source(model, anomaly, rounds, seed, drift), fusion_protocol(model, anomaly)
+    else:
+        source = Source.of_field(Field(nodes, correlation, seed=seed, **shape), rounds, channels)
+    attacks = attack.take_attacks(given, source, seed)
+    if cluster_heads:
+        from cora.clusters import replay_clusters
+        from cora.pipeline import Options
+        from cora.results import write_table
+
+        output = given.pop("output")
+        write_table(replay_clusters(source, Options(**given), attacks, cluster_heads), output)
+    else:
+        _execute(source, attacks, **given)
+
+
+def _seed(given: dict[str, Any]) -> int:
+    return secrets.randbits(63) if given["seed"] is None else int(given["seed"])
