@@ -25,15 +25,15 @@ BANDS = 12  # on each side
 CORRECTION_BANDS = 10
 EXACT_BANDS_IN_CALIBRATION = 7
 
-SUM, LEANING_UP, LEANING_DOWN = 0, 1, 2
-BAND_SLOTS = _numbered(BANDS, first=3)
-CORRECTION_SLOTS = _numbered(CORRECTION_BANDS, first=3 + 2 * BANDS)
+SUM, LEANING_UP, LEANING_DOWN, SURPRISED_UP, SURPRISED_DOWN = range(5)
+BAND_SLOTS = _numbered(BANDS, first=5)
+CORRECTION_SLOTS = _numbered(CORRECTION_BANDS, first=5 + 2 * BANDS)
 
 # The excess is judged in tolerances: the node's own usual deviation and the fleet's, times the announced slack.
 CORRECT_ABOVE = 2.3
 MAX_SLACK = 1e12
 _CORRECT_UNTIL = 0.15
-_LEANING = 0.22
+_LEANING, _SURPRISING = 0.22, 0.3
 _JUMP, _DROPPED = 8.0, 3.0  # surprises that are corrected at once; the second if the station dropped a reading
 _FLEET_SHARE = 0.8
 _FOLLOW, _FOLLOW_CORRECTED = 0.08, 0.2  # smoothing rates of the excess
@@ -119,13 +119,15 @@ class GuardedStatistic(BandedStatistic):
         tolerance = slack * math.hypot(usual, _FLEET_SHARE * spread)
         if tolerance < self._min_tolerance:
             tolerance = self._min_tolerance
-        filtered = False
+        filtered, values = False, {}
         if calibrating or reset:
             excess, correcting = 0.0, False
         elif learn:
             deviation = last - previous - offset
             surprise = deviation - excess
             size = abs(surprise) / tolerance
+            if size > _SURPRISING:
+                values[SURPRISED_UP if surprise > 0 else SURPRISED_DOWN] = 1
             if correcting and 4 * abs(deviation) < abs(surprise):  # back to normal
                 excess, correcting = 0.0, False
             elif size > _JUMP or ((above if surprise > 0 else below) and size > min(_DROPPED, width / tolerance)):
@@ -141,7 +143,7 @@ class GuardedStatistic(BandedStatistic):
                 # The node now agrees with the fleet, so it was its calibration that was faulty.
                 offset, excess, correcting = float(last - previous), 0.0, False
 
-        values, term = {}, reading - prediction
+        term = reading - prediction
         residual = term - offset
         if not correcting:
             residual -= excess

@@ -16,6 +16,8 @@ from cora.aggregation.guarded import (
     LEANING_UP,
     MAX_SLACK,
     SUM,
+    SURPRISED_DOWN,
+    SURPRISED_UP,
     Guard,
     GuardedStatistic,
     centre,
@@ -29,7 +31,8 @@ from cora.basestation.published import Calibration
 _MIN_WIDTH, _MAX_WIDTH = 3.2, 5.0  # in spreads; the cap keeps tampered sensors from widening the bands at will
 _OUTSIDE_SHARE = 0.02  # of readings that the width leaves outside the central band
 _LONE_SHARE = 0.025
-_MIN_SLACK, _FREE_SLACK = 0.5, 6.0  # beyond the second, only a majority raises the slack
+_MIN_SLACK, _FREE_SLACK = 0.5, 6.0  # beyond the second, it takes a third of the nodes on each side to raise it
+_SURPRISED_SHARE = 0.3
 _GROUP_SHARE = 0.08  # of nodes, far out on one side, that raise the alarm
 _FAR_CORRECTION, _GROSS_CORRECTION = 2, 4  # bands
 
@@ -46,6 +49,7 @@ class GuardedState(msgspec.Struct):
     miss_square: float = 0.0  # of the prediction
     calibrated_miss_square: float = 0.0
     lopsided: float = 0.0  # running share of nodes that lean up, less those that lean down
+    surprised: tuple[float, float] = (0.0, 0.0)  # running shares of nodes, upward and downward
     recent_variance: float = 0.0  # between sensors, from the gap between the halves
     lasting_variance: float = 0.0
     learn: bool = False
@@ -255,7 +259,15 @@ class GuardedEstimator(Estimator):
         pressure = 2 * min(up, down) - 0.5
         if pressure > 0:
             dragged = 3 * max(0.0, abs(state.lopsided) - 0.25)
-            pressure = max(0.0, pressure - dragged) if state.slack < _FREE_SLACK else 0.0
+            pressure = max(0.0, pressure - dragged - (0.2 if state.slack > _FREE_SLACK else 0.0))
+        # So many surprised nodes on each side are more than an attacker has: the field has grown noisier.
+        above, below = (
+            share + 0.2 * (whole.sums[slot] / whole.size - share)
+            for share, slot in zip(state.surprised, (SURPRISED_UP, SURPRISED_DOWN), strict=True)
+        )
+        state.surprised = above, below
+        if (surplus := min(above, below) - _SURPRISED_SHARE) > 0:
+            pressure = max(pressure, 2 * surplus)
         state.reset = 2 * correcting >= whole.size
         state.slack *= math.exp(0.37 * pressure) * (1.5 if state.reset else 1)
         state.slack = min(max(state.slack, _MIN_SLACK), MAX_SLACK)
