@@ -71,6 +71,13 @@ class Run:
         table = to_frame(pd.Index(self.source.times).repeat(channels), self.results)
         return table if self.source.truth is None else table.assign(truth=self.source.truth)
 
+    def errors(self, channel: int) -> tuple[float, float]:
+        """The RMS errors of the estimate and of the plain mean in the attacked rounds."""
+        estimates = self.table["estimate"].to_numpy()[channel :: len(self.source.channels)]
+        answers = pd.DataFrame([estimates, self.plain_means[:, channel]]) - self.clean_means[:, channel]
+        estimate, plain = (answers.loc[:, self.attacked] ** 2).mean(axis=1) ** 0.5
+        return estimate, plain
+
     def most_filtered(self) -> list[tuple[Any, str, int]]:
         """(sensor, channel, rounds), as the nodes themselves noted it."""
         ranked = sorted(self.tally.filtered.items(), key=lambda item: (-item[1], item[0]))
@@ -108,12 +115,10 @@ def replay(
     )
     settings = options.settings(rounds)
     targets = [(channel, attack, attack.choose(nodes)) for channel, attack in enumerate(attacks) if attack]
-    if protocol.memory is not None and len(protocol.memory) != nodes:
-        raise CoraError(f"the protocol's memory has {len(protocol.memory)} entries for {nodes} sensors")
-    memories = [()] * nodes if protocol.memory is None else [[each] * len(task.channels) for each in protocol.memory]
+    memories = protocol.memories(source.sensors, len(task.channels))
     plan = Plan(task, protocol.statistic)
     station = Station(plan, signer, plan.generate_key(), upstream, settings, protocol.estimator)
-    network = Network(plan, upstream, options.fanout, options.seed, list(memories))
+    network = Network(plan, upstream, options.fanout, options.seed, memories)
     tally = network.tally
     results: list[Result] = []
     plain_means, clean_means = np.empty((2, rounds, len(task.channels)))

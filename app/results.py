@@ -6,8 +6,9 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+import msgspec
 import pandas as pd
 
 from cora.basestation.station import Result
@@ -47,9 +48,31 @@ def replacing(path: Path) -> Iterator[Path]:
         os.replace(scratch, path)
 
 
+def _with_text_times(table: pd.DataFrame) -> pd.DataFrame:
+    if table["time"].dtype.kind != "M":
+        return table
+    codes, times = pd.factorize(table["time"])
+    return table.assign(time=pd.Index([time.isoformat() for time in times])[codes])
+
+
+def write_csv(table: pd.DataFrame, target: Path | TextIO, separator: str = ",", header: bool = True) -> None:
+    # A spreadsheet would run a name that begins like a formula.
+    names = table["channel"].str.replace(r"^(\s*[=+@-])", r"'\1", regex=True)
+    text = _with_text_times(table).assign(channel=names)
+    text.to_csv(target, sep=separator, header=header, index=False, lineterminator="\n")
+
+
 def write_table(table: pd.DataFrame, path: Path | None) -> None:
+    """In the format that the extension names, and otherwise as CSV."""
     if path is None:
-        table.to_csv(sys.stdout, index=False, lineterminator="\n")
+        write_csv(table, sys.stdout)
         return
+    suffix = path.suffix.lower()
     with replacing(path) as scratch:
-        table.to_csv(scratch, index=False, lineterminator="\n")
+        if suffix == ".parquet":
+            table.to_parquet(scratch, index=False)
+        elif suffix in (".jsonl", ".ndjson", ".json"):
+            records, encoder = _with_text_times(table).to_dict("records"), msgspec.json.Encoder()
+            scratch.write_bytes(encoder.encode(records) if suffix == ".json" else encoder.encode_lines(records))
+        else:
+            write_csv(table, scratch, "\t" if suffix == ".tsv" else ",")

@@ -44,7 +44,7 @@ class Source:
     def of_field(cls, field: Field, rounds: int, channels: int = 1) -> "Source":
         if rounds < 1:
             raise CoraError("a simulation needs at least one round")
-        names = ["value"] if channels == 1 else [f"value{index + 1}" for index in range(channels)]
+        names = channel_names(channels)
         resolution = 10.0 ** (math.floor(math.log10(field.sigma)) - 9)
         terms = tuple(_widened(name, *field.bounds(), resolution, field.sigma / 1000) for name in names)
 
@@ -54,6 +54,10 @@ class Source:
         return cls(range(rounds), range(field.nodes), terms, readings)
 
 
+def channel_names(count: int) -> list[str]:
+    return ["value"] if count == 1 else [f"value{index + 1}" for index in range(count)]
+
+
 def spread(values: Floats) -> float:
     """The root of the mean between-sensor variance of rounds by sensors."""
     return float(np.sqrt(pd.DataFrame(np.where(np.isfinite(values), values, np.nan)).var(axis=1, ddof=0).mean()))
@@ -61,15 +65,17 @@ def spread(values: Floats) -> float:
 
 def derive_channel(name: str, values: Floats) -> Channel:
     """A channel that carries these readings without loss, in a range wide enough for injected attacks."""
-    distinct = np.unique(values[np.isfinite(values)])
-    magnitudes = np.abs(distinct[distinct != 0])
-    if not len(magnitudes):
+    low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
+    if math.isinf(low) or math.isinf(high):
+        return derive_channel(name, np.where(np.isinf(values), np.nan, values))
+    largest = max(-low, high)
+    if not largest > 0:
         return _widened(name, 0.0, 0.0, 1e-9, 0.0)
-    smallest, largest = float(magnitudes.min()), float(magnitudes.max())
+    smallest = low if low > 0 else float(np.fmin.reduce(np.abs(values[values != 0])))
     if not 1e20 / MAX_MAGNITUDE < largest < MAX_MAGNITUDE / (4 * _RANGE_FACTOR):
         raise CoraError(f"channel {name!r} holds a reading of size {largest:g}; rescale it, or mark it as missing")
     exponent = max(math.floor(math.log10(smallest)) + 1 - _DIGITS, math.floor(math.log10(largest)) - _MAX_DIGITS, -99)
-    return _widened(name, float(distinct[0]), float(distinct[-1]), float(f"1e{exponent}"), _sensor_step(values))
+    return _widened(name, low, high, float(f"1e{exponent}"), _sensor_step(values))
 
 
 def _sensor_step(values: Floats) -> float:

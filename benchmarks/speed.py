@@ -14,8 +14,9 @@ from gmpy2 import mpz
 from cora.benchmarks import peers
 from cora.benchmarks.peers import Library
 from cora.benchmarks.rounds import Rig
-from cora.benchmarks.timing import Figure, duration, race
+from cora.benchmarks.timing import Figure, race
 from cora.crypto import PrivateKey
+from cora.units import duration
 
 _PROTOCOL = "guarded"
 _BULK = 10_000_000  # work ahead that calls for the largest table

@@ -55,8 +55,3 @@ def machine() -> dict[str, Any]:
         "python": platform.python_version(),
         "versions": {name: installed.get(name) for name in _PACKAGES},
     }
-
-
-def duration(seconds: float) -> str:
-    size, unit = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "µs")
-    return f"{seconds / size:,.0f} {unit}" if seconds >= 100 * size else f"{seconds / size:.3g} {unit}"

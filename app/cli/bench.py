@@ -1,11 +1,11 @@
 """`cora bench`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from cora.cli import options
+from cora.cli import options, reading
 
 if TYPE_CHECKING:
     from cora.nodes.correlation import Floats
@@ -31,8 +31,9 @@ def bench() -> None:
 def crypto(key_bits: tuple[int, ...], quick: bool, as_json: bool) -> None:
     """Time Cora beside phe, sf-heu and pypaillier, on one core."""
     from cora.benchmarks import peers, speed
-    from cora.benchmarks.timing import duration, machine
+    from cora.benchmarks.timing import machine
     from cora.cli.terminal import say, show_table
+    from cora.units import duration
 
     present = list(peers.installed())
     missing = [name for name in peers.NAMES if name not in present]
@@ -69,8 +70,9 @@ def crypto(key_bits: tuple[int, ...], quick: bool, as_json: bool) -> None:
 @click.option("--seed", type=int, default=0, help="Draws the attacked sensors, the signs and the splits.")
 @options.workers
 @options.json_output
+@reading.options
 def resilience(
-    logs: tuple[Path, ...], protocols: tuple[str, ...], seed: int, workers: int | None, as_json: bool
+    logs: tuple[Path, ...], protocols: tuple[str, ...], seed: int, workers: int | None, as_json: bool, **given: Any
 ) -> None:
     """Score the protocols under a suite of attacks, on LOGS or on simulated fields."""
     from cora.benchmarks import resilience as suite
@@ -79,7 +81,7 @@ def resilience(
 
     summaries = {}
     with local_pool(workers or cores()) as pool:
-        for name, values in (_channels(logs) or suite.simulated_logs(seed)).items():
+        for name, values in (_channels(logs, given) or suite.simulated_logs(seed)).items():
             cases, scores = list(suite.scenarios(values, seed)), []
             with progress(name, len(cases)) as advance:
                 for rows in suite.measure(values, cases, protocols, seed, pool):
@@ -93,16 +95,13 @@ def resilience(
         _print_json({name: summary.to_dict() for name, summary in summaries.items()})
 
 
-def _channels(logs: tuple[Path, ...]) -> dict[str, "Floats"]:
+def _channels(logs: tuple[Path, ...], given: dict[str, Any]) -> dict[str, "Floats"]:
     """Rounds by sensors, for each channel of each log."""
-    from cora.logs import read_log
-
     found = {}
     for path in logs:
-        source = read_log(path)
-        values = source.array()
-        for index, channel in enumerate(source.channels):
-            found[str(path) if len(source.channels) == 1 else f"{path} {channel.name}"] = values[:, :, index]
+        log = reading.take_log([path], dict(given))
+        for index, channel in enumerate(log.channels):
+            found[str(path) if len(log.channels) == 1 else f"{path} {channel}"] = log.values[:, :, index]
     return found
 
 

@@ -1,6 +1,7 @@
 """`cora demo`."""
 
 import secrets
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -16,7 +17,8 @@ _PROTOCOLS = ("cora", "guarded")
 
 @click.command()
 @options.seed
-def demo(seed: int | None) -> None:
+@options.report
+def demo(seed: int | None, report: Path | None) -> None:
     """Watch an attack on simulated sensors, under real encryption."""
     from cora.cli.terminal import console, progress
     from cora.nodes.attacks import Offset
@@ -41,6 +43,10 @@ def demo(seed: int | None) -> None:
     _show_answers(runs)
     noticed = sorted(sensor for sensor, _, _ in runs[-1].most_filtered())
     console().print(f"Sensors {', '.join(map(str, noticed))} found themselves filtered. Only their owners know.")
+    if report:
+        from cora.report import of_run, write_report
+
+        write_report(of_run(runs[-1], "Cora demo", [f"Seed {seed}."]), report)
 
 
 def _show_roles(run: "Run") -> None:
@@ -61,12 +67,9 @@ def _show_roles(run: "Run") -> None:
 
 
 def _show_answers(runs: list["Run"]) -> None:
-    import numpy as np
-
     from cora.cli.terminal import show_table
 
     truth, plain = runs[0].clean_means[:, 0], runs[0].plain_means[:, 0]
-    answers = [plain, *(run.table["estimate"].to_numpy() for run in runs)]
     rows = [
         [
             index,
@@ -77,7 +80,7 @@ def _show_answers(runs: list["Run"]) -> None:
         ]
         for index in range(_START - 6, _ROUNDS, 3)
     ]
-    errors = [f"{np.sqrt(np.mean((answer - truth)[_START:] ** 2)):.2f}" for answer in answers]
+    errors = [f"{error:.2f}" for error in (runs[0].errors(0)[1], *(run.errors(0)[0] for run in runs))]
     rows.append(["RMS error", "yes", "", *errors])
     header = ["round", "attack", "true mean", "plain mean", *(run.task.protocol for run in runs)]
     show_table("The answers, in °C", header, rows, left=len(header))

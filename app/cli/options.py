@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,14 +29,28 @@ class OutputFile(click.Path):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         click.Path(exists=True, file_okay=False).convert(Path(value).parent, param, ctx)
+        if Path(value).suffix.lower() in (".xls", ".xlsx"):
+            self.fail("Cora writes no workbooks; a spreadsheet opens .csv", param, ctx)
         return super().convert(value, param, ctx)
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path] = ()) -> None:
+    """No output may take the place of an input, or of another output."""
+    written = [path.resolve() for path in outputs if path and (path.is_file() or not path.exists())]
+    for path in written:
+        if written.count(path) > 1 or (path.exists() and any(path.is_relative_to(each.resolve()) for each in inputs)):
+            raise click.UsageError(f"{path} is also an input or another output; choose another name")
 
 
 seed = click.option("--seed", type=int, help="Fixes simulated readings, attacks and splits; never keys.")
 alpha = click.option("--alpha", type=float, default=0.01, help="Det's false alarm rate.")
 workers = click.option("--workers", type=POSITIVE, help="Processes to use.  [default: all cores]")
 json_output = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-output = click.option("--output", type=OutputFile(), help="Write the rows here instead of standard output.")
+report = click.option("--report", type=OutputFile(), help="Write a self-contained HTML page here.")
+output = together(
+    click.option("--output", type=OutputFile(), help="Write the rows here: .csv, .tsv, .jsonl, .json or .parquet."),
+    report,
+)
 
 pipeline = together(
     click.option("--engine", type=click.Choice(["fast", "phe", "plain"]), default="fast", help="The encryption."),

@@ -8,14 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cora.cli import attack, options
+from cora.cli import attack, options, reading
 
 if TYPE_CHECKING:
     from cora.nodes.attacks import Attack
     from cora.sources import Source
 
 
-def _execute(source: "Source", attacks: Sequence["Attack | None"], output: Path | None, **settings: Any) -> None:
+def _execute(
+    source: "Source",
+    attacks: Sequence["Attack | None"],
+    title: str,
+    summary: Sequence[str],
+    output: Path | None,
+    report: Path | None,
+    **settings: Any,
+) -> None:
     from cora.cli.terminal import progress, summarise
     from cora.pipeline import Options, replay
     from cora.results import write_table
@@ -24,19 +32,31 @@ def _execute(source: "Source", attacks: Sequence["Attack | None"], output: Path 
     with progress("rounds", len(source.times)) as advance:
         done = replay(source, Options(**settings), attacks, advance)
     write_table(done.table, output)
+    if report:
+        from cora.report import of_run, write_report
+
+        write_report(of_run(done, title, summary), report)
     summarise(done, time.perf_counter() - started)
 
 
 @click.command()
-@click.argument("log", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("logs", nargs=-1, required=True, type=click.Path(exists=True, allow_dash=True, path_type=Path))
 @click.option("--protocol", type=click.Choice(options.PROTOCOLS), default="guarded")
-@options.pipeline
 @options.output
-def run(log: Path, **settings: Any) -> None:
-    """Replay a sensor log through the encrypted pipeline."""
-    from cora.logs import read_log
+@reading.options
+@attack.options
+@options.pipeline
+def run(logs: tuple[Path, ...], **given: Any) -> None:
+    """Replay sensor logs through the encrypted pipeline.
 
-    _execute(read_log(log), [], **settings)
+    LOGS are files or folders, or - for standard input: delimited text, gzip, xlsx or Parquet, wide or long.
+    """
+    options.check_outputs([given["output"], given["report"]], logs)
+    log = reading.take_log(logs, given)
+    attacks = attack.take_attacks(given, log.source, _seed(given))
+    _execute(
+        log.source, attacks, f"Cora: {logs[0].resolve().name}{' and others' * (len(logs) > 1)}", log.summary, **given
+    )
 
 
 @click.command()
@@ -63,6 +83,7 @@ def simulate(nodes: int, rounds: int, channels: int, cluster_heads: int | None, 
     from cora.nodes.fields import Field
     from cora.sources import Source
 
+    options.check_outputs([given["output"], given["report"]])
     seed = _seed(given)
     correlation = options.take_correlation(given)
     shape = {name: given.pop(name) for name in ("mean", "sigma", "cycle", "period", "bias")}
@@ -85,9 +106,11 @@ def simulate(nodes: int, rounds: int, channels: int, cluster_heads: int | None, 
         from cora.results import write_table
 
         output = given.pop("output")
+        if given.pop("report"):
+            raise click.UsageError("--cluster-heads writes no --report")
         write_table(replay_clusters(source, Options(**given), attacks, cluster_heads), output)
     else:
-        _execute(source, attacks, **given)
+        _execute(source, attacks, f"Cora: {nodes:,} simulated sensors", [f"Seed {seed}."], **given)
 
 
 def _seed(given: dict[str, Any]) -> int:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 
-from cora.pipeline import Run
+if TYPE_CHECKING:
+    from cora.pipeline import Run
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -43,7 +45,7 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
     console().print(table)
 
 
-def summarise(run: Run, seconds: float) -> None:
+def summarise(run: "Run", seconds: float) -> None:
     table, task = run.table, run.task
     statuses = ", ".join(f"{count:,} {status}" for status, count in table["status"].value_counts().items())
     say(
@@ -57,5 +59,11 @@ def summarise(run: Run, seconds: float) -> None:
         ]
         more = f", and {len(filtered) - len(named):,} more" if len(filtered) > len(named) else ""
         say(f"Sensors that found themselves filtered (in how many rounds): {', '.join(named)}{more}.")
+    for number, channel in enumerate(task.channels if run.attacked.any() else ()):
+        estimate, plain = run.errors(number)
+        say(
+            f"In the {run.attacked.sum():,} attacked rounds, the RMS error of {channel.name} was {estimate:.3g} "
+            f"for the estimate, and {plain:.3g} for the plain mean."
+        )
     if run.tally.saturated:
         say(f"{run.tally.saturated:,} readings lay outside their channel's range, and saturated.")

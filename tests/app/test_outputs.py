@@ -1,0 +1,75 @@
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from support import cora, rows
+
+NAMES = ["=1+1", "<script>alert(1)</script>"]
+
+
+@pytest.fixture
+def log(tmp_path):
+    values = np.random.default_rng(0).normal(20, 1, (120, 8, 2))
+    values[80:, 1] += 90
+    sensors = [*NAMES, *"abcdef"]
+    index = pd.MultiIndex.from_product(
+        [pd.date_range("2024-01-01", periods=120, freq="h"), sensors, NAMES], names=["time", "sensor", "quantity"]
+    )
+    pd.Series(values.ravel(), index, name="value").to_csv(path := tmp_path / "log.csv")
+    return path
+
+
+def test_every_format_holds_the_same_rows(log, tmp_path):
+    run = ("run", log, "--engine", "plain", "--seed", 1)
+    table = rows(*run)
+    assert set(table["channel"]) == {"'=1+1", NAMES[1]}
+    for suffix in ("jsonl", "parquet"):
+        assert cora(*run, "--output", tmp_path / f"out.{suffix}").stdout == ""
+    lines = pd.DataFrame(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
+    for other in (lines, pd.read_parquet(tmp_path / "out.parquet")):
+        assert set(other["channel"]) == set(NAMES)
+        assert other["estimate"].tolist() == pytest.approx(table["estimate"].tolist(), rel=1e-14)
+        assert pd.to_datetime(other["time"]).tolist() == pd.to_datetime(table["time"]).tolist()
+
+
+def test_the_report_is_self_contained_and_names_stay_text(log, tmp_path):
+    cora("run", log, "--engine", "plain", "--report", tmp_path / "page.html")
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed((tmp_path / "page.html").read_text())
+    assert not [tag for tag, given in tags if tag == "script" or "src" in given or given.get("href", "#")[0] != "#"]
+    assert texts.count(NAMES[1]) == 4  # twice as a channel, and as the sensor that each channel filtered
+    assert {"Time and bytes per role", "What each role could see", "Alarms and filtered rounds"} <= set(texts)
+
+
+def test_a_log_is_replayed_under_attack(log, tmp_path):
+    run = ("run", log, "--engine", "plain", "--protocol", "cora", "--channel", "=1+1")
+    clean, attacked = rows(*run), rows(*run, "--attack", "offset", "--attacked", 2, "--offset", -8, "--attack-from", 50)
+    assert (attacked["mean"] - clean["mean"]).tolist() == pytest.approx([0] * 50 + [-2] * 70)
+    assert "RMS error" in cora(*run, "--attack", "stuck", "--report", tmp_path / "page.html").stderr
+    assert "mean without the attack" in (tmp_path / "page.html").read_text()
+
+
+def test_a_report_survives_rounds_without_answers(tmp_path):
+    cora("simulate", "--nodes", 6, "--rounds", 1, "--attack", "knockout", "--report", tmp_path / "page.html")
+    assert "nan" not in (tmp_path / "page.html").read_text()
+
+
+def test_an_interrupted_write_leaves_the_old_file(log, tmp_path, monkeypatch):
+    def interrupted(_, target, **__):
+        target.write_text("half")
+        raise KeyboardInterrupt
+
+    (output := tmp_path / "out.csv").write_text("old")
+    monkeypatch.setattr(pd.DataFrame, "to_csv", interrupted)
+    cora("run", log, "--engine", "plain", "--output", output, ok=False)
+    assert output.read_text() == "old"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["log.csv", "out.csv"]
+
+
+def test_the_log_is_never_overwritten(log):
+    assert "also an input" in cora("run", log, "--output", log, ok=False).stderr
