@@ -32,7 +32,7 @@ options = together(
     click.option("--month-first", "date_order", flag_value="mdy", help="10/02/13 is the 2nd of October 2013."),
     click.option("--year-first", "date_order", flag_value="ymd", help="10/02/13 is the 13th of February 2010."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option("--encoding", default="utf-8", help="Of text files."),
+    click.option("--encoding", help="Of text files.  [default: utf-8]"),
 )
 
 

@@ -128,9 +128,10 @@ def _choose_series(blocks: list[Block], hints: Hints, min_half: int, notes: Note
     series, extents, origins = [], [], []
     for number, block in enumerate(blocks):
         span, count = (block.micros.min(), block.micros.max()), len(block.series) // len(block.values)
-        filled = np.zeros((len(block.values), count), dtype=bool)
-        for flags, known in zip(filled, ~np.isnan(block.values), strict=True):
-            flags[block.groups[known] if count > 1 else 0] = known.any()
+        known = ~np.isnan(block.values)
+        filled = known.any(axis=1, keepdims=True).repeat(count, axis=1)
+        for column in np.flatnonzero(~known.all(axis=1)).tolist() if count > 1 else ():
+            filled[column] = np.bincount(block.groups, known[column], count) > 0
         for index, each in enumerate(block.series):
             if filled.flat[index]:
                 series.append(each)

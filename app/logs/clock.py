@@ -10,7 +10,7 @@ import pandas as pd
 from cora.logs.columns import Block
 from cora.logs.hints import LogError
 from cora.logs.notes import Notes
-from cora.logs.times import DAY, HOUR, SECOND, Stamps, fixed_zone, offset_in
+from cora.logs.times import HOUR, SECOND, Stamps, fixed_zone, offset_in
 
 _CHANGE_MONTHS = (3, 4, 9, 10, 11)  # in which clocks go back, in either hemisphere
 _SUNDAY = 3  # days after Thursday, 1 January 1970
@@ -27,6 +27,10 @@ def _zone_named(name: str) -> tzinfo:
     if name.casefold() not in known:
         raise LogError(f"unknown time zone {name!r}; give a name such as Europe/Paris, or an offset such as +01:00")
     return zoneinfo.ZoneInfo(known[name.casefold()])
+
+
+def _is_monotonic(micros: np.ndarray) -> bool:
+    return bool((micros[1:] > micros[:-1]).all())
 
 
 def _second_pass(block: Block, rows: np.ndarray) -> np.ndarray:
@@ -82,9 +86,11 @@ class Clock:
 
     def _unfold(self, blocks: Sequence[Block], notes: Notes) -> None:
         """Without a time zone, an hour counts as repeated if most sensors pass it twice on a likely Sunday night."""
+        if all(len(block.series) == len(block.values) and _is_monotonic(block.micros) for block in blocks):
+            return
         nights = []
         for number, block in enumerate(blocks):
-            rows = np.flatnonzero((block.micros - _SUNDAY * DAY) % (7 * DAY) < 4 * HOUR)
+            rows = np.flatnonzero(block.micros // (4 * HOUR) % 42 == 6 * _SUNDAY)
             rows = rows[np.isin(_dates(block.micros[rows]).month, _CHANGE_MONTHS)]
             if len(rows) and (later := _second_pass(block, rows)).any() | (len(blocks) > 1):
                 hours, groups = block.micros[rows] // HOUR, block.groups[rows]

@@ -1,5 +1,7 @@
 """Which columns of a sheet hold the time, the sensor, the quantity and the readings."""
 
+import functools
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -46,12 +48,12 @@ class Block:
     def spread_out(self, per_series: np.ndarray) -> np.ndarray:
         """A value for each series, in a shape that broadcasts against `values`."""
         table = per_series.reshape(len(self.values), -1)
-        return table if table.shape[1] == 1 else table[:, self.groups]
+        return table[:, :1] if (table == table[:, :1]).all() else table.take(self.groups, axis=1)
 
 
 def _probe(column: pd.Series) -> list[str]:
-    cells = column.iloc[:: max(1, len(column) // _PROBE)].dropna()
-    return [words.tidy(cell) for cell in (cells if len(cells) else column.dropna()[:_PROBE]).tolist()]
+    cells = map(column.array.__getitem__, range(0, len(column), max(1, len(column) // _PROBE)))
+    return list(map(words.tidy, [cell for cell in cells if pd.notna(cell)] or column.dropna()[:_PROBE].tolist()))
 
 
 def _mostly(cells: list[str], test: Callable[[str], bool]) -> bool:
@@ -63,7 +65,7 @@ def _stem(name: str) -> str:
 
 
 def _named(sheet: Sheet, pattern: re.Pattern[str], among: Sequence[int]) -> list[int]:
-    return [index for index in among if words.means(pattern, sheet.names[index])]
+    return [index for index in sheet.telling if words.means(pattern, sheet.names[index]) and index in among]
 
 
 def _chosen(sheet: Sheet, patterns: Sequence[str], option: str) -> list[int]:
@@ -78,7 +80,7 @@ def time_columns(sheet: Sheet, hints: Hints) -> list[int]:
     if hints.time:
         return _chosen(sheet, hints.time, "time")
     cells, every = sheet.cells, range(len(sheet.names))
-    probes = {i: _probe(cells[i]) for i, kind in enumerate(cells.dtypes) if kind.kind not in "iufb"}
+    probes = {i: _probe(cells[i]) for i, kind in zip(every, cells.dtypes, strict=False) if kind.kind not in "iufb"}
     clocks = [i for i, probe in probes.items() if _mostly(probe, times.is_clock)]
     dates = [i for i, probe in probes.items() if i not in clocks and _mostly(probe, times.looks_like_time)]
     named = _named(sheet, words.TIME, every)
@@ -137,7 +139,7 @@ def _labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     names = ["" if pd.isna(name) else words.tidy(name) for name in distinct.tolist()]
     merged, _ = pd.factorize(np.array([name.casefold() for name in names], dtype=object))
     spelling = dict(sorted(zip(merged.tolist(), names, strict=True), reverse=True))
-    return merged[codes], [spelling[code] for code in range(len(spelling))]
+    return merged[codes] if len(spelling) < len(names) else codes, [spelling[code] for code in range(len(spelling))]
 
 
 def _combine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -178,7 +180,8 @@ class _Roles:
         self._sort_the_rest()
 
     def _matching(self, pattern: str) -> list[int]:
-        return [index for index in self._free if re.fullmatch(pattern, self.sheet.names[index], re.IGNORECASE)]
+        matches = re.compile(pattern, re.IGNORECASE).fullmatch
+        return [index for index in self._free if matches(self.sheet.names[index])]
 
     def _read(self, index: int) -> Numbers:
         cells = self.sheet.cells
@@ -204,19 +207,25 @@ class _Roles:
 
     def _sort_the_rest(self) -> None:
         sheet, texts, found = self.sheet, [], {}
-        named_value = _named(sheet, words.VALUE, self._free)
+        named_value, kinds = _named(sheet, words.VALUE, self._free), [kind.kind for kind in sheet.cells.dtypes]
+        plain = [index for index in self._free if kinds[index] in "iuf"]
+        # Taking a thousand columns one by one would cost more than parsing them did.
+        matrix = dict(zip(plain, sheet.cells[plain].to_numpy(dtype=float, na_value=np.nan).T, strict=True))
         for index in self._free:
-            column = sheet.cells[index]
-            if column.dtype.kind in "iuf" or index in named_value or self._holds_numbers(column):
+            if index in matrix:
+                found[index] = Numbers(matrix[index])
+            elif index in named_value or self._holds_numbers(sheet.cells[index]):
                 found[index] = self._read(index)
             else:
                 texts.append(index)
         empty = [
-            index for index, numbers in found.items() if np.isnan(numbers.values[0]) and np.isnan(numbers.values).all()
+            index
+            for index, numbers in found.items()
+            if math.isnan(numbers.values[0]) and np.isnan(numbers.values).all()
         ]
         self._leave_out("empty columns", [index for index in empty if sheet.names[index]])
         counting = [index for index, numbers in found.items() if _counts_rows(numbers.values)]
-        if 2 * len(counting) <= len(found):
+        if 0 < 2 * len(counting) <= len(found):
             stems = Counter(_stem(name) for name in sheet.names if not words.means(words.NAMELESS, name))
             self._leave_out("row numbers", [index for index in counting if stems[_stem(sheet.names[index])] < 2])
         if 0 in self._free and not sheet.names[0] and 0 in found and not (found[0].values % 1).any():
@@ -239,15 +248,13 @@ class _Roles:
         return 2 * sum(map(is_number, distinct)) >= len(distinct)
 
     def codes(self, columns: Sequence[int]) -> np.ndarray:
-        codes = np.zeros(len(self._micros), dtype=np.int64)
-        for index in columns:
-            codes = _combine(codes, self.labels[index][0])
-        return codes
+        parts = [self.labels[index][0] for index in columns]
+        return functools.reduce(_combine, parts) if parts else np.zeros(len(self._micros), dtype=np.int64)
 
     def _find_sensor(self, texts: list[int], numeric: list[int], value_columns: int) -> None:
         """Takes any further column that tells rows of one time apart, whatever its name."""
         rows, cells = len(self._micros), self.sheet.cells
-        whole = [i for i in numeric[:4] if value_columns > 1 and all(cell.isdigit() for cell in _probe(cells[i]))]
+        whole = [i for i in numeric[:4] if value_columns > 1 and all(map(str.isdigit, _probe(cells[i])))]
         if not texts and not whole:
             return
         key = _combine(pd.factorize(self._micros)[0], self.codes([*self.sensor, *self.quantity, *self.unit]))
@@ -285,10 +292,12 @@ def read_block(sheet: Sheet, timed: list[int], stamps: times.Stamps, hints: Hint
             raise LogError(f"line {line}: {cell!r} is no time that Cora knows; --time names another column")
         notes.found("line", "without a time left out", sheet.file, others.index, others[timed[0]].dropna()[:9])
         sheet.cells = sheet.cells[valid]
-    micros, lines = stamps.micros[valid], sheet.cells.index.to_numpy()
+        stamps = stamps._replace(micros=stamps.micros[valid], absolute=stamps.absolute[valid])
+    micros, lines = stamps.micros.copy(), sheet.cells.index.to_numpy()
     roles = _Roles(sheet, timed, micros, hints, notes)
     for numbers in roles.numbers.values():
-        notes.found("cell", "with no number taken as missing", sheet.file, lines[numbers.unreadable], numbers.words[:9])
+        if numbers.unreadable is not None:
+            notes.found("cell", "with no number taken as missing", sheet.file, lines[numbers.unreadable], numbers.words)
     groups = roles.codes([*roles.sensor, *roles.quantity, *roles.unit])
     for numbers in roles.numbers.values():
         if numbers.units is not None:  # a unit that changes from row to row makes another series
@@ -322,4 +331,4 @@ def read_block(sheet: Sheet, timed: list[int], stamps: times.Stamps, hints: Hint
         notes.found("line", "without a sensor left out", sheet.file, lines[nameless])
         values[:, nameless] = np.nan
     on_change = any(words.means(words.ON_CHANGE, sheet.names[index]) for index in timed)
-    return Block(sheet.file, lines, micros, stamps.absolute[valid], groups, values, series, on_change)
+    return Block(sheet.file, lines, micros, stamps.absolute, groups, values, series, on_change)

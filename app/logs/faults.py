@@ -43,7 +43,7 @@ def note_faults(blocks: Sequence[Block], channels: Sequence[np.ndarray], markers
         values, used = block.values, block.spread_out(channel >= 0)
         low, high = np.maximum(limits[:, 0], limits[:, 2]), np.minimum(limits[:, 1], limits[:, 3])
         inside = (values >= block.spread_out(low[channel])) & (values <= block.spread_out(high[channel]))
-        column, row = np.divmod(np.flatnonzero(~inside & used), len(block.lines))
+        column, row = np.divmod(np.flatnonzero(~inside if used.all() else ~inside & used), len(block.lines))
         odd, lines = values[column, row], block.lines[row]
         own = limits[channel.reshape(len(values), -1)[column, block.groups[row]]]
         coded = np.isin(odd, _ERROR_CODES)

@@ -1,5 +1,6 @@
 """Files, folders, standard input and DataFrames, each as one or more sheets."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -15,9 +16,10 @@ from typing import Any
 import pandas as pd
 
 from cora.logs import words
+from cora.logs.header import NoTable
 from cora.logs.hints import MAX_BYTES, MAX_CELLS, MAX_COLUMNS, MAX_FILES, Hints, LogError, check_size
 from cora.logs.notes import Notes
-from cora.logs.text import NoTable, Sheet, read_text
+from cora.logs.text import Sheet, read_text
 
 STDIN = "-"
 _TABLE_SUFFIXES = {"", ".csv", ".tsv", ".tab", ".txt", ".dat", ".log", ".gz", ".xlsx", ".parquet"}
@@ -79,7 +81,7 @@ def _read_bytes(path: Path, most: int) -> bytes:
         data = sys.stdin.buffer.read(most + 1)
     else:
         with path.open("rb") as stream:
-            data = stream.read(most + 1)
+            data = stream.read(-1 if path.is_file() else most + 1)  # a file's size has been checked
     try:
         return gzip.GzipFile(fileobj=io.BytesIO(data)).read(most + 1) if data.startswith(b"\x1f\x8b") else data
     except (OSError, EOFError, zlib.error) as error:
@@ -92,17 +94,18 @@ def _sheets_of(data: bytes, file: str, hints: Hints, notes: Notes) -> Iterator[S
     elif data.startswith(b"PK\x03\x04"):
         for name, text in _read_workbook(data).items():
             try:
-                yield from read_text(text, f"{file}/{name}", hints, notes)
+                yield from read_text(text.encode(), f"{file}/{name}", hints, notes)
             except NoTable:
                 notes.left_out("worksheets that hold no table", [name])
     else:
         try:
-            text = io.TextIOWrapper(io.BytesIO(data), hints.encoding, errors="backslashreplace").read()
+            data = data.decode(hints.encoding).encode() if hints.encoding else data
         except (LookupError, UnicodeError) as error:
             raise LogError(f"--encoding: {error}") from None
-        if "\0" in text[:200]:
-            raise LogError(f"this is not text in {hints.encoding}; if it is UTF-16, pass --encoding utf-16")
-        yield from read_text(text.removeprefix("\ufeff").replace("\0", "\ufffd"), file, hints, notes)
+        if b"\0" in data[:200]:
+            raise LogError("this is not UTF-8 text; if it is UTF-16, pass --encoding utf-16")
+        data = data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"?")  # the parser would end a cell at a NUL
+        yield from read_text(data if b"\n" in data else data.replace(b"\r", b"\n"), file, hints, notes)
 
 
 def _read_parquet(data: bytes) -> pd.DataFrame:

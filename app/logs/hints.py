@@ -40,7 +40,7 @@ class Hints:
     timezone: str | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     decimal: Literal[".", ","] | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):

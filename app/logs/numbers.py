@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +25,8 @@ _WELL_FORMED = {
 
 class Numbers(NamedTuple):
     values: np.ndarray  # NaN where there is no number
-    unreadable: np.ndarray  # rows that hold other text
-    words: list[str]  # that text
+    unreadable: np.ndarray | None = None  # rows that hold other text
+    words: Sequence[str] = ()  # some of that text
     units: np.ndarray | None = None  # by row, if any cell names one
 
 
@@ -65,7 +65,7 @@ def _read(cell: str, decimal: str | None) -> tuple[float, str]:
 def read_numbers(column: pd.Series, lines: np.ndarray, decimal: str | None, markers: set[str]) -> Numbers:
     """`markers` are further texts that stand for a missing reading."""
     if column.dtype.kind in "iuf":
-        return Numbers(column.to_numpy(dtype=float, na_value=np.nan), np.empty(0, dtype=int), [])
+        return Numbers(column.to_numpy(dtype=float, na_value=np.nan))
     codes, distinct = pd.factorize(column)
     cells = pd.Series(distinct, dtype=object).astype(str).str.strip()
     values = np.append(pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float), np.nan)  # code -1 is an empty cell
@@ -82,4 +82,4 @@ def read_numbers(column: pd.Series, lines: np.ndarray, decimal: str | None, mark
             raise LogError(f"line {lines[np.argmax(codes == index)]}: {error}") from None
     words = hard[np.isnan(values[hard])]
     unreadable = np.flatnonzero(np.isin(codes, words))
-    return Numbers(values[codes], unreadable, cells.iloc[words].tolist(), units[codes] if units.any() else None)
+    return Numbers(values[codes], unreadable, cells.iloc[words[:9]].tolist(), units[codes] if units.any() else None)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -48,12 +48,27 @@ def _spelt(micros: int) -> str:
     return next(f"{micros // unit}{name}" for name, unit in _UNITS.items() if micros % unit == 0 and name != "w")
 
 
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _picked(arrays: Iterable[np.ndarray], masks: Sequence[np.ndarray]) -> np.ndarray:
+    return _joined([each.ravel() if mask.all() else each[mask] for each, mask in zip(arrays, masks, strict=True)])
+
+
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Codes, and the sorted values that they stand for. Rows that are in order need no sorting."""
+    starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+    distinct, codes = np.unique(values[starts], return_inverse=True)
+    return codes.repeat(np.diff(starts, append=len(values))), distinct
+
+
 def _own_gaps(blocks: Sequence[Block]) -> tuple[float, float]:
     """The lower quartile and the median of the time from one reading of a sensor to its next."""
     found = []
     for block in blocks[:: max(1, len(blocks) // _SAMPLED_SERIES)]:
         count = len(block.series) // len(block.values)
-        for index in range(0, len(block.series), max(1, len(block.series) * len(blocks) // 8)):
+        for index in range(0, len(block.series), max(1, len(block.series) * len(blocks) // 7)):
             column, group = divmod(index, count)
             rows = np.flatnonzero(block.groups == group)
             if len(gaps := np.diff(np.unique(block.micros[rows[~np.isnan(block.values[column, rows])]]))):
@@ -84,7 +99,7 @@ def _bin(
     # Sensors that aim at the full interval, and are a little early, belong to the round that they aimed at.
     margin = every // 10
     aimed = np.mean((local + margin) % every <= 2 * margin) > 0.95
-    occupied, index = np.unique((local + margin * aimed) // every, return_inverse=True)
+    index, occupied = _distinct((local + margin * aimed) // every)
     lengths = np.append(np.diff(occupied), 1)
     silent = lengths > _LONGEST_GAP + reach
     lengths[silent] = 1 + reach
@@ -101,9 +116,9 @@ def into_rounds(
     blocks: Sequence[Block], places: Sequence[np.ndarray], series: int, clock: Clock, hints: Hints, notes: Notes
 ) -> tuple[pd.Index, np.ndarray]:
     """The rounds' labels, and rounds by series. `places` gives each block's series their column in that."""
-    codes, instants = pd.factorize(np.concatenate([block.micros for block in blocks]), sort=True)
+    codes, instants = _distinct(_joined([block.micros for block in blocks]))
     present = [~np.isnan(block.values) for block in blocks]
-    crowds = np.bincount(codes, np.concatenate([each.sum(axis=0) for each in present]))
+    crowds = np.bincount(codes, _joined([each.sum(axis=0, dtype=float) for each in present]))
     on_change = any(block.on_change for block in blocks)
     hold = DEFAULT_HOLD * on_change if hints.hold is None else duration(hints.hold, "hold")
     every: int | None
@@ -122,8 +137,8 @@ def into_rounds(
         kept = (crowds > 0) | ((instants - instants[np.argmax(crowds > 0)]) % beat == 0)
         rounds, labels = np.maximum(np.cumsum(kept) - 1, 0), clock.labels(instants[kept])
     check_size(len(labels) * series, MAX_CELLS, "rounds times sensors times channels (a longer --every makes fewer)")
-    by_block = np.split(rounds[codes], np.cumsum([len(block.micros) for block in blocks])[:-1])
-    cells = [b.spread_out(place) + series * row for b, place, row in zip(blocks, places, by_block, strict=True)]
+    by_block = np.split((series * rounds)[codes], np.cumsum([len(block.micros) for block in blocks])[:-1])
+    cells = [b.spread_out(place) + row for b, place, row in zip(blocks, places, by_block, strict=True)]
     if hold and every:
         notes.say(f"A reading holds until its sensor's next row, for up to {_spelt(hold)}; --hold sets another age.")
         return labels, _latest(blocks, places, cells, numbers, series, hold // every)
@@ -138,8 +153,7 @@ def _means(
     binned: bool,
     notes: Notes,
 ) -> np.ndarray:
-    where = np.concatenate([each[known] for each, known in zip(cells, present, strict=True)])
-    values = np.concatenate([block.values[known] for block, known in zip(blocks, present, strict=True)])
+    where, values = _picked(cells, present), _picked((block.values for block in blocks), present)
     grid = np.full(math.prod(shape), np.nan)
     grid[where] = values
     if grid.size - np.count_nonzero(np.isnan(grid)) < len(where):
@@ -171,9 +185,8 @@ def _latest(
         else ~np.isnan(block.values)
         for block, place in zip(blocks, places, strict=True)
     ]
-    where = np.concatenate([each[known] for each, known in zip(cells, rows, strict=True)])
-    values = np.concatenate([block.values[known] for block, known in zip(blocks, rows, strict=True)])
-    micros = np.concatenate([np.broadcast_to(b.micros, k.shape)[k] for b, k in zip(blocks, rows, strict=True)])
+    where, values = _picked(cells, rows), _picked((block.values for block in blocks), rows)
+    micros = _picked((np.broadcast_to(block.micros, block.values.shape) for block in blocks), rows)
     order = np.lexsort((values, micros))
     latest = np.full(len(numbers) * series, -1)
     np.maximum.at(latest, where[order], np.arange(len(order)))

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, timedelta, timezone, tzinfo
 from typing import NamedTuple
 
@@ -171,27 +172,33 @@ def _settle_order(dates: Sequence[str], with_clocks: bool, notes: Notes) -> str:
 
 def from_text(column: pd.Series, order: str | None, notes: Notes) -> Stamps:
     """Give it the times of all files at once, so that they settle the order of day and month together."""
+    if stamps := _from_iso(pa.chunked_array(pa.array(column))):
+        return stamps
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    texts = pa.array(distinct, pa.string(), from_pandas=True)
-    stamps = _from_iso(texts) or _from_any(texts, order, notes)
+    stamps = _from_any(pa.array(distinct.tolist(), pa.string(), from_pandas=True), order, notes)
     return stamps._replace(micros=stamps.micros[codes], absolute=stamps.absolute[codes])
 
 
-def _from_iso(texts: pa.Array) -> Stamps | None:
+def _from_iso(texts: pa.ChunkedArray) -> Stamps | None:
     """Many times quicker than the general way, for a column that is ISO 8601 throughout."""
     first = _TIME.match(next(iter(texts.drop_null()[:1].to_pylist()), ""))
     zone = first["zone"] if first else None
     try:
-        micros = texts.cast(pa.timestamp("ns", "UTC" if zone else None)).cast(pa.int64())
+        texts[:1].cast(kind := pa.timestamp("us", "UTC" if zone else None))
+        with ThreadPoolExecutor() as threads:
+            micros = pa.chunked_array(threads.map(lambda chunk: chunk.cast(kind), texts.chunks), kind).to_numpy()
     except pa.ArrowInvalid:
         return None
-    shown = fixed_zone(offset_in(zone) or 0) if zone and pc.all(pc.ends_with(texts, zone)).as_py() else None
-    return _uniform(pc.divide(micros, 1000).fill_null(NO_TIME).to_numpy(), bool(zone), zone=shown)
+    offset = offset_in(zone or "")
+    shown = fixed_zone(offset) if offset and pc.all(pc.ends_with(texts, zone)).as_py() else None
+    return _uniform(micros.view(np.int64), bool(zone), zone=shown)
 
 
 def _from_any(texts: pa.Array, order: str | None, notes: Notes) -> Stamps:
-    tidy = pc.utf8_trim_whitespace(pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), r"\s+", " "))
-    found = pc.extract_regex(tidy, _STAMP)
+    found = pc.extract_regex(texts, _STAMP)
+    if found.null_count:
+        tidy = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), r"\s+", " ")
+        found = pc.extract_regex(pc.utf8_trim_whitespace(tidy), _STAMP)
     dates, clocks, halves, zones = (part.fill_null("").to_pandas() for part in found.flatten())
     order = order or _settle_order(dates.unique().tolist(), clocks.nunique() > 2, notes)
     days, times = _by_distinct(dates, functools.partial(_day, order=order)), _by_distinct(clocks + halves, _clock)

@@ -32,6 +32,8 @@ ROW_NUMBER = _any_of(
 COORDINATE = _any_of("(gps)?(lat|latitude|lon|long|lng|longitude|alt|altitude|elev|elevation) easting northing")
 FLAG = _any_of("status quality flags? qc qcflag qualityflag")
 SUMMARY = _any_of("mean average avg total sum min max minimum maximum median std stdev count")
+_ROLES = TIME, SENSOR, QUANTITY, UNIT, VALUE, ROW_NUMBER, COORDINATE, FLAG, SUMMARY
+ANY_ROLE = re.compile("|".join(role.pattern for role in _ROLES))
 NAMELESS = _any_of(r"(field|column)\d+")
 
 _QUANTITIES = {
@@ -56,14 +58,20 @@ _UNIT_IN_NAME = re.compile(rf"(?:[(\[]|, | )\s*({_UNIT})\s*(?:[)\]]|$|(?=\())", 
 _LETTER_UNIT = re.compile(r"[(\[]([CFKVAW])[)\]]")
 
 
-@functools.lru_cache(4096)
 def plain(name: str) -> str:
     """Letters and digits only, in lower case and without accents."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", name).casefold())
+    return (
+        name.lower()
+        if name.isascii() and name.isalnum()
+        else re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", name).casefold())
+    )
 
 
 def means(pattern: re.Pattern[str], name: str) -> bool:
-    return bool(pattern.fullmatch(plain(name)) or pattern.fullmatch(plain(re.sub(r"[(\[].*", "", name))))
+    """Whether the name, or its part before any bracket, is one of the pattern's."""
+    if pattern.fullmatch(plain(name)):
+        return True
+    return not name.isalnum() and bool(pattern.fullmatch(plain(re.split(r"[(\[]", name)[0])))
 
 
 def tidy(name: object) -> str:
