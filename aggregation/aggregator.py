@@ -31,6 +31,7 @@ class Child(NamedTuple):
 
     link: Link
     roster: Collection[Hashable]
+    room: int = 0  # the most reports that it may send, if that is more than the roster
 
 
 class AggregatorState(msgspec.Struct, frozen=True):
@@ -65,7 +66,7 @@ class Aggregator:
             raise CoraError("a node is on two rosters; it would be counted twice")
         if enrolled > plan.task.max_nodes:
             raise CoraError(f"{enrolled} nodes are enrolled, but the task has room for {plan.task.max_nodes}")
-        self.refused: Counter[Reason] = Counter()
+        self.refused: Counter[str] = Counter()
         self._presence_limit = 1 << len(plan.statistics)
         self._resume(state or AggregatorState())
 
@@ -84,6 +85,18 @@ class Aggregator:
     @property
     def round(self) -> int:
         return self._question.round if self._question else 0
+
+    @property
+    def digest(self) -> bytes:
+        return self._question.digest if self._question else b""
+
+    @property
+    def enrolled(self) -> int:
+        return len(self._nodes) + len(self._children)
+
+    def missing(self) -> list[bytes]:
+        """The sender ids of the members that have not answered the open round."""
+        return [*(self._nodes.keys() - self._reports.keys()), *(self._children.keys() - self._sums.keys())]
 
     @property
     def complete(self) -> bool:
@@ -144,7 +157,7 @@ class Aggregator:
         child = self._children.get(sender)
         if child is None:
             raise Refused(Reason.UNKNOWN_SENDER)
-        halves = open_halves(message, self.plan, question, child.link, len(child.roster))
+        halves = open_halves(message, self.plan, question, child.link, child.room or len(child.roster))
         if self.state.released or sender in self._sums:
             raise Refused(Reason.LATE if self.state.released else Reason.DUPLICATE)
         if not halves[0].ciphertexts:

@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import os
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
@@ -52,7 +51,7 @@ class RunOptions(LogOptions, total=False):
     fanout: int
     seed: int
     workers: int
-    executor: Executor
+    scheduler: str
 
 
 def read_log(data: Input, **options: Unpack[LogOptions]) -> Log:

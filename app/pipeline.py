@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +24,7 @@ from cora.protocols import Protocol, resolve
 from cora.results import to_frame
 from cora.sources import Source
 from cora.subtree import Tally
-from cora.workers import cores
+from cora.workers import cores, open_pool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +40,7 @@ class Options:
     fanout: int = 1000  # the most nodes or children under one aggregator
     seed: int | None = None  # fixes the splits; never keys or noise
     workers: int | None = None  # by default all cores
-    executor: Executor | None = None  # runs the subtrees instead of local processes
+    scheduler: str | None = None  # the address of a Dask cluster, which then runs the subtrees
 
     def __post_init__(self) -> None:
         if self.fanout < 2 or (self.workers is not None and self.workers < 1):
@@ -124,7 +123,11 @@ def replay(
     plain_means, clean_means = np.empty((2, rounds, len(task.channels)))
     attacked, round_seconds = np.zeros(rounds, dtype=bool), np.empty(rounds)
     with ExitStack() as stack:
-        network.start(stack, station.key.public, rounds, options.workers or cores(), options.executor)
+        if options.scheduler:
+            executor, workers = stack.enter_context(open_pool(scheduler=options.scheduler))
+            network.start(stack, station.key.public, rounds, workers, executor)
+        else:
+            network.start(stack, station.key.public, rounds, options.workers or cores(), None)
         for index in range(rounds):
             readings = source.readings(index)
             plain_means[index] = clean_means[index] = _means(readings)

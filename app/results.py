@@ -52,7 +52,9 @@ def _with_text_times(table: pd.DataFrame) -> pd.DataFrame:
     if table["time"].dtype.kind != "M":
         return table
     codes, times = pd.factorize(table["time"])
-    return table.assign(time=pd.Index([time.isoformat() for time in times])[codes])
+    # One width throughout, because many readers take the format from the first row.
+    digits = "microseconds" if times.microsecond.any() else "seconds"
+    return table.assign(time=pd.Index([time.isoformat(timespec=digits) for time in times])[codes])
 
 
 def write_csv(table: pd.DataFrame, target: Path | TextIO, separator: str = ",", header: bool = True) -> None:
@@ -60,6 +62,10 @@ def write_csv(table: pd.DataFrame, target: Path | TextIO, separator: str = ",", 
     names = table["channel"].str.replace(r"^(\s*[=+@-])", r"'\1", regex=True)
     text = _with_text_times(table).assign(channel=names)
     text.to_csv(target, sep=separator, header=header, index=False, lineterminator="\n")
+
+
+def to_json_lines(table: pd.DataFrame) -> bytes:
+    return msgspec.json.Encoder().encode_lines(_with_text_times(table).to_dict("records"))
 
 
 def write_table(table: pd.DataFrame, path: Path | None) -> None:
@@ -71,8 +77,9 @@ def write_table(table: pd.DataFrame, path: Path | None) -> None:
     with replacing(path) as scratch:
         if suffix == ".parquet":
             table.to_parquet(scratch, index=False)
-        elif suffix in (".jsonl", ".ndjson", ".json"):
-            records, encoder = _with_text_times(table).to_dict("records"), msgspec.json.Encoder()
-            scratch.write_bytes(encoder.encode(records) if suffix == ".json" else encoder.encode_lines(records))
+        elif suffix in (".jsonl", ".ndjson"):
+            scratch.write_bytes(to_json_lines(table))
+        elif suffix == ".json":
+            scratch.write_bytes(b"[%b]" % b",\n".join(to_json_lines(table).splitlines()))
         else:
             write_csv(table, scratch, "\t" if suffix == ".tsv" else ",")

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import threading
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from cora.aggregation.aggregator import Aggregator
 from cora.aggregation.halves import RandomBytes
 from cora.aggregation.plan import Plan
-from cora.crypto.links import Identity, Link
+from cora.crypto.links import Link
 from cora.crypto.noise import Noise
 from cora.nodes.correlation import Floats
 from cora.nodes.node import Node, NodeState
@@ -60,9 +61,9 @@ def prepare_noise(plan: Plan, key: bytes, encryptions: int, tally: Tally) -> Non
 
 class Subtree:
     def __init__(self, plan: Plan, branch: Branch, tally: Tally) -> None:
-        started, identity = time.thread_time(), Identity()
-        # Both ends of a link live in this process, so one key agreement serves both.
-        links = {str(sensor): identity.link_from(Identity().public) for sensor in branch.sensors}
+        started = time.thread_time()
+        # Both ends of a link live in this process, so they need no agreement on its fresh key.
+        links = {str(sensor): Link(os.urandom(32)) for sensor in branch.sensors}
         self._branch = branch
         self._nodes = [Node(plan, name, link) for name, link in links.items()]
         self._aggregator = Aggregator(plan, branch.name, branch.upstream, links, root=branch.root)
@@ -105,6 +106,7 @@ class _Workplace:
     """What a worker process keeps between the calls of one run."""
 
     current: "_Workplace | None" = None
+    _lock = threading.Lock()
 
     def __init__(self, job: Job, tally: Tally) -> None:
         self.plan = job.plan
@@ -113,11 +115,11 @@ class _Workplace:
 
     @classmethod
     def of(cls, job: Job, tally: Tally) -> "_Workplace":
-        workplace = cls.current
-        if workplace is None or workplace.plan.id != job.plan.id:
-            workplace = cls.current = None  # free the last run's table first
-            workplace = cls.current = cls(job, tally)
-        return workplace
+        with cls._lock:  # a Dask worker may have several threads
+            if cls.current is None or cls.current.plan.id != job.plan.id:
+                cls.current = None  # free the last run's table first
+                cls.current = cls(job, tally)
+            return cls.current
 
 
 def run_subtree(

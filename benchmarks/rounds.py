@@ -8,40 +8,59 @@ from cora.basestation.station import Station
 from cora.crypto import PrivateKey
 from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
+from cora.fusion import fusion_protocol, gaussian_model, model_source
 from cora.network import new_link
 from cora.nodes.fields import Field
 from cora.nodes.node import Node, NodeState
+from cora.protocols import resolve
 from cora.sources import Source
 
 
 class Rig:
-    """One aggregator and its nodes, calibrated, with links set up. `key` brings its noise table along."""
+    """One aggregator and its nodes, with links set up. `key` brings its noise table along; without one, none encrypts.
 
-    def __init__(self, key: PrivateKey, nodes: int, protocol: str, channels: int = 1, engine: str = "fast") -> None:
-        self._source = Source.of_field(Field(nodes, mean=20, bias=0.5), rounds=1, channels=channels)
-        self._batch = nodes // 16 + 1
+    `room` is the roster that the slots are laid out for.
+    """
+
+    def __init__(self, key: PrivateKey | None, nodes: int, protocol: str, channels: int = 1, room: int = 0) -> None:
+        self._case = nodes, protocol, channels, room
+        if protocol == "fusion":
+            model = gaussian_model(nodes)
+            self._source, chosen = model_source(model, 0.2, rounds=100, seed=0), fusion_protocol(model, 0.2)
+        else:
+            self._source, chosen = Source.of_field(Field(nodes, mean=20, bias=0.5), 1, channels), resolve(protocol)
         signer, upstream = Signer(), new_link()
         task = Task(
             channels=self._source.channels,
             station=signer.public,
-            max_nodes=nodes,
+            max_nodes=max(nodes, room),
             protocol=protocol,
-            engine=engine,
-            key_bits=key.public.bits,
+            engine="fast" if key else "plain",
+            key_bits=key.public.bits if key else 2048,
         )
-        self.plan = Plan(task)
-        decryptor = Decryptor.of(key) if engine == "fast" else self.plan.generate_key()
-        self.station = Station(Plan(task), signer, decryptor, upstream, Settings(calibration=MIN_CALIBRATION))
-        if noise := self.plan.encryptor(decryptor.public).noise:
-            noise.max_table_bytes, noise.supplier = 0, lambda: key.public.noise.make(self._batch)
-        links = {str(index): new_link() for index in range(nodes)}
-        self._nodes = [Node(self.plan, name, link) for name, link in links.items()]
-        self._states = [NodeState()] * nodes
-        self.aggregator = Aggregator(self.plan, "root", upstream, links)
+        self.plan, own = Plan(task, chosen.statistic), Plan(task, chosen.statistic)
+        decryptor = Decryptor.of(key) if key else self.plan.generate_key()
+        self.station = Station(
+            own, signer, decryptor, upstream, Settings(calibration=MIN_CALIBRATION), chosen.estimator
+        )
+        if key and (noise := self.plan.encryptor(decryptor.public).noise):
+            # Even batches that end with the round, so that each round pays for just what it uses.
+            needed = (nodes + 2) * self.plan.layout.plaintexts
+            batch = -(-needed // -(-needed // 128))
+            noise.max_table_bytes, noise.supplier = 0, lambda: key.public.noise.make(batch)
+        self._links = {str(index): new_link() if key else upstream for index in range(nodes)}
+        self._nodes = [Node(self.plan, name, link) for name, link in self._links.items()]
+        self._states = [NodeState(memory=each) for each in chosen.memories(self._source.sensors, channels)]
+        self.aggregator = Aggregator(self.plan, "root", upstream, self._links)
 
     def calibrate(self) -> "Rig":
-        for _ in range(MIN_CALIBRATION):
-            self.round()
+        """Takes over what a twin has learned without encryption, which is the same and much quicker."""
+        twin = Rig(None, *self._case)
+        for _ in range(MIN_CALIBRATION + 1):
+            twin.round()
+        self._states = [NodeState(memory=state.memory) for state in twin._states]
+        for estimator, learned in zip(self.station.estimators, twin.station.estimators, strict=True):
+            estimator.state = learned.state
         return self
 
     def report(self) -> list[bytes]:
@@ -54,6 +73,13 @@ class Rig:
             assert report is not None
             reports.append(report)
         return reports
+
+    def answer_alone(self, plan: Plan, announcement: bytes) -> None:
+        """As a node does on a device of its own: with its own plan, and no noise table."""
+        if noise := plan.read(announcement).encryptor.noise:
+            noise.max_table_bytes = 0
+        state = NodeState(memory=self._states[0].memory)
+        Node(plan, "0", self._links["0"]).step(state, announcement, self._source.readings(0)[0].tolist())
 
     def aggregate(self, reports: list[bytes]) -> bytes:
         for report in reports:

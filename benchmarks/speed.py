@@ -18,7 +18,7 @@ from cora.benchmarks.timing import Figure, race
 from cora.crypto import PrivateKey
 from cora.units import duration
 
-_PROTOCOL = "guarded"
+_PROTOCOL, _CHANNELS = "guarded", 8
 _BULK = 10_000_000  # work ahead that calls for the largest table
 _FRESH_PROCESS = """
 import sys, time
@@ -123,10 +123,11 @@ def _addition_and_decryption(libraries: dict[str, Library], effort: Effort) -> I
     yield Row("decryption on two threads", race(decrypt, 5 * effort.repeats, clock=time.perf_counter), "wall time")
 
 
-def _bare_round(library: Library, values: list[int]) -> None:
-    ciphertexts = library.encrypt(values)
-    for half in (ciphertexts[::2], ciphertexts[1::2]):
-        library.decrypt(library.add(half))
+def _bare_round(library: Library, values: list[int], channels: int = 1) -> None:
+    for _ in range(channels):
+        ciphertexts = library.encrypt(values)
+        for half in (ciphertexts[::2], ciphertexts[1::2]):
+            library.decrypt(library.add(half))
 
 
 def _rounds(libraries: dict[str, Library], effort: Effort) -> Iterator[Row]:
@@ -135,10 +136,17 @@ def _rounds(libraries: dict[str, Library], effort: Effort) -> Iterator[Row]:
     links = duration(time.process_time() - started)
     bare = {name: functools.partial(_bare_round, each, values) for name, each in libraries.items() if name != "cora"}
     slow = race({"phe": bare.pop("phe")}, 1)
-    seconds = race({"cora": rig.calibrate().round, **bare}, effort.repeats) | slow
-    note = f"peers only encrypt, add and decrypt; link keys took {links}"
+    published = Rig(key, effort.nodes, "cora").calibrate().round
+    seconds = race({"cora": rig.calibrate().round, "published": published, **bare}, effort.repeats) | slow
+    ratio = seconds["cora"].median / seconds.pop("published").median
+    note = f"{ratio:.2f}x a round of protocol cora; peers only encrypt, add and decrypt; link keys took {links}"
     yield Row(f"{_PROTOCOL} round of {effort.nodes:,} nodes", seconds, note)
     yield _aggregation(rig, key, effort)
+    bare = {name: functools.partial(_bare_round, libraries[name], values, _CHANNELS) for name in bare}
+    seconds = race(
+        {"cora": Rig(key, effort.nodes, "cora", _CHANNELS).calibrate().round, **bare}, effort.repeats // 2 + 1
+    )
+    yield Row(f"cora round with {_CHANNELS} channels", seconds, "peers take one ciphertext per reading")
 
 
 def _aggregation(rig: Rig, key: PrivateKey, effort: Effort) -> Row:

@@ -1,5 +1,6 @@
 """Side-by-side timing, and the record of where it was done."""
 
+import dataclasses
 import os
 import platform
 import statistics
@@ -9,6 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
 
 _PACKAGES = ("cora-aggregation", "gmpy2", "numpy", "cryptography", "phe", "sf-heu", "pypaillier", "tenseal")
 
@@ -41,6 +44,17 @@ def race(
             work()
             samples[name].append((clock() - started) / per)
     return {name: Figure.of(values) for name, values in samples.items()}
+
+
+def to_json(value: Any) -> bytes:
+    def named(each: Any) -> Any:
+        if dataclasses.is_dataclass(each) or hasattr(each, "_asdict"):
+            each = each._asdict() if isinstance(each, tuple) else vars(each)  # type: ignore[attr-defined]
+        if isinstance(each, dict):
+            return {key: named(part) for key, part in each.items()}
+        return list(map(named, each)) if isinstance(each, list) else each
+
+    return msgspec.json.format(msgspec.json.encode(named(value)))
 
 
 def machine() -> dict[str, Any]:

@@ -1,9 +1,11 @@
 import functools
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from cora.crypto import generate_keypair
+from cora.crypto import CoraError, generate_keypair
+from cora.live.mosquitto import program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -24,3 +26,11 @@ def private():
 @pytest.fixture
 def stranger():
     return _keypair(1)[1]
+
+
+@pytest.fixture
+def mosquitto():
+    try:
+        program()
+    except CoraError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from cora.cli import analyze, bench, demo, replay
+from cora.cli import analyze, bench, demo, parties, replay, services
 
 
 class _Cora(click.Group):
@@ -28,4 +28,8 @@ def main() -> None:
 
 
 for command in (demo.demo, replay.run, replay.simulate, analyze.analyze, bench.bench):
+    main.add_command(command)
+for command in (parties.init, parties.enroll, parties.revoke, parties.rotate):
+    main.add_command(command)
+for command in (services.node, services.aggregator, services.station):
     main.add_command(command)

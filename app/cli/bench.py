@@ -5,18 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cora.cli import options, reading
+from cora.cli import bench_scale, options, reading
 
 if TYPE_CHECKING:
     from cora.nodes.correlation import Floats
-
-_quick = click.option("--quick", is_flag=True, help="A small run that shows the output; its figures mean little.")
-
-
-def _print_json(value: object) -> None:
-    import msgspec
-
-    click.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
 @click.group()
@@ -26,12 +18,12 @@ def bench() -> None:
 
 @bench.command()
 @click.option("--key-bits", type=int, multiple=True, default=(2048, 3072), help="May be repeated.")
-@_quick
+@options.quick
 @options.json_output
 def crypto(key_bits: tuple[int, ...], quick: bool, as_json: bool) -> None:
     """Time Cora beside phe, sf-heu and pypaillier, on one core."""
     from cora.benchmarks import peers, speed
-    from cora.benchmarks.timing import machine
+    from cora.benchmarks.timing import machine, to_json
     from cora.cli.terminal import say, show_table
     from cora.units import duration
 
@@ -61,30 +53,29 @@ def crypto(key_bits: tuple[int, ...], quick: bool, as_json: bool) -> None:
             title = f"{bits} bits: median CPU time, and how many times as fast Cora is"
             show_table(title, ["work", *present, "note"], cells)
     if as_json:
-        _print_json({"machine": machine(), "missing": missing, "key_bits": measured})
+        click.echo(to_json({"machine": machine(), "missing": missing, "key_bits": measured}))
 
 
 @bench.command()
 @click.argument("logs", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option("--protocol", "protocols", type=click.Choice(options.PROTOCOLS), multiple=True, default=options.PROTOCOLS)
 @click.option("--seed", type=int, default=0, help="Draws the attacked sensors, the signs and the splits.")
-@options.workers
+@options.pool
 @options.json_output
 @reading.options
-def resilience(
-    logs: tuple[Path, ...], protocols: tuple[str, ...], seed: int, workers: int | None, as_json: bool, **given: Any
-) -> None:
+def resilience(logs: tuple[Path, ...], protocols: tuple[str, ...], seed: int, as_json: bool, **given: Any) -> None:
     """Score the protocols under a suite of attacks, on LOGS or on simulated fields."""
     from cora.benchmarks import resilience as suite
+    from cora.benchmarks.timing import to_json
     from cora.cli.terminal import progress, show_table
-    from cora.workers import cores, local_pool
+    from cora.workers import open_pool
 
     summaries = {}
-    with local_pool(workers or cores()) as pool:
+    with open_pool(given["workers"], given["scheduler"]) as pool:
         for name, values in (_channels(logs, given) or suite.simulated_logs(seed)).items():
             cases, scores = list(suite.scenarios(values, seed)), []
             with progress(name, len(cases)) as advance:
-                for rows in suite.measure(values, cases, protocols, seed, pool):
+                for rows in suite.measure(values, cases, protocols, seed, pool.executor):
                     scores.append(rows)
                     advance()
             summaries[name] = summary = suite.summarise(scores)
@@ -92,7 +83,7 @@ def resilience(
                 cells = [[label, *("" if x != x else f"{x:.3f}" for x in row)] for label, row in summary.iterrows()]
                 show_table(f"{name}: error in spreads, and alarm rates", ["", *summary.columns], cells)
     if as_json:
-        _print_json({name: summary.to_dict() for name, summary in summaries.items()})
+        click.echo(to_json({name: summary.to_dict() for name, summary in summaries.items()}))
 
 
 def _channels(logs: tuple[Path, ...], given: dict[str, Any]) -> dict[str, "Floats"]:
@@ -107,15 +98,21 @@ def _channels(logs: tuple[Path, ...], given: dict[str, Any]) -> dict[str, "Float
 
 @bench.command()
 @click.option("--output", type=click.Path(file_okay=False, path_type=Path), default="cora-papers", help="A folder.")
-@_quick
-@options.workers
-def papers(output: Path, quick: bool, workers: int | None) -> None:
+@options.quick
+@options.pool
+def papers(output: Path, quick: bool, workers: int | None, scheduler: str | None) -> None:
     """Reproduce every figure and table of both papers."""
     from cora.benchmarks.papers import reproduce
     from cora.cli.terminal import say, show_table
-    from cora.workers import cores
+    from cora.workers import open_pool
 
     say("Computing; this takes a few minutes ...")
-    for table in reproduce(output, workers or cores(), 0.02 if quick else 1.0):
+    with open_pool(workers, scheduler) as pool:
+        tables = reproduce(output, pool.executor, 0.02 if quick else 1.0)
+    for table in tables:
         show_table(table.title, table.header, table.cells())
     say(f"The figures and tables are in {output}.")
+
+
+bench.add_command(bench_scale.scale)
+bench.add_command(bench_scale.tradeoff)

@@ -16,17 +16,27 @@ _PROTOCOLS = ("cora", "guarded")
 
 
 @click.command()
+@click.option("--live", is_flag=True, help="Run every party as a process, over a private Mosquitto.")
 @options.seed
 @options.report
-def demo(seed: int | None, report: Path | None) -> None:
+def demo(live: bool, seed: int | None, report: Path | None) -> None:
     """Watch an attack on simulated sensors, under real encryption."""
+    seed = secrets.randbits(32) if seed is None else seed
+    if live:
+        from cora.cli.live_demo import live_demo
+
+        live_demo(seed, report)
+    else:
+        _simulated(seed, report)
+
+
+def _simulated(seed: int, report: Path | None) -> None:
     from cora.cli.terminal import console, progress
     from cora.nodes.attacks import Offset
     from cora.nodes.fields import Field
     from cora.pipeline import Options, replay
     from cora.sources import Source
 
-    seed = secrets.randbits(32) if seed is None else seed
     field = Field(_NODES, correlation=0.3, mean=21, sigma=0.25, cycle=2, period=120, bias=0.5, seed=seed)
     source = Source.of_field(field, _ROUNDS)
     attack = Offset(victims=_VICTIMS, start=_START, offset=_OFFSET, seed=seed)

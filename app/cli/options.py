@@ -44,7 +44,11 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path] = ()) -
 
 seed = click.option("--seed", type=int, help="Fixes simulated readings, attacks and splits; never keys.")
 alpha = click.option("--alpha", type=float, default=0.01, help="Det's false alarm rate.")
-workers = click.option("--workers", type=POSITIVE, help="Processes to use.  [default: all cores]")
+pool = together(
+    click.option("--workers", type=POSITIVE, help="Local processes to use.  [default: all cores]"),
+    click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster instead."),
+)
+quick = click.option("--quick", is_flag=True, help="A small run that shows the output; its figures mean little.")
 json_output = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 report = click.option("--report", type=OutputFile(), help="Write a self-contained HTML page here.")
 output = together(
@@ -52,17 +56,21 @@ output = together(
     report,
 )
 
+judging = together(
+    alpha,
+    click.option("--det", type=click.Choice(["gaussian", "empirical"]), default="gaussian", help="Det's distribution."),
+    click.option("--extrapolation", type=click.Choice(["last", "trend"]), default="last", help="For untrusted rounds."),
+)
+
 pipeline = together(
     click.option("--engine", type=click.Choice(["fast", "phe", "plain"]), default="fast", help="The encryption."),
     click.option("--key-bits", type=int, default=2048, help="Size of the run's throwaway key."),
     click.option("--calibration", type=int, help="Rounds to learn from.  [default: a fifth, at most 200]"),
-    alpha,
-    click.option("--det", type=click.Choice(["gaussian", "empirical"]), default="gaussian", help="Det's distribution."),
-    click.option("--extrapolation", type=click.Choice(["last", "trend"]), default="last", help="For untrusted rounds."),
+    judging,
     click.option("--min-half", type=POSITIVE, default=3, help="Fewest readings in a half that may be decrypted."),
     click.option("--fanout", type=click.IntRange(min=2), default=1000, help="Most nodes or children per aggregator."),
     seed,
-    workers,
+    pool,
 )
 
 field = together(

@@ -1,6 +1,7 @@
 """Sihag and Tajer's figure and table, and the benchmark of exact and encrypted inference."""
 
 import math
+from concurrent.futures import Executor
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +39,9 @@ def isolation_errors(measurements: int, trials: int) -> list[float]:
     return [float((each != sample.anomalous).any(axis=1).mean()) for each in named]
 
 
-def figure_1(folder: Path, effort: float) -> list[Table]:
+def figure_1(folder: Path, effort: float, pool: Executor) -> list[Table]:
     counts, sensors = np.array([1, 2, 5, 10, 20, 30, 40, 60, 80, 100]), isolation_model(1).sensors
-    errors = np.array([isolation_errors(k, int(100_000 * effort)) for k in counts])
+    errors = np.array(list(pool.map(isolation_errors, counts.tolist(), [int(100_000 * effort)] * len(counts))))
     with figure(folder / "sihag-tajer-1.png", "Sihag and Tajer Fig. 1: isolation error", height=3.8) as ((axes,),):
         axes.semilogy(counts, errors[:, 0], "o-", label="optimal rule (Theorem 3)")
         axes.semilogy(counts, errors[:, 1], "x--", label="scalable rule (Theorem 4)")
@@ -57,7 +58,7 @@ def worst_cost(sample: Trials, decided: np.ndarray, estimates: Floats) -> float:
     return max(float(np.mean((estimates - sample.x)[case] ** 2)) for case in cases if case.any())
 
 
-def table_1(folder: Path, effort: float) -> list[Table]:
+def table_1(effort: float) -> list[Table]:
     model, rows = gaussian_model(2, 3, 0.5625, 4, points=64), []
     sample = bayes.simulate(model, TWO_SENSORS, int(200_000 * effort), seed=9)
     for rho, alpha, beta, published in TABLE_ROWS:
@@ -102,7 +103,7 @@ def fusion_errors(nodes: int, rounds: int, drift: float | None = None, engine: s
     return [float(np.mean((estimate - run.table["truth"]) ** 2)) for estimate in (run.table["estimate"], optimum)]
 
 
-def beyond(folder: Path, effort: float) -> list[Table]:
+def beyond(effort: float) -> list[Table]:
     rows = []
     for nodes, rounds, drift in ((20, 1500, None), (1000, 50, None), (1000, 50, 0.01)):
         ours, optimum = fusion_errors(nodes, max(2, int(rounds * effort)), drift)
@@ -112,6 +113,3 @@ def beyond(folder: Path, effort: float) -> list[Table]:
         Table("Estimators for 20 sensors", ["estimator", "mean squared error"], errors),
         Table("Protocol fusion", ["sensors", "parameter", "fusion", "plaintext optimum", "ratio"], rows),
     ]
-
-
-PARTS = (figure_1, table_1, beyond)

@@ -1,0 +1,142 @@
+"""`cora bench scale` and `cora bench tradeoff`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cora.cli import options, reading
+
+_PROJECTED_NODES = 100_000_000
+
+
+@click.command()
+@click.option("--nodes", type=click.IntRange(min=6), help="[default: 1,000,000; 10,000 with --live]")
+@click.option("--key-bits", type=int, default=2048, help="Without --live.")
+@click.option("--live", is_flag=True, help="Measure the MQTT services instead, over a private Mosquitto.")
+@click.option("--rounds", type=click.IntRange(min=10), default=1000, help="With --live; a fifth of them see a kill.")
+@options.quick
+@options.pool
+@options.json_output
+def scale(nodes: int | None, key_bits: int, live: bool, rounds: int, quick: bool, as_json: bool, **pool: Any) -> None:
+    """Time one round of a very large network, or load the live services."""
+    from cora.benchmarks.timing import machine, to_json
+
+    if live:
+        found = _live(nodes or (200 if quick else 10_000), 15 if quick else rounds, as_json)
+    else:
+        found = _simulated(nodes or (2000 if quick else 1_000_000), key_bits, as_json, **pool)
+    if as_json:
+        click.echo(to_json({"machine": machine(), **found}))
+
+
+def _simulated(nodes: int, key_bits: int, quiet: bool, workers: int | None, scheduler: str | None) -> dict[str, Any]:
+    from cora.benchmarks.scale import measure, peak_megabytes
+    from cora.cli.terminal import say, show_table
+    from cora.units import duration
+    from cora.workers import open_pool
+
+    sizes = [size for size in (nodes // 100, nodes // 10) if size >= 10_000] + [nodes]
+    cases = [(size, workers, scheduler) for size in sizes] + [(sizes[max(0, len(sizes) - 2)], 1, None)] * (
+        not scheduler
+    )
+    rounds = []
+    for size, processes, address in cases:
+        with open_pool(processes, address) as pool:
+            say(f"{size:,} nodes on {pool.workers} worker{'s' * (pool.workers > 1)} ...")
+            rounds.append(measure(size, nodes, key_bits, pool))
+    paces, peaks = [each.per_node for each in rounds[: len(sizes)]], peak_megabytes()
+    found = {"rounds": rounds, "departure_from_linear": max(paces) / min(paces) - 1, "peak_megabytes": peaks}
+    found["speedup"] = speedup = None if scheduler else rounds[-1].per_node / paces[sizes.index(rounds[-1].nodes)]
+    found["projected_core_seconds"] = {_PROJECTED_NODES: (cost := _PROJECTED_NODES * paces[-1] * rounds[0].workers)}
+    if not quiet:
+        cells = [
+            [f"{each.nodes:,}", each.workers, *map(duration, (each.setup_seconds, each.seconds.median, each.per_node))]
+            for each in rounds
+        ]
+        show_table(
+            f"One guarded round at {key_bits} bits, wall time",
+            ["nodes", "workers", "set-up", "round", "per node"],
+            cells,
+        )
+        click.echo(f"Time per node differs by {max(paces) / min(paces) - 1:.0%} between the sizes.")
+        if speedup:
+            click.echo(f"{rounds[0].workers} workers are {speedup:.2f}x as fast as one.")
+            click.echo(f"Peak memory: {peaks['station']:.0f} MB here, and {peaks['worker']:.0f} MB in a worker.")
+        click.echo(f"Projected, not measured: {_PROJECTED_NODES:,} nodes take {cost / 3600:.1f} core-hours a round.")
+    return found
+
+
+def _live(nodes: int, rounds: int, quiet: bool) -> dict[str, Any]:
+    from cora.benchmarks import live
+    from cora.cli.terminal import progress, say, show_table
+
+    say(f"One aggregator and {nodes:,} reports ...")
+    intake = live.intake(nodes, repeats=3)
+    say(f"{rounds:,} rounds with {rounds // 5} kills ...")
+    with progress("rounds", rounds) as advance:
+        soak = live.soak(rounds, rounds // 5, on_round=advance)
+    if not quiet:
+        ours, bare = intake.aggregator_per_second.median, intake.bare_per_second.median
+        rows = {
+            f"reports lost, in three rounds of {nodes:,}": intake.lost,
+            "aggregator, storing before it acknowledges": f"{ours:,.0f} a second",
+            "bare paho subscriber": f"{bare:,.0f} a second",
+            "ratio": f"{ours / bare:.2f}",
+            "a node's peak memory": f"{soak.node_megabytes:.0f} MB" if soak.node_megabytes else "unknown",
+            "rounds; released": f"{soak.rounds:,}; {soak.released:,}",
+            "kills": ", ".join(f"{count} {role}" for role, count in soak.kills.items()),
+            "readings missing; of the rest, summed": f"{soak.share_missing:.1%}; {soak.share_summed:.1%}",
+            "wrong sums": soak.wrong_sums,
+            "lost results; second answers": f"{soak.missing_rounds}; {soak.second_answers}",
+        }
+        show_table("The live services", ["", ""], rows.items(), left=2)
+    return {"intake": intake, "soak": soak}
+
+
+@click.command()
+@click.argument("log", required=False, type=click.Path(exists=True, path_type=Path))
+@click.option("--output", type=click.Path(file_okay=False, path_type=Path), default="cora-tradeoff", help="A folder.")
+@click.option("--seed", type=int, default=0, help="Draws the attacked sensors, the signs and the splits.")
+@click.option("--whole", is_flag=True, help="Measure every size of Cora's protocols whole; takes about half an hour.")
+@options.quick
+@options.pool
+@reading.options
+def tradeoff(log: Path | None, output: Path, seed: int, whole: bool, quick: bool, **given: Any) -> None:
+    """Set each protocol's cost against its error under attack, on LOG or a simulated field."""
+    from cora.benchmarks import tradeoff as benchmark
+    from cora.benchmarks.resilience import simulated_logs
+    from cora.benchmarks.tradeoff import page
+    from cora.cli.terminal import say, show_table
+    from cora.units import duration, size
+    from cora.workers import open_pool
+
+    if log:
+        read = reading.take_log([log], given)
+        name, values = log.name + f" ({read.channels[0]})" * (len(read.channels) > 1), read.values[:, :, 0]
+    else:
+        name, values = "a simulated field", next(iter(simulated_logs(seed).values()))
+    output.mkdir(parents=True, exist_ok=True)
+    say(f"Attacking at most {benchmark.MOST_ROUNDS:,} rounds and {benchmark.MOST_SENSORS} sensors of {name} ...")
+    with open_pool(given["workers"], given["scheduler"]) as pool:
+        quality = benchmark.measure_quality(values, seed, pool.executor, quick)
+    grid = benchmark.QUICK if quick else benchmark.Grid()
+    found = benchmark.measure(name, quality, grid._replace(sample=max(grid.nodes)) if whole else grid, say)
+    page.write(found, output)
+    cells = [
+        [
+            row.method,
+            row.key_bits or "",
+            duration(row.node.median),
+            duration(row.latency.median) + " *" * bool(row.projected),
+            size(row.report_bytes),
+            ""
+            if (error := quality[row.method].error) is None
+            else f"{error:.2f}" + " *" * bool(quality[row.method].borrowed_from),
+        ]
+        for row in found.costs
+        if (row.nodes, row.channels) == (page.SHOWN_NODES, 1)
+    ]
+    header = ["method", "key bits", "node", "latency", "report", "error in spreads"]
+    show_table(f"{page.SHOWN_NODES:,} nodes, one channel (* is projected)", header, cells)
+    say(f"{'Missing: tenseal. ' * bool(found.missing)}All figures are in {output / 'tradeoff.html'} and tradeoff.json.")

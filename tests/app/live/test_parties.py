@@ -1,0 +1,142 @@
+import contextlib
+import shutil
+import sqlite3
+
+import pytest
+
+from cora.crypto import CoraError
+from cora.live.folder import Folder
+from cora.live.measurements import Reader
+from cora.live.store import Store
+from support import cora
+
+
+@pytest.fixture
+def parties(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cora("init", "station", "--role", "station", "--key-bits", 2048, "--max-nodes", 6)
+    for name, role in {"root": "aggregator", "east": "aggregator", "west": "aggregator", "a": "node"}.items():
+        cora("init", name, "--role", role, "--task", "station/task.toml")
+    return tmp_path
+
+
+def refusal(*arguments):
+    return cora(*arguments, ok=False).stderr
+
+
+def test_a_trial_keeps_each_secret_in_one_folder(tmp_path):
+    cora("init", tmp_path / "t", "--nodes", 6, "--key-bits", 2048)
+    files = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    for card in tmp_path.glob("t/*/card.toml"):
+        (secrets,) = Folder(card.parent).keyring(str).secrets
+        assert [path for path, data in files.items() if secrets.password.encode() in data] == [
+            card.parent / "keys/1.key"
+        ]
+        assert (secrets.paillier is None) == (card.parent.name != "station")
+        assert {(card.parent / name).stat().st_mode & 0o777 for name in ("keys/1.key", "state.db")} == {0o600}
+    assert "never overwritten" in refusal("init", tmp_path / "t")
+    assert files == {path: path.read_bytes() for path in files}
+
+
+def test_a_pinned_key_is_not_swapped(parties):
+    cora("enroll", "a", "east/card.toml")
+    cora("init", "fake", "--role", "aggregator", "--name", "east", "--task", "station/task.toml")
+    for card in ("fake/card.toml", "west/card.toml"):
+        assert "--replace" in refusal("enroll", "a", card)
+    assert "no use" in refusal("enroll", "a", "station/card.toml")
+    assert "no use" in refusal("enroll", "station", "a/card.toml")
+    assert Folder(parties / "a").upstream() == Folder(parties / "east").card()
+
+
+def test_rosters_stay_disjoint_and_a_revocation_frees_the_node(parties):
+    for name in ("east", "west"):
+        cora("enroll", name, "a/card.toml")
+    assert "two rosters" in refusal("enroll", "root", "east/card.toml", "west/card.toml")
+    assert not Folder(parties / "root").members()
+    cora("revoke", "west", "a")
+    cora("enroll", "root", "east/card.toml", "west/card.toml", "station/card.toml")
+    assert "not enrolled" in refusal("revoke", "west", "../card")
+
+
+def test_a_changed_task_is_noticed(parties):
+    task = parties / "a" / "task.toml"
+    task.write_text(task.read_text().replace("min_half = 3", "min_half = 1"))
+    assert "was changed" in refusal("node", "a")
+
+
+def test_a_passphrase_locks_the_keys_also_after_a_rotation(parties):
+    (parties / "right").write_text("correct horse\n")
+    (parties / "wrong").write_text("battery staple\n")
+    cora("init", "b", "--role", "node", "--task", "station/task.toml", "--passphrase-file", "right")
+    assert "need a passphrase" in refusal("node", "b")
+    assert "does not open" in refusal("rotate", "b", "--passphrase-file", "wrong")
+    cora("rotate", "b", "--passphrase-file", "right")
+    assert not any(b"password" in path.read_bytes() for path in (parties / "b" / "keys").iterdir())
+    assert len(Folder(parties / "b").keyring(lambda: "correct horse").secrets) == 2
+    (parties / "a" / "keys" / "1.key").chmod(0o644)
+    assert "chmod 600" in refusal("node", "a")
+
+
+def test_a_far_broker_needs_tls(parties):
+    assert "needs TLS" in refusal(
+        "init", "b", "--role", "node", "--task", "a/task.toml", "--broker", "mqtt://broker.test"
+    )
+    assert not (parties / "b").exists()
+
+
+def execute(sql):
+    def damage(path):
+        with contextlib.closing(sqlite3.connect(path)) as database, database:
+            database.execute(sql)
+
+    return damage
+
+
+DAMAGE = {
+    "missing": lambda path: path.unlink(),
+    "empty": lambda path: path.write_bytes(b""),
+    "cut": lambda path: path.write_bytes(path.read_bytes()[:5000]),
+    "overwritten": lambda path: path.write_bytes(b"x" * 9000),
+    "one changed byte": lambda path: path.write_bytes(path.read_bytes().replace(b'"round":7', b'"round":1')),
+    "another's": lambda path: shutil.copy(path.parents[1] / "east" / "state.db", path),
+    "emptied": execute("DELETE FROM state"),
+    "newer": execute("PRAGMA user_version = 2"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_state_is_an_error_and_never_a_fresh_start(parties, damage):
+    folder = Folder(parties / "a")
+    with contextlib.closing(Store(folder.state_file, f"{folder.card().task}/a")) as store:
+        store.save({"round": 7})
+    DAMAGE[damage](folder.state_file)
+    assert ("has format 2" if damage == "newer" else "never starts afresh") in refusal("node", "a")
+
+
+@pytest.mark.parametrize(
+    ("text", "paths", "values"),
+    [
+        ("21.5 40", [], {0: 21.5, 1: 40}),
+        ("21.5,nan", [], {0: 21.5}),
+        ("21.5", [], {}),
+        ('{"temperature": 21.5, "humidity": null, "linkquality": 80}', [], {0: 21.5}),
+        ('{"SHT": [{"T": "3"}], "Humidity": 4}', ["temperature=$.SHT[0].t"], {0: 3, 1: 4}),
+        ('{"temperature": true, "humidity": {"a": 1}}', [], {}),
+        (
+            '[{"bn": "urn:dev:ow:10e2:", "bv": 20, "n": "temperature", "v": 2, "t": 5}, {"n": "temperature", "v": 1}]',
+            [],
+            {0: 22},
+        ),
+        ("[" * 60_000, [], {}),
+        ('{"temperature": 1e999}', [], {}),
+    ],
+    ids=range(9),
+)
+def test_measurements(text, paths, values):
+    assert Reader(["temperature", "humidity"], paths)(text.encode()).values == values
+
+
+def test_a_decimal_comma_is_not_taken_for_two_readings():
+    assert Reader(["temperature"])(b"21,5").values == {}
+    with pytest.raises(CoraError, match="CHANNEL=PATH"):
+        Reader(["temperature", "humidity"], ["a.b"])

@@ -1,0 +1,59 @@
+"""A real scheduler with two worker processes on loopback."""
+
+import os
+import pickle
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from cora.basestation.station import Station
+from cora.crypto import PrivateKey
+from cora.nodes.fields import Field
+from cora.pipeline import Options, replay
+from cora.sources import Source
+from support import cora
+
+distributed = pytest.importorskip("distributed", reason="needs the extra `dask`")
+
+
+@pytest.fixture(scope="module")
+def client():
+    cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+def test_a_cluster_gives_the_rows_of_local_processes_and_never_the_key(client, monkeypatch):
+    def refuse(*_):
+        raise pickle.PicklingError("the private key was about to leave")
+
+    monkeypatch.setattr(PrivateKey, "__reduce_ex__", refuse)
+    command = "simulate", "--nodes", 40, "--rounds", 8, "--fanout", 5, "--seed", 3, "--attacked", 4
+    with distributed.get_task_stream(client) as tasks:
+        assert cora(*command, "--scheduler", client.scheduler.address).stdout == cora(*command).stdout
+    assert len(tasks.data) == 8 * 8
+
+
+def test_a_worker_killed_in_mid_round_changes_nothing(client, monkeypatch):
+    releases, conclude, killed = [], Station.conclude, []
+    monkeypatch.setattr(Station, "conclude", lambda self, release: releases.append(release) or conclude(self, release))
+    processes = client.run(os.getpid)
+
+    def kill():
+        while not (busy := [worker for worker, tasks in client.processing().items() if tasks]):
+            time.sleep(0.01)
+        time.sleep(0.3)
+        killed.append(sum(map(len, client.processing().values())))
+        os.kill(processes[busy[0]], signal.SIGKILL)
+
+    (killer := threading.Thread(target=kill, daemon=True)).start()
+    source = Source.of_field(Field(6000, mean=20), rounds=1)
+    run = replay(source, Options(protocol="cora", fanout=500, scheduler=client.scheduler.address))
+    killer.join()
+    assert killed[0] > 0
+    assert len(releases) == 1
+    assert run.results[0].count == 6000
+    assert run.results[0].mean == pytest.approx(np.mean(source.readings(0)), abs=1e-9)
