@@ -13,6 +13,12 @@ MAX_NODES = 1_000_000_000
 MAX_MAGNITUDE = 1e100  # squares of readings must stay finite
 
 
+def _make_floats(terms: msgspec.Struct, *names: str) -> None:
+    """A task's id is a hash of its terms, which must not depend on whether a party wrote 5 or 5.0."""
+    for name in names:
+        msgspec.structs.force_setattr(terms, name, float(getattr(terms, name)))
+
+
 class Channel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One quantity. Readings are rounded to `resolution`, and saturate at `low` and `high`.
 
@@ -26,6 +32,7 @@ class Channel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     min_width: float = 0.0
 
     def __post_init__(self) -> None:
+        _make_floats(self, "low", "high", "resolution", "min_width")
         if not -MAX_MAGNITUDE <= self.low < self.high <= MAX_MAGNITUDE:
             raise CoraError(
                 f"channel {self.name!r}: the range [{self.low}, {self.high}] needs low < high, within ±{MAX_MAGNITUDE}"
@@ -49,6 +56,7 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     min_interval: float = 0.0  # seconds between rounds
 
     def __post_init__(self) -> None:
+        _make_floats(self, "min_interval")
         names = {channel.name for channel in self.channels}
         if not 1 <= len(self.channels) <= MAX_CHANNELS or len(names) < len(self.channels):
             raise CoraError(f"a task has 1 to {MAX_CHANNELS} channels, each with its own name")

@@ -8,7 +8,7 @@ import msgspec
 from cora.aggregation.halves import open_halves, short_channels
 from cora.aggregation.plan import Plan, Question
 from cora.aggregation.statistic import Statistic
-from cora.aggregation.wire import Kind, Reason, Refused
+from cora.aggregation.wire import CONTEXT_BYTES, Kind, Reason, Refused, read_round
 from cora.basestation.estimator import Estimator, Half, Settings, Status, Verdict
 from cora.basestation.extrapolation import HISTORY, Accepted, extrapolate
 from cora.basestation.guarded import GuardedEstimator
@@ -71,7 +71,7 @@ class Station:
         self.estimators = [estimator(statistic, self._settings) for statistic in plan.statistics]
         self.seen: list[tuple[Half, Half] | None] = []  # all that the last round disclosed, per channel
         self._question: Question | None = None
-        self._concluded = True
+        self._concluded, self._skipped = True, 0
         self._accepted: list[Accepted] = [[] for _ in self.estimators]
         if state:
             self._question = plan.read(state.announcement) if state.announcement else None
@@ -95,8 +95,8 @@ class Station:
     def announce(self) -> bytes:
         """Open the next round. While one is open, this gives its announcement again."""
         if self._question is None or self._concluded:
-            parameters = [estimator.announce() for estimator in self.estimators]
-            self._question = self.plan.announce(self._signer, self.round + 1, self.key.public, parameters)
+            number, parameters = max(self.round, self._skipped) + 1, [each.announce() for each in self.estimators]
+            self._question = self.plan.announce(self._signer, number, self.key.public, parameters)
             self._concluded = False
         return self._question.announcement
 
@@ -131,6 +131,18 @@ class Station:
                 self.seen[channel] = pair
                 verdicts[channel] = self.estimators[channel].conclude(*pair)
         return self._finish(verdicts, counts)
+
+    def catch_up(self, release: bytes) -> bool:
+        """For a station restored from a backup: if the root has released a round unknown here, go on after it."""
+        try:
+            number = read_round(release, self.plan.id, (Kind.SUMS,))
+            self.root.open(release[CONTEXT_BYTES:], release[:CONTEXT_BYTES])
+        except CoraError:
+            return False
+        if number < self.round or (self._question and release.startswith(self._question.sums_prefix)):
+            return False
+        self._concluded, self._skipped = True, max(self._skipped, number)
+        return True
 
     def give_up(self) -> list[Result]:
         """Close the open round as withheld, when no half-sums came."""

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 MAX_TABLE_BYTES = 170_000_000
 
-_SQUARING = 1.5
+_SQUARING = 1.7
 _BUILDING_AN_ENTRY = 2.2
 _BUILDING_ANY_TABLE = 25_000  # mostly importing numpy
 _EXPONENT_BIT_WITHOUT_TABLE = 1.5
-_ENTRY_OVERHEAD_BYTES = 72
 _MAX_ROWS = 24  # the v's are summed in 64 bits: 32 for a word, and the rest for rows and columns
 
 
@@ -31,7 +30,7 @@ class Shape(NamedTuple):
         return self.digits + _SQUARING * (self.rows - 1)
 
     def size(self, key_bits: int) -> int:
-        return self.entries * (key_bits // 4 + _ENTRY_OVERHEAD_BYTES)
+        return self.entries * 16 * -(-key_bits // 64)
 
 
 @cache

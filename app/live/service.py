@@ -18,13 +18,14 @@ from cora.aggregation.wire import Reason, Refused, sender_id
 from cora.crypto.errors import CoraError
 from cora.crypto.keyfiles import Passphrase
 from cora.live.connection import IN_FLIGHT, Connection, Events, Message
-from cora.live.folder import Broker, Card, Folder, Role, read_toml
+from cora.live.folder import STATION, Broker, Card, Folder, Role, read_toml
 from cora.live.store import Store, StoreError
 
 log = logging.getLogger("cora")
 
 _LONGEST_WAIT = 0.5  # seconds; also how soon a change of keys or roster is seen
 _COUNTS_EVERY = 60.0
+_BEHIND = Reason.PAST_ROUND, Reason.OTHER_ANNOUNCEMENT
 
 
 class Service(ABC):
@@ -178,6 +179,8 @@ class Member(Service):
                 self.pending = question
         except Refused as refused:
             self.refused[refused.reason] += 1
+            if answer and self.upstream.role == STATION and refused.reason in _BEHIND:
+                self.send(answer)  # it tells a station that was restored from a backup where to go on
 
     def too_soon(self) -> float:
         """Seconds until the task's pace allows the next round."""

@@ -139,6 +139,9 @@ class StationService(Service):
                 self._finish(self.station.conclude(message.payload))
             except Refused as refused:
                 self.refused[refused.reason] += 1
+                if self.station.catch_up(message.payload):
+                    log.warning("the root is ahead of this state; going on after its round")
+                    self._open = None
 
     def tick(self) -> float:
         now = time.monotonic()

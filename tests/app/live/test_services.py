@@ -8,12 +8,15 @@ import ipaddress
 import json
 import queue
 import resource
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
+import tarfile
 import time
 import urllib.request
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -28,8 +31,10 @@ from cora.benchmarks.crowd import Crowd
 from cora.crypto import pheutil
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import Signer
+from cora.live import parties
 from cora.live.connection import Connection
 from cora.live.folder import STATION, Broker, write_toml
+from cora.live.station import stored_results
 from cora.live.trial import BROKER, free_port, trial
 from cora.nodes.attacks import Offset
 from support import cora
@@ -274,6 +279,46 @@ def test_a_deployment_through_rotation_revocation_and_restarts(tmp_path):
         assert {live.stop(name) for name in list(live.processes)[:0:-1]} == {0}
         secret = station_keys.secrets[0].password
         assert not any(secret in path.read_text() for path in live.path.glob("*.log"))
+
+
+def run_all(live):
+    for number, name in enumerate(NODES[:6]):
+        live.start(name, "--command", f"echo {20 + number}")
+    live.start("root", "--deadline", 30)
+    live.start(STATION)
+
+
+def test_a_station_restored_from_a_backup_goes_on_after_the_root():
+    with deploy(6, 1, 0.05) as live:
+        backup = live.folder(STATION).state_file.read_bytes()
+        run_all(live)
+        live.wait_for(lambda: len(live.results()) >= 5, "five rounds")
+        live.stop(STATION)
+        before = len(live.results())
+        live.folder(STATION).state_file.write_bytes(backup)
+        live.start(STATION)
+        live.wait_for(lambda: len(live.results()) > before, "a round", 20)
+        assert query(live, STATION, "SELECT min(round) FROM results") > before
+
+
+def test_folders_of_format_1_go_on_where_they_stopped():
+    with deploy(6, 1, 1.0) as live:
+        live.stop(BROKER)
+        for path in live.path.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as stored_folders:
+            stored_folders.extractall(live.path, filter="data")
+        names = [STATION, "root", *NODES[:6]]
+        broker = parties.create_broker(live.path / BROKER, live.folder(STATION).terms, live.broker)
+        parties.enroll(broker, [live.folder(name).card() for name in names])
+        for name in names:
+            write_toml(live.folder(name).broker_file, live.broker)
+        before = query(live, STATION, "SELECT count(*) FROM results")
+        live.start(BROKER)
+        run_all(live)
+        live.wait_for(lambda: len(live.results()) >= 2, "two rounds")
+        assert {tuple(row[2:]) for row in live.results()} == {("22.5", "22.5", "ok", "0", "6")}
+        assert len(stored_results(live.folder(STATION))) >= before + 2 > 12
 
 
 def test_the_broker_lets_a_party_write_only_as_itself():

@@ -1,0 +1,64 @@
+"""Runs each page's code blocks in order, in an empty folder."""
+
+import configparser
+import contextlib
+import os
+import re
+import runpy
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cora.cli import main
+from cora.live.mosquitto import program
+from cora.live.trial import free_port
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ALREADY_INSTALLED = 'uv() { shift; "$@"; }\n'
+
+
+def shell(script, request):
+    folders = [Path(sys.executable).parent, *os.get_exec_path()]
+    if "mosquitto" in script:
+        request.getfixturevalue("mosquitto")
+        folders.append(Path(program()).parent)
+    command = ["bash", "-ec", ALREADY_INSTALLED + script.replace("18830", str(free_port()))]
+    process = subprocess.Popen(command, env=os.environ | {"PATH": os.pathsep.join(map(str, folders))}, process_group=0)
+    try:
+        assert process.wait(120) == 0, script
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def unit(text):
+    """The command that a systemd unit starts has to accept its arguments."""
+    parser = configparser.ConfigParser(interpolation=None)
+    parser.read_string(text)
+    _, name, *arguments = shlex.split(parser["Service"]["ExecStart"].replace("/var/lib/cora/%i", "."))
+    main.commands[name].make_context(name, arguments)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_blocks_run_and_links_lead_somewhere(page, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text("utf-8"), {}
+    runners = {"python": lambda code: exec(code, names), "sh": lambda code: shell(code, request), "ini": unit}
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        runners[language](code)
+    for target in re.findall(r"\]\(([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_command_reference_is_current():
+    assert runpy.run_path(ROOT / "docs" / "write_cli.py")["page"]() == (ROOT / "docs" / "cli.md").read_text("utf-8")
+
+
+def test_the_example_runs(capsys):
+    runpy.run_path(ROOT / "examples" / "weighted_mean.py", run_name="__main__")
+    assert "variance" in capsys.readouterr().out
