@@ -109,6 +109,7 @@ class AggregatorService(Member):
         self.store.save(self.aggregator.state)
         self._began = self._last_heard = time.monotonic()
         self.post(announcement)
+        self.prepare_noise(self.plan.read(announcement), 2)
 
     def _release(self) -> None:
         missing, enrolled = len(self.aggregator.missing()), self.aggregator.enrolled

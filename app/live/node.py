@@ -129,8 +129,6 @@ class NodeService(Member):
             self.stop()
         if question is None or self.too_soon() > 0:
             return self.too_soon() if question else math.inf
-        if noise := question.encryptor.noise:
-            noise.max_table_bytes = 0  # one report a round never pays for a table
         if question.round != self._asked[0]:
             self._asked = question.round, now
             if command := self._inputs.command:
@@ -140,8 +138,7 @@ class NodeService(Member):
         if not self._waiting or (len(self._waiting) < len(self._channels) and patience > 0):
             return patience if self._waiting else math.inf
         self._answer(question.announcement)
-        if noise:
-            noise.precompute(self.plan.layout.plaintexts)
+        self.prepare_noise(question, 1)
         return 0.0
 
     def _answer(self, announcement: bytes) -> None:

@@ -182,6 +182,12 @@ class Member(Service):
             if answer and self.upstream.role == STATION and refused.reason in _BEHIND:
                 self.send(answer)  # it tells a station that was restored from a backup where to go on
 
+    def prepare_noise(self, question: Question, sums: int) -> None:
+        """While idle. So few encryptions a round never pay for a table."""
+        if noise := question.encryptor.noise:
+            noise.max_table_bytes = 0
+            noise.precompute(sums * self.plan.layout.plaintexts)
+
     def too_soon(self) -> float:
         """Seconds until the task's pace allows the next round."""
         last = self.answered()[2]

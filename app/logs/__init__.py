@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -14,7 +14,7 @@ import pandas as pd
 from cora.aggregation.task import MAX_CHANNELS
 from cora.logs import times
 from cora.logs.clock import Clock
-from cora.logs.columns import Block, read_block, time_cells, time_columns
+from cora.logs.columns import Block, read_block, time_cells, time_columns, upright
 from cora.logs.faults import note_faults
 from cora.logs.files import frame_sheet, read_sheets
 from cora.logs.hints import Hints, LogError, check_size
@@ -50,7 +50,8 @@ def load(given: Input, hints: Hints, min_half: int = 3) -> Log:
         sheets = [frame_sheet(given)]
     else:
         sheets = read_sheets([given] if isinstance(given, str | os.PathLike) else given, hints, notes)
-    blocks, stamps = _read_blocks(sheets, hints, notes)
+    with np.errstate(invalid="ignore"):  # a reading may be infinite
+        blocks, stamps = _read_blocks([upright(sheet) for sheet in sheets], hints, notes)
     clock = Clock(blocks, stamps, hints.timezone, notes)
     names = _choose_series(blocks, hints, min_half, notes)
     sensors = sorted({name.sensor for each in names for name in each if name}, key=_naturally)
@@ -115,12 +116,11 @@ def _read_blocks(sheets: list[Sheet], hints: Hints, notes: Notes) -> tuple[list[
     return blocks, stamps
 
 
-def _level(block: Block, index: int) -> Callable[[], float]:
-    def level() -> float:
-        column, group = divmod(index, len(block.series) // len(block.values))
-        return float(pd.Series(block.values[column, block.groups == group]).median())
-
-    return level
+def _typical_size(block: Block, index: int) -> float:
+    column, group = divmod(index, len(block.series) // len(block.values))
+    sizes = np.abs(block.values[column, block.groups == group])
+    sizes = sizes[~np.isnan(sizes)]
+    return float(np.quantile(sizes[:: len(sizes) // 500 + 1].clip(max=1e300), 0.9))
 
 
 def _choose_series(blocks: list[Block], hints: Hints, min_half: int, notes: Notes) -> list[list[Name | None]]:
@@ -135,7 +135,7 @@ def _choose_series(blocks: list[Block], hints: Hints, min_half: int, notes: Note
         for index, each in enumerate(block.series):
             if filled.flat[index]:
                 series.append(each)
-                extents.append(Extent(*span, _level(block, index)))
+                extents.append(Extent(*span, functools.partial(_typical_size, block, index)))
                 origins.append((number, index, index // count))
             elif each.tag and len(block.values) == 1:
                 notes.left_out("series without a number", [f"{each.tag} {each.kind}".strip()])

@@ -60,10 +60,6 @@ def _mostly(cells: list[str], test: Callable[[str], bool]) -> bool:
     return 2 * sum(map(test, cells)) > len(cells)
 
 
-def _stem(name: str) -> str:
-    return re.sub(r"\d", "", name)
-
-
 def _named(sheet: Sheet, pattern: re.Pattern[str], among: Sequence[int]) -> list[int]:
     return [index for index in sheet.telling if words.means(pattern, sheet.names[index]) and index in among]
 
@@ -75,12 +71,25 @@ def _chosen(sheet: Sheet, patterns: Sequence[str], option: str) -> list[int]:
     return found
 
 
+def upright(sheet: Sheet) -> Sheet:
+    """Turns a table that has a column for each time, and a row for each sensor."""
+    if len(sheet.names) < 3 or not all(map(times.looks_like_time, sheet.names[-2:])):
+        return sheet
+    timed = [index for index, name in enumerate(sheet.names) if times.looks_like_time(name)]
+    rows = sheet.cells.dropna(how="all")
+    cells = rows[timed].T.set_axis(range(1, len(rows) + 1), axis=1)
+    cells.insert(0, 0, [sheet.names[index] for index in timed])
+    names = ["time", *map(words.tidy, rows[0] if timed[0] else rows.index)]
+    return Sheet(sheet.file, names, [""] * len(names), cells.set_axis(cells.index + 1), sheet.decimal)
+
+
 def time_columns(sheet: Sheet, hints: Hints) -> list[int]:
     """One column, a date and a clock, the parts of a date, or none at all."""
     if hints.time:
         return _chosen(sheet, hints.time, "time")
-    cells, every = sheet.cells, range(len(sheet.names))
-    probes = {i: _probe(cells[i]) for i, kind in zip(every, cells.dtypes, strict=False) if kind.kind not in "iufb"}
+    cells, ignored, kinds = sheet.cells, find_columns(sheet.names, hints.ignore), list(sheet.cells.dtypes)
+    every = [index for index in range(len(sheet.names)) if index not in ignored]
+    probes = {index: _probe(cells[index]) for index in every if kinds[index].kind not in "iufb"}
     clocks = [i for i, probe in probes.items() if _mostly(probe, times.is_clock)]
     dates = [i for i, probe in probes.items() if i not in clocks and _mostly(probe, times.looks_like_time)]
     named = _named(sheet, words.TIME, every)
@@ -98,10 +107,10 @@ def time_columns(sheet: Sheet, hints: Hints) -> list[int]:
     if named or clocks:
         return list(dict.fromkeys(named[:1] + clocks[:1]))
     first = cells[0].dropna()
-    if first.dtype.kind in "iuf" and first.nunique() > 1:
+    if 0 in every and first.dtype.kind in "iuf" and first.nunique() > 1:
         if words.plain(sheet.names[0]) in ("", "t", "epoch") or words.means(words.ROW_NUMBER, sheet.names[0]):
             return [0]
-        like_second = _stem(sheet.names[0]) == _stem(sheet.names[1 % len(every)])
+        like_second = words.stem(sheet.names[0]) == words.stem(sheet.names[1 % len(sheet.names)])
         if first.is_monotonic_increasing and (not like_second or words.means(words.NAMELESS, sheet.names[0])):
             return [0]
     return []
@@ -200,7 +209,12 @@ class _Roles:
             measured = any(is_number(cell) and not (numeric and cell.isdigit()) for cell in probe)
             if probe and not (measured and all(map(is_number, probe)) and (not numeric or "." in "".join(probe))):
                 _, names = self.labels[index] = _labels(self.sheet.cells[index])
-                if len(names) < len(self._micros) or not words.means(words.ROW_NUMBER, self.sheet.names[index]):
+                name = self.sheet.names[index]
+                counts = len(names) == len(self._micros) and words.means(words.ROW_NUMBER, name)
+                # In a wide table, a column of whole numbers named "room" is that room's readings.
+                place = all(map(is_number, probe)) and len(names) > 1 and len(self._free) >= _WIDE
+                place = place and not words.means(words.NUMBER_OF, name) and pd.Index(self._micros).is_unique
+                if not counts and not place:
                     taken.append(index)
         self._free = [index for index in self._free if index not in taken]
         return taken
@@ -226,13 +240,18 @@ class _Roles:
         self._leave_out("empty columns", [index for index in empty if sheet.names[index]])
         counting = [index for index, numbers in found.items() if _counts_rows(numbers.values)]
         if 0 < 2 * len(counting) <= len(found):
-            stems = Counter(_stem(name) for name in sheet.names if not words.means(words.NAMELESS, name))
-            self._leave_out("row numbers", [index for index in counting if stems[_stem(sheet.names[index])] < 2])
+            stems = Counter(words.stem(name) for name in sheet.names if not words.means(words.NAMELESS, name))
+            self._leave_out("row numbers", [index for index in counting if stems[words.stem(sheet.names[index])] < 2])
         if 0 in self._free and not sheet.names[0] and 0 in found and not (found[0].values % 1).any():
             self._leave_out("row numbers", [0])
         self._free = [index for index in self._free if index not in empty]
         if not self._hints.sensor:
             self._find_sensor(texts, [i for i in self._free if i in found and i not in named_value], len(found))
+        if self.sensor:
+            axes = [index for index in self._matching("(pos_?)?[xyz]") if index in found]
+            owners = self.codes(self.sensor)
+            fixed = [i for i in axes if pd.Series(found[i].values).groupby(owners).nunique().max() == 1]
+            self._leave_out("coordinates", fixed)
         self._leave_out("columns of text", [index for index in texts if index in self._free])
         if self._value or (self.quantity and set(named_value) & set(self._free)):
             self._leave_out("other columns", [i for i in self._free if self._value or i not in named_value])
@@ -289,7 +308,9 @@ def read_block(sheet: Sheet, timed: list[int], stamps: times.Stamps, hints: Hint
         others = sheet.cells[~valid].replace(r"^\s*$", None, regex=True).dropna(how="all")
         if len(others) > max(3, valid.sum()) or not valid.any():
             line, cell = (others.index[0], others[timed[0]].iloc[0]) if len(others) else (sheet.cells.index[0], "")
-            raise LogError(f"line {line}: {cell!r} is no time that Cora knows; --time names another column")
+            raise LogError(
+                f"line {line}: {cell!r} is no time that Cora knows; name another column with --time, or --ignore it"
+            )
         notes.found("line", "without a time left out", sheet.file, others.index, others[timed[0]].dropna()[:9])
         sheet.cells = sheet.cells[valid]
         stamps = stamps._replace(micros=stamps.micros[valid], absolute=stamps.absolute[valid])

@@ -31,11 +31,11 @@ class Name(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """Of a series: when its file begins and ends, and a way to get a typical reading, which takes time."""
+    """Of a series: when its file begins and ends, and a way to get its readings' typical size, which takes time."""
 
     first: int
     last: int
-    level: Callable[[], float]
+    size: Callable[[], float]
 
 
 def _file_name(file: str) -> str:
@@ -89,22 +89,27 @@ def _from_labels(labels: Sequence[str], units: Sequence[str], extents: Sequence[
     sizes = Counter(name.channel for name in names)
     lone = [i for i, name in enumerate(names) if name.channel and sizes[name.channel] < 3 and len(name.sensor) > 3]
     if lone and 2 * len(plain) > len(names):
-        levels = [extents[index].level() for index in plain[:50]]
+        levels = [extents[index].size() for index in plain[:50]]
         low, high = min(levels), max(levels)
         for index in lone:
-            if 2 * low - high <= extents[index].level() <= 2 * high - low:
+            if 2 * low - high <= extents[index].size() <= 2 * high - low:
                 names[index] = Name(labels[index], "", names[index].unit)
+    _refuse_unlike(labels, names, extents)
     return names
 
 
-def _refuse_unlike_fields(series: Sequence[Series], extents: Sequence[Extent]) -> None:
-    if len(series) >= _FLEET and all(words.means(words.NAMELESS, each.column) for each in series):
-        levels = np.abs([extent.level() for extent in extents[:50]])
-        if np.quantile(levels, 0.8) > 4 * np.quantile(levels, 0.2):
-            raise LogError(
-                f"{listed(each.column for each in series)} have no names, and read too differently to be one quantity; "
-                "pick columns with --value, name a --sensor column, or take them all with --channel 'NAME=*'"
-            )
+def _refuse_unlike(labels: Sequence[str], names: Sequence[Name], extents: Sequence[Extent]) -> None:
+    """Names that say nothing may hide several quantities. Numbered sensors are a fleet, however they differ."""
+    unknown = [index for index, name in enumerate(names) if not name.channel][:50]
+    nameless = all(words.means(words.NAMELESS, labels[index]) for index in unknown)
+    if len(unknown) < _FLEET or not (nameless or len({words.stem(labels[i]) for i in unknown}) > len(unknown) / 2):
+        return
+    low, high = np.quantile([size for index in unknown if (size := extents[index].size())] or [0], [0.2, 0.8])
+    if high > (4 if nameless else 20) * low:
+        raise LogError(
+            f"{listed(labels[index] for index in unknown)} read too differently to be surely one quantity; "
+            "pick columns with --value, name a --sensor column, or take them all with --channel 'NAME=*'"
+        )
 
 
 def _first_names(series: Sequence[Series], extents: Sequence[Extent]) -> list[Name]:
@@ -112,17 +117,17 @@ def _first_names(series: Sequence[Series], extents: Sequence[Extent]) -> list[Na
     columns, files = {_column_key(each.column) for each in series}, {each.file for each in series}
     if len(set(owners)) == 1 or not all(owners):
         if len(files) == 1 or not _files_are_parallel(series, extents):
-            _refuse_unlike_fields(series, extents)
+            if len(columns) == 1 and all(each.kind for each in series):  # the only label must name the sensor
+                return _from_labels([each.kind for each in series], [each.unit for each in series], extents)
             names = _from_labels([each.column for each in series], [each.unit for each in series], extents)
             return [Name(n.sensor, each.kind or n.channel, n.unit) for n, each in zip(names, series, strict=True)]
         owners = [_file_name(each.file) for each in series]
         if len(files) < _FLEET <= len(columns) and not any(_ARRAY.fullmatch(column) for column in columns):
             return [Name(each.column, owner, each.unit) for owner, each in zip(owners, series, strict=True)]
     if len(columns) == 1 and not any(each.kind for each in series):
-        names = _from_labels(owners, [each.unit for each in series], extents)
         column = _SERIAL.sub("", series[0].column)
-        if words.means(words.VALUE, column) or len({name.channel for name in names}) > 1:
-            return names
+        if words.means(words.VALUE, column) or len({words.take_apart(owner)[1] for owner in owners} - {""}) > 1:
+            return _from_labels(owners, [each.unit for each in series], extents)
     names = []
     for owner, each in zip(owners, series, strict=True):
         column = each.column[: len(_column_key(each.column))]

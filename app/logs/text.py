@@ -22,6 +22,7 @@ from cora.logs.times import looks_like_time
 
 _HEAD_BYTES = 200_000
 _CHUNK_BYTES, _CHUNK_BYTES_PER_COLUMN = 3_000_000, 20_000
+_THREADS = min(8, os.cpu_count() or 1)
 _LOOKED_AT = 64  # columns
 _EXACT_DIGITS = 15
 
@@ -124,23 +125,29 @@ def _read_rows(data: bytes, start: int, end: int, head: Head, sheet: Sheet, hint
             names=range(width + 1),
             usecols=range(width + 1),
             dtype=dict.fromkeys(serials, "str") or None,
-            na_values={i: [""] if i in labels else markers for i in range(width + 1)} if labels else markers,
+            na_values={i: markers if i in numbers or i >= _LOOKED_AT else [""] for i in range(width + 1)}
+            if labels
+            else markers,
             keep_default_na=False,
             decimal="," if sheet.decimal == "," else ".",
             skip_blank_lines=False,
             skipinitialspace=separator != " " and f"{separator} " in top[0],
         )[1:]
         if aligned:  # with runs of spaces, nothing shows which cell a short row lacks
-            rows, suspects = chunk.split(b"\n"), cells.index[cells[width - 1].isna() & cells[head.key].notna()]
+            rows, suspects = chunk.splitlines(), cells.index[cells[width - 1].isna() & cells[0].notna()]
             short = [index for index in suspects if len(split(_decoded(rows[index]), " ")) < width]
             cells[width] = cells[width].notna().mask(cells.index.isin(short), True).replace(False, None)
         return cells
 
-    step = end if data.find(b'"', start, end) >= 0 else max(_CHUNK_BYTES, _CHUNK_BYTES_PER_COLUMN * width)
+    step = (
+        end
+        if data.find(b'"', start, end) >= 0
+        else max(_CHUNK_BYTES, _CHUNK_BYTES_PER_COLUMN * width, (end - start) // (2 * _THREADS))
+    )
     cuts = [data.find(b"\n", cut, end) + 1 or end for cut in range(start + step, end - step // 2, step)]
     try:
         mixed_types = warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning)
-        with mixed_types, ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+        with mixed_types, ThreadPoolExecutor(_THREADS) as threads:
             parts = list(threads.map(parse, itertools.pairwise([start, *cuts, end])))
     except pd.errors.ParserError as error:
         raise LogError(f"the table that begins in line {line} has an unclosed quote or a broken row: {error}") from None

@@ -20,6 +20,7 @@ SENSOR = _any_of(
     "(sensor|device|dev|station|stat|node|mote|meter|logger|entity|probe|site|room|host|location|household|customer)"
     "(id|name|no|number|code|eui|key)? id name series serial serialnumber mac topic numersta friendlyname"
 )
+NUMBER_OF = _any_of(".*(id|no|number|code|key|serial) numersta")
 QUANTITY = _any_of(
     "(field|measurement|quantity|metric|variable|parameter|channel|measure|property|pollutant)(name|type)?"
     " type kind deviceclass"
@@ -72,6 +73,10 @@ def means(pattern: re.Pattern[str], name: str) -> bool:
     if pattern.fullmatch(plain(name)):
         return True
     return not name.isalnum() and bool(pattern.fullmatch(plain(re.split(r"[(\[]", name)[0])))
+
+
+def stem(name: str) -> str:
+    return re.sub(r"\d", "", name)
 
 
 def tidy(name: object) -> str:

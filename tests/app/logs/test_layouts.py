@@ -1,11 +1,14 @@
 """Every ordinary way to save one log gives the same readings."""
 
+import contextlib
 import gzip
 import io
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import cora as library
 from cora.logs import LogError, hints
@@ -87,6 +90,9 @@ SAME = {
     ),
     "long, letter case": lambda: LONG.to_csv(index=False).replace("den", " DEN ", 3),
     "long, with an id": lambda: LONG.rename_axis("id").assign(quality=["good", "fair"] * 105).to_csv(),
+    "turned": WIDE.T.to_csv,
+    "long, metrics": lambda: LONG.rename(columns={"sensor": "metric"}).to_csv(index=False),
+    "long, positions": lambda: LONG.assign(x=LONG["sensor"].str.len() / 2, y=1.5).to_csv(index=False),
     "long, parquet": lambda: binary(LONG.to_parquet),
 }
 
@@ -181,14 +187,16 @@ def test_names(read):
     numbered = read(WIDE.set_axis(range(101, 108), axis=1).reset_index(drop=True).to_csv())
     assert (numbered.sensors[0], len(numbered.times)) == ("101", 30)
     assert_clean(read(BODY))
+    assert read(WIDE.round().astype(int).rename(columns={"den": "room"}).to_csv()).values.shape == (30, 7, 1)
 
 
 def test_numbers(read):
     cells = ["1.234,5", "−3,5", "1 000,25", "(2,5)", "1,5e2", "1.000", "7"]
-    log = read("time;" + ";".join(ROOMS) + "".join(f"\n{time};" + ";".join(cells) for time in range(3)))
+    log = read("time;s1;s2;s3;s4;s5;s6;s7" + "".join(f"\n{time};" + ";".join(cells) for time in range(3)))
     assert log.values[0, :, 0].tolist() == [1234.5, -3.5, 1000.25, -2.5, 150, 1000, 7]
 
 
+JUNK = st.sampled_from([*',;"\n\r\t -:/#9²', "", "inf", "e99"])
 THOUSANDS = WIDE.to_csv(sep=";", decimal=",", float_format="%.3f")
 FIELDS = (WIDE * [1, 3, 50, 0.1, 900, 1, 20]).set_axis([f"field{i}" for i in range(1, 8)], axis=1).to_csv()
 
@@ -201,8 +209,9 @@ FIELDS = (WIDE * [1, 3, 50, 0.1, 900, 1, 20]).set_axis([f"field{i}" for i in ran
         (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
         (CLEAN.replace(":00,", ":00Z,", 1), "line 3: .* --timezone", {"timezone": "UTC"}),
         (FIELDS, "--value", {"channel": "x=*"}),
+        ((WIDE * [1, 3, 50, 0.1, 900, 0.01, 20]).to_csv(), "--value", {"value": "attic"}),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, message, settled):
     with pytest.raises(LogError, match=message):
@@ -232,6 +241,19 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, messa
 def test_bad_input_names_its_cause(read, content, options, message):
     with pytest.raises(LogError, match=message):
         read(content, **options)
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(["clean", "aligned", "long", "semicolons"]),
+    st.lists(st.tuples(st.integers(0, 600), JUNK), max_size=6),
+)
+def test_a_mangled_file_is_read_or_refused_and_never_crashes(read, variation, edits):
+    text = SAME[variation]()[:600]
+    for position, junk in edits:
+        text = text[:position] + junk + text[position + 1 :]
+    with contextlib.suppress(LogError):
+        assert read(text).values.ndim == 3
 
 
 def test_limits(read, monkeypatch):
