@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -19,11 +20,9 @@ from cora.aggregation.halves import (
 )
 from cora.aggregation.plan import Plan, Question
 from cora.aggregation.wire import CONTEXT_BYTES, PREFIX_BYTES, Kind, Reason, Refused, sender_id
-from cora.crypto.engines import Number
+from cora.crypto.engines import Encryptor
 from cora.crypto.errors import BadSeal, CoraError
 from cora.crypto.links import SEAL_OVERHEAD, Link
-
-_Report = list[Number]  # a bit for each channel that it holds, then its ciphertexts
 
 
 class Child(NamedTuple):
@@ -67,20 +66,21 @@ class Aggregator:
         if enrolled > plan.task.max_nodes:
             raise CoraError(f"{enrolled} nodes are enrolled, but the task has room for {plan.task.max_nodes}")
         self.refused: Counter[str] = Counter()
-        self._presence_limit = 1 << len(plan.statistics)
         self._resume(state or AggregatorState())
 
     def _resume(self, state: AggregatorState) -> None:
         self.state = state
         self._question = self.plan.read(state.announcement) if state.announcement else None
-        self._reports: dict[bytes, _Report] = {}
+        self._reports: dict[bytes, bytes] = {}
         self._sums: dict[bytes, Halves] = {}
         if self._question:
-            width, start = self._question.encryptor.width, self.plan.presence_bytes
-            self._spans = [
-                slice(start + i * width, start + (i + 1) * width) for i in range(self.plan.layout.plaintexts)
-            ]
-            self._report_bytes = CONTEXT_BYTES + SEAL_OVERHEAD + self._spans[-1].stop
+            # A report's body is a bit for each channel that it holds, then its ciphertexts.
+            encryptor, start = self._question.encryptor, self.plan.presence_bytes
+            width, every_channel = encryptor.width, (1 << len(self.plan.statistics)) - 1
+            self._fields = [(slice(0, start), (1).to_bytes(start), every_channel.to_bytes(start))]
+            end, highest = start + self.plan.layout.plaintexts * width, (encryptor.modulus - 1).to_bytes(width)
+            self._fields += [(slice(at, at + width), b"", highest) for at in range(start, end, width)]
+            self._report_bytes = CONTEXT_BYTES + SEAL_OVERHEAD + end
 
     @property
     def round(self) -> int:
@@ -117,42 +117,31 @@ class Aggregator:
         """Take a report or a child's half-sums. A refusal is counted and returned, never raised."""
         question = self._question
         try:
-            if question and message.startswith(question.report_prefix):
-                self._take_report(message, question)
-            elif question and message.startswith(question.sums_prefix):
+            if not (question and message.startswith(question.report_prefix)):
                 self._take_sums(message, question)
-            else:
-                raise self.plan.mismatch(message, question, (Kind.REPORT, Kind.SUMS))
-        except Refused as refused:
-            self.refused[refused.reason] += 1
-            return refused.reason
+                return None
+            # Reports are the hot path, so they are taken here and kept as bytes.
+            sender = message[PREFIX_BYTES:CONTEXT_BYTES]
+            if len(message) != self._report_bytes:
+                raise Refused(Reason.MALFORMED)
+            if sender not in self._nodes:
+                raise Refused(Reason.UNKNOWN_SENDER)
+            body = self._nodes[sender].open(message[CONTEXT_BYTES:], message[:CONTEXT_BYTES])
+            if self.state.released or sender in self._reports:
+                raise Refused(Reason.LATE if self.state.released else Reason.DUPLICATE)
+            for span, lowest, highest in self._fields:
+                if not lowest <= body[span] <= highest:
+                    raise Refused(Reason.BAD_CIPHERTEXT if span.start else Reason.MALFORMED)
+            self._reports[sender] = body
+        except (Refused, BadSeal) as error:
+            reason = error.reason if isinstance(error, Refused) else Reason.BAD_SEAL
+            self.refused[reason] += 1
+            return reason
         return None
 
-    def _take_report(self, message: bytes, question: Question) -> None:
-        if len(message) != self._report_bytes:
-            raise Refused(Reason.MALFORMED)
-        sender = message[PREFIX_BYTES:CONTEXT_BYTES]
-        link = self._nodes.get(sender)
-        if link is None:
-            raise Refused(Reason.UNKNOWN_SENDER)
-        try:
-            body = link.open(message[CONTEXT_BYTES:], message[:CONTEXT_BYTES])
-        except BadSeal:
-            raise Refused(Reason.BAD_SEAL) from None
-        if self.state.released or sender in self._reports:
-            raise Refused(Reason.LATE if self.state.released else Reason.DUPLICATE)
-        report = [int.from_bytes(body[: self.plan.presence_bytes])]
-        if not 0 < report[0] < self._presence_limit:
-            raise Refused(Reason.MALFORMED)
-        encryptor = question.encryptor
-        for span in self._spans:
-            ciphertext = encryptor.parse(body[span])
-            if ciphertext >= encryptor.modulus:
-                raise Refused(Reason.BAD_CIPHERTEXT)
-            report.append(ciphertext)
-        self._reports[sender] = report
-
-    def _take_sums(self, message: bytes, question: Question) -> None:
+    def _take_sums(self, message: bytes, question: Question | None) -> None:
+        if not (question and message.startswith(question.sums_prefix)):
+            raise self.plan.mismatch(message, question, (Kind.REPORT, Kind.SUMS))
         sender = message[PREFIX_BYTES:CONTEXT_BYTES]
         child = self._children.get(sender)
         if child is None:
@@ -184,22 +173,26 @@ class Aggregator:
         return released
 
     def _halve(self, question: Question, random_bytes: RandomBytes) -> Halves:
-        is_valid, reports = question.encryptor.is_valid, list(self._reports.values())
+        encryptor, reports = question.encryptor, list(self._reports.values())
+
+        def is_valid(half: EncryptedHalf) -> bool:
+            return all(map(encryptor.is_valid, half.ciphertexts))
+
         while True:
-            first, second = (self._add(part, question) for part in split(reports, random_bytes))
+            first, second = (self._add(part, encryptor) for part in split(reports, random_bytes))
             # One gcd per half is enough, unless some report is no ciphertext.
-            if all(map(is_valid, first.ciphertexts + second.ciphertexts)):
+            if is_valid(first) and is_valid(second):
                 return first, second
-            valid = [report for report in reports if all(map(is_valid, report[1:]))]
+            valid = [report for report in reports if is_valid(self._add([report], encryptor))]
             self.refused[Reason.BAD_CIPHERTEXT] += len(reports) - len(valid)
             reports = valid
 
-    def _add(self, reports: list[_Report], question: Question) -> EncryptedHalf:
-        presence, *columns = zip(*reports, strict=True) if reports else [()] * (1 + self.plan.layout.plaintexts)
-        patterns = Counter(presence).items()
+    def _add(self, reports: list[bytes], encryptor: Encryptor) -> EncryptedHalf:
+        presence, *columns = (map(itemgetter(span), reports) for span, _, _ in self._fields)
+        patterns = [(int.from_bytes(bits), count) for bits, count in Counter(presence).items()]
         channels = range(len(self.plan.statistics))
         counts = [sum(count for bits, count in patterns if bits >> channel & 1) for channel in channels]
-        return EncryptedHalf(len(reports), counts, [question.encryptor.add(column) for column in columns])
+        return EncryptedHalf(len(reports), counts, [encryptor.add(map(encryptor.parse, each)) for each in columns])
 
     def _blind(self, half: EncryptedHalf, short: list[int], question: Question) -> EncryptedHalf:
         """Re-randomise a half, and blot out its short channels."""

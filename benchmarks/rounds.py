@@ -1,5 +1,7 @@
 """Whole rounds through the three roles, ready to be timed."""
 
+import itertools
+
 from cora.aggregation.aggregator import Aggregator
 from cora.aggregation.plan import Plan
 from cora.aggregation.task import Task
@@ -14,6 +16,8 @@ from cora.nodes.fields import Field
 from cora.nodes.node import Node, NodeState
 from cora.protocols import resolve
 from cora.sources import Source
+
+_BATCH = 128
 
 
 class Rig:
@@ -44,10 +48,10 @@ class Rig:
             own, signer, decryptor, upstream, Settings(calibration=MIN_CALIBRATION), chosen.estimator
         )
         if key and (noise := self.plan.encryptor(decryptor.public).noise):
-            # Even batches that end with the round, so that each round pays for just what it uses.
-            needed = (nodes + 2) * self.plan.layout.plaintexts
-            batch = -(-needed // -(-needed // 128))
-            noise.max_table_bytes, noise.supplier = 0, lambda: key.public.noise.make(batch)
+            # Batches end where a role's work does, so that each pays for just the noise that it uses.
+            full, rest = divmod(nodes * self.plan.layout.plaintexts, _BATCH)
+            batches = itertools.cycle([*[_BATCH] * full, *[rest] * bool(rest), 2 * self.plan.layout.plaintexts])
+            noise.max_table_bytes, noise.supplier = 0, lambda: key.public.noise.make(next(batches))
         self._links = {str(index): new_link() if key else upstream for index in range(nodes)}
         self._nodes = [Node(self.plan, name, link) for name, link in self._links.items()]
         self._states = [NodeState(memory=each) for each in chosen.memories(self._source.sensors, channels)]

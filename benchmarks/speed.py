@@ -48,13 +48,14 @@ class Row:
 
 @dataclass(frozen=True)
 class Effort:
-    repeats: int = 5
+    repeats: int = 9
+    short_turns: int = 60  # many short turns share the machine's slow spells more evenly than a few long ones
     nodes: int = 1000
     terms: int = 10_000
     work_ahead: int = _BULK
 
 
-QUICK = Effort(repeats=1, nodes=20, terms=100, work_ahead=1000)
+QUICK = Effort(repeats=1, short_turns=2, nodes=20, terms=100, work_ahead=1000)
 
 
 def _values(count: int) -> list[int]:
@@ -94,17 +95,20 @@ def _fresh_process(key: PrivateKey, repeats: int) -> dict[str, Figure]:
 
 
 def _encryption(libraries: dict[str, Library], effort: Effort, table_seconds: float) -> Iterator[Row]:
-    values, few = _values(effort.nodes // 2), _values(10)
-    work = {name: functools.partial(each.encrypt, few if name == "phe" else values) for name, each in libraries.items()}
-    seconds = race(work, effort.repeats, len(values))
-    seconds["phe"] = _scaled(seconds["phe"], len(values) / len(few))
+    values = _values(min(effort.nodes, 64))
+    work = {
+        name: functools.partial(each.encrypt, values[:2] if name == "phe" else values)
+        for name, each in libraries.items()
+    }
+    seconds = race(work, effort.short_turns, len(values))
+    seconds["phe"] = _scaled(seconds["phe"], len(values) / 2)
     rival = min((name for name in seconds if name != "cora"), key=lambda name: seconds[name].median)
     gain = seconds[rival].median - seconds["cora"].median
     note = f"the table breaks even with {rival} after {math.ceil(table_seconds / gain):,}" if gain > 0 else ""
     yield Row("bulk encryption", seconds, note)
     public = libraries["cora"].key.public
-    public.precompute(len(values) * effort.repeats)
-    online = race({"cora": lambda: [public.encrypt(value) for value in values]}, effort.repeats, len(values))
+    public.precompute(len(values) * effort.short_turns)
+    online = race({"cora": lambda: [public.encrypt(value) for value in values]}, effort.short_turns, len(values))
     yield Row("encryption with precomputed noise", seconds | online)
 
 
@@ -118,16 +122,15 @@ def _addition_and_decryption(libraries: dict[str, Library], effort: Effort) -> I
         decrypt[name] = functools.partial(each.decrypt, sums[name]())
         if decrypt[name]() != sum(values) * (effort.terms // 100):
             raise RuntimeError(f"{name} gave a wrong sum")
-    yield Row("decryption", race(decrypt, 5 * effort.repeats), "constant time in Cora")
+    yield Row("decryption", race(decrypt, effort.short_turns), "constant time in Cora")
     decrypt["cora"] = functools.partial(libraries["cora"].key.decrypt, sums["cora"](), threaded=True)
-    yield Row("decryption on two threads", race(decrypt, 5 * effort.repeats, clock=time.perf_counter), "wall time")
+    yield Row("decryption on two threads", race(decrypt, effort.short_turns, clock=time.perf_counter), "wall time")
 
 
-def _bare_round(library: Library, values: list[int], channels: int = 1) -> None:
-    for _ in range(channels):
-        ciphertexts = library.encrypt(values)
-        for half in (ciphertexts[::2], ciphertexts[1::2]):
-            library.decrypt(library.add(half))
+def _bare_round(library: Library, values: list[int]) -> None:
+    ciphertexts = library.encrypt(values)
+    for half in (ciphertexts[::2], ciphertexts[1::2]):
+        library.decrypt(library.add(half))
 
 
 def _rounds(libraries: dict[str, Library], effort: Effort) -> Iterator[Row]:
@@ -136,23 +139,26 @@ def _rounds(libraries: dict[str, Library], effort: Effort) -> Iterator[Row]:
     links = duration(time.process_time() - started)
     bare = {name: functools.partial(_bare_round, each, values) for name, each in libraries.items() if name != "cora"}
     slow = race({"phe": bare.pop("phe")}, 1)
-    published = Rig(key, effort.nodes, "cora").calibrate().round
-    seconds = race({"cora": rig.calibrate().round, "published": published, **bare}, effort.repeats) | slow
-    ratio = seconds["cora"].median / seconds.pop("published").median
+    rigs = {
+        "cora": rig,
+        "published": Rig(key, effort.nodes, "cora"),
+        "packed": Rig(key, effort.nodes, "cora", _CHANNELS),
+    }
+    seconds = race({name: each.calibrate().round for name, each in rigs.items()} | bare, effort.repeats) | slow
+    published, packed = seconds.pop("published"), seconds.pop("packed")
+    ratio = seconds["cora"].median / published.median
     note = f"{ratio:.2f}x a round of protocol cora; peers only encrypt, add and decrypt; link keys took {links}"
     yield Row(f"{_PROTOCOL} round of {effort.nodes:,} nodes", seconds, note)
+    unpacked = {name: _scaled(figure, _CHANNELS) for name, figure in seconds.items()}
+    note = f"peers take one ciphertext per reading, so their round counts {_CHANNELS} times"
+    yield Row(f"cora round with {_CHANNELS} channels", unpacked | {"cora": packed}, note)
     yield _aggregation(rig, key, effort)
-    bare = {name: functools.partial(_bare_round, libraries[name], values, _CHANNELS) for name in bare}
-    seconds = race(
-        {"cora": Rig(key, effort.nodes, "cora", _CHANNELS).calibrate().round, **bare}, effort.repeats // 2 + 1
-    )
-    yield Row(f"cora round with {_CHANNELS} channels", seconds, "peers take one ciphertext per reading")
 
 
 def _aggregation(rig: Rig, key: PrivateKey, effort: Effort) -> Row:
     terms = [mpz(int(ciphertext)) for ciphertext in key.public.encrypt_many(range(effort.nodes))]
     ours, bare = [], []
-    for _ in range(effort.repeats):
+    for _ in range(2 * effort.repeats):
         aggregate = functools.partial(rig.aggregate, rig.report())
         times = race({"cora": aggregate, "bare": functools.partial(key.public.raw_sum, terms)}, 1, len(terms))
         rig.station.conclude(rig.aggregator.release())

@@ -1,5 +1,6 @@
 """`cora bench scale` and `cora bench tradeoff`."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -37,17 +38,26 @@ def _simulated(nodes: int, key_bits: int, quiet: bool, workers: int | None, sche
     from cora.workers import open_pool
 
     sizes = [size for size in (nodes // 100, nodes // 10) if size >= 10_000] + [nodes]
-    cases = [(size, workers, scheduler) for size in sizes] + [(sizes[max(0, len(sizes) - 2)], 1, None)] * (
-        not scheduler
-    )
-    rounds = []
-    for size, processes, address in cases:
-        with open_pool(processes, address) as pool:
+    rounds, speedup = [], None
+
+    def timed(size: int, processes: int | None) -> float:
+        with open_pool(processes, scheduler) as pool:
             say(f"{size:,} nodes on {pool.workers} worker{'s' * (pool.workers > 1)} ...")
             rounds.append(measure(size, nodes, key_bits, pool))
-    paces, peaks = [each.per_node for each in rounds[: len(sizes)]], peak_megabytes()
-    found = {"rounds": rounds, "departure_from_linear": max(paces) / min(paces) - 1, "peak_megabytes": peaks}
-    found["speedup"] = speedup = None if scheduler else rounds[-1].per_node / paces[sizes.index(rounds[-1].nodes)]
+        return rounds[-1].per_node
+
+    paces = []
+    for size in sizes:
+        paces.append(timed(size, workers))
+        if size == sizes[max(0, len(sizes) - 2)] and not scheduler:
+            speedup = timed(size, 1) / paces[-1]
+    peaks = peak_megabytes()
+    found = {
+        "rounds": rounds,
+        "departure_from_linear": max(paces) / min(paces) - 1,
+        "speedup": speedup,
+        "peak_megabytes": peaks,
+    }
     found["projected_core_seconds"] = {_PROJECTED_NODES: (cost := _PROJECTED_NODES * paces[-1] * rounds[0].workers)}
     if not quiet:
         cells = [
@@ -71,6 +81,7 @@ def _live(nodes: int, rounds: int, quiet: bool) -> dict[str, Any]:
     from cora.benchmarks import live
     from cora.cli.terminal import progress, say, show_table
 
+    logging.getLogger("cora").setLevel(logging.ERROR)  # losing the broker is the point here
     say(f"One aggregator and {nodes:,} reports ...")
     intake = live.intake(nodes, repeats=3)
     say(f"{rounds:,} rounds with {rounds // 5} kills ...")

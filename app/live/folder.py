@@ -183,4 +183,7 @@ class Folder:
 
     def stamp(self) -> Any:
         """Changes whenever a key or a peer does."""
-        return [path.stat().st_mtime_ns for path in (self.keys, self.roster, self.upstream_file) if path.exists()]
+        watched = (
+            path.stat() for path in (self.keys, self.roster, self.upstream_file, self.card_file) if path.exists()
+        )
+        return [(each.st_mtime_ns, each.st_ino) for each in watched]

@@ -43,6 +43,8 @@ def _table(times: Sequence[float], results: Sequence[Result]) -> pd.DataFrame:
 def stored_results(folder: Folder) -> pd.DataFrame:
     """In the columns of `cora run`. It needs no key, and the station may be running."""
     card = folder.card()
+    if card.role != STATION:
+        raise CoraError(f"{folder.path} is not the station's folder, and only the station has results")
     with closing(Store(folder.state_file, f"{card.task}/{STATION}")) as store:
         rows = store.results()
     results = [

@@ -7,7 +7,7 @@ from datetime import UTC, tzinfo
 import numpy as np
 import pandas as pd
 
-from cora.logs.columns import Block
+from cora.logs.blocks import Block
 from cora.logs.hints import LogError
 from cora.logs.notes import Notes
 from cora.logs.times import HOUR, SECOND, Stamps, fixed_zone, offset_in

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cora.logs.columns import Block
+from cora.logs.blocks import Block
 from cora.logs.notes import Notes
 
 _NINES = [9999, 99999, 999999, 999, 999.9, 9999.9, 999.99, 99.9]

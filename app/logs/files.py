@@ -19,7 +19,8 @@ from cora.logs import words
 from cora.logs.header import NoTable
 from cora.logs.hints import MAX_BYTES, MAX_CELLS, MAX_COLUMNS, MAX_FILES, Hints, LogError, check_size
 from cora.logs.notes import Notes
-from cora.logs.text import Sheet, read_text
+from cora.logs.sheet import Sheet
+from cora.logs.text import read_text
 
 STDIN = "-"
 _TABLE_SUFFIXES = {"", ".csv", ".tsv", ".tab", ".txt", ".dat", ".log", ".gz", ".xlsx", ".parquet"}
@@ -28,7 +29,9 @@ _TABLE_SUFFIXES = {"", ".csv", ".tsv", ".tab", ".txt", ".dat", ".log", ".gz", ".
 def frame_sheet(frame: pd.DataFrame, file: str = "the table") -> Sheet:
     """Its line numbers count rows from 1."""
     check_size(frame.shape[1], MAX_COLUMNS, "columns")
-    if any(frame.index.names) or frame.index.dtype.kind != "i" or frame.index.nlevels > 1:
+    timed = any(kind.kind == "M" or words.means(words.TIME, str(name)) for name, kind in frame.dtypes.items())
+    only_counts = frame.index.dtype.kind == "i" and (timed or frame.index.equals(pd.RangeIndex(len(frame))))
+    if any(frame.index.names) or not only_counts:
         frame = frame.reset_index(allow_duplicates=True)
     parts = (name if isinstance(name, tuple) else (name,) for name in frame.columns)
     names = [" ".join(map(words.tidy, name)).strip() for name in parts]

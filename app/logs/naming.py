@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cora.logs import words
-from cora.logs.columns import Series
+from cora.logs.blocks import Series
 from cora.logs.hints import Hints, LogError, matches
 from cora.logs.notes import listed
 

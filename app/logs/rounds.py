@@ -8,8 +8,8 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 
+from cora.logs.blocks import Block
 from cora.logs.clock import Clock
-from cora.logs.columns import Block
 from cora.logs.hints import MAX_CELLS, Hints, LogError, check_size
 from cora.logs.notes import Notes, counted
 from cora.logs.times import DAY, HOUR, SECOND

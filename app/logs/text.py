@@ -1,14 +1,12 @@
 """Delimited text as sheets of cells."""
 
 import csv
-import functools
 import io
 import itertools
 import os
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -18,6 +16,7 @@ from cora.logs.header import SAMPLE_LINES, Head, find_head, keyed, name_columns,
 from cora.logs.hints import MAX_CELLS, MAX_COLUMNS, Hints, LogError, check_size
 from cora.logs.notes import Notes
 from cora.logs.numbers import MISSING, decimal_mark, is_number
+from cora.logs.sheet import Sheet
 from cora.logs.times import looks_like_time
 
 _HEAD_BYTES = 200_000
@@ -25,20 +24,6 @@ _CHUNK_BYTES, _CHUNK_BYTES_PER_COLUMN = 3_000_000, 20_000
 _THREADS = min(8, os.cpu_count() or 1)
 _LOOKED_AT = 64  # columns
 _EXACT_DIGITS = 15
-
-
-@dataclass
-class Sheet:
-    file: str
-    names: list[str]
-    units: list[str]
-    cells: pd.DataFrame  # by line number and column number; any column beyond `names` means nothing
-    decimal: str | None = None
-
-    @functools.cached_property
-    def telling(self) -> list[int]:
-        """The columns whose names may give them a role."""
-        return [index for index, name in enumerate(self.names) if words.means(words.ANY_ROLE, name)]
 
 
 def _decoded(data: bytes) -> str:

@@ -2,11 +2,13 @@
 
 import base64
 import itertools
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import LogLocator
 
 from cora.benchmarks.timing import to_json
 from cora.benchmarks.tradeoff import Tradeoff, costs
@@ -17,52 +19,61 @@ from cora.units import duration, size
 SHOWN_NODES = 1000
 
 _COLOURS = {"guarded": "#0b63ce", "histogram": "#2a9d6f", "cora": "#e8833a", costs.PHE: "#a0522d", costs.BFV: "#7a52c7"}
-_BELOW = ("cora", costs.BFV, "guarded")
+_LABEL_BELOW = ("cora", "guarded")
+_GREY = "#5b6675"
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1}
 
 
-def _panel(axes: Any, found: Tradeoff, field: str) -> None:
-    points: dict[str, list[tuple[float, float]]] = {}
+def _panel(axes: Any, found: Tradeoff, costs_of: Callable[[costs.Cost], dict[str, float]]) -> None:
+    """`costs_of` gives a row's position for each marker."""
+    lines: dict[tuple[str, str], list[float]] = defaultdict(list)
     for row in found.costs:
-        if (row.nodes, row.channels) == (SHOWN_NODES, 1) and (error := found.quality[row.method].error):
-            points.setdefault(row.method, []).append((row.node.median if field == "node" else row.report_bytes, error))
-    for method, own in points.items():
-        colour, private = _COLOURS.get(method, "#5b6675"), method in _COLOURS
-        face = "white" if found.quality[method].borrowed_from else colour
-        axes.plot(*zip(*own, strict=True), "o-" if private else "s", color=colour, markerfacecolor=face, markersize=7)
-        x, y = own[len(own) // 2]
-        offset = (0, -17) if method in _BELOW else (0, 9)
-        axes.annotate(method, (x, y), offset, textcoords="offset points", ha="center", color=colour, fontweight="bold")
-    # Timings within a tenth of each other count as equal.
-    private_points = sorted(point for method, own in points.items() if method in _COLOURS for point in own)
-    frontier = [(x, min(e for c, e in private_points if c <= 1.1 * x)) for x, _ in private_points]
-    frontier = [(frontier[0][0], max(e for _, e in private_points)), *frontier]
-    axes.step(*zip(*frontier, strict=True), where="post", color="#9aa6b5", linestyle="--", zorder=0)
+        if (row.nodes, row.channels) == (SHOWN_NODES, 1) and found.quality[row.method].error:
+            for marker, cost in costs_of(row).items():
+                lines[row.method, marker].append(cost)
+    private = []
+    for (method, marker), positions in lines.items():
+        quality, colour = found.quality[method], _COLOURS.get(method, _GREY)
+        errors, face = [quality.error] * len(positions), "white" if quality.borrowed_from else colour
+        axes.plot(positions, errors, marker=marker if method in _COLOURS else "s", color=colour, markerfacecolor=face)
+        if marker == "o":
+            label = {"textcoords": "offset points", "ha": "center", "color": colour, "fontweight": "bold"}
+            offset = 0, -17 if method in _LABEL_BELOW else 9
+            axes.annotate(method, (positions[len(positions) // 2], quality.error), offset, **label, bbox=_BACKING)
+            private += [(cost, quality.error or 0.0) for cost in positions if method in _COLOURS]
+    private.sort()
+    best = itertools.accumulate((error for _, error in private), min)
+    axes.step([cost for cost, _ in private], list(best), where="post", color="#9aa6b5", linestyle="--", zorder=0)
     axes.set(xscale="log", yscale="log")
-    axes.margins(0.16, 0.14)
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: duration(x) if field == "node" else size(x)))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{y:g}"))
+    axes.margins(0.2, 0.14)
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.yaxis.set_major_formatter(lambda error, _: f"{error:g}")
+    axes.yaxis.set_minor_formatter("")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
 
 
+def _node_seconds(row: costs.Cost) -> dict[str, float]:
+    return {"o": row.node.median} | ({"^": row.node_with_table.median} if row.node_with_table else {})
+
+
 def _draw(found: Tradeoff, path: Path) -> None:
     drawing = Figure(figsize=(11, 4.8), layout="constrained")
-    time, air = drawing.subplots(1, 2, sharey=True)
-    _panel(time, found, "node")
-    _panel(air, found, "bytes")
-    time.set(
-        xlabel="CPU time per report, on a node without a noise table", ylabel="average error under attack, in spreads"
-    )
+    time, air = drawing.subplots(1, 2, sharey=True, width_ratios=(3, 2))
+    _panel(time, found, _node_seconds)
+    _panel(air, found, lambda row: {"o": row.report_bytes})
+    time.set(xlabel="a node's CPU time per report", ylabel="average error under attack, in spreads")
     air.set(xlabel="bytes per report")
+    time.xaxis.set_major_formatter(lambda seconds, _: duration(seconds))
+    air.xaxis.set_major_formatter(lambda count, _: size(count))
     bits = ", ".join(map(str, sorted({row.key_bits for row in found.costs if row.key_bits})))
-    drawing.suptitle(
-        f"What privacy and resilience cost: {SHOWN_NODES:,} nodes, one channel, {found.log}", parse_math=False
-    )
+    title = f"What privacy and resilience cost: {SHOWN_NODES:,} nodes, one channel, {found.log}"
+    drawing.suptitle(title, parse_math=False)
     drawing.supxlabel(
-        f"Circles are private, at {bits} bits; squares show every reading. Hollow: error taken from cora, whose sums "
-        "they share. Dashed: the private frontier.",
+        f"Squares show the station every reading. Circles are private, at {bits} bits, on a lone device; triangles "
+        "use a noise table.\nHollow: error projected from cora, whose sums they share. Dashed: private frontier.",
         fontsize=9,
-        color="#5b6675",
+        color=_GREY,
     )
     drawing.savefig(path, dpi=110, format="png")
 

@@ -69,6 +69,7 @@ def test_arrays_and_frames_give_the_same_rows():
     assert all(table.drop(columns="time").equals(tables[0].drop(columns="time")) for table in tables)
     assert tables[2]["time"].tolist() == times.tolist()
     assert frame.equals(before)
+    assert cora.run(frame.set_axis(range(0, 900, 60)), engine="plain")["time"].tolist() == list(range(0, 900, 60))
 
 
 def test_each_channel_gets_its_own_attack():

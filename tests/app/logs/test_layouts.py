@@ -93,6 +93,9 @@ SAME = {
     "turned": WIDE.T.to_csv,
     "long, metrics": lambda: LONG.rename(columns={"sensor": "metric"}).to_csv(index=False),
     "long, positions": lambda: LONG.assign(x=LONG["sensor"].str.len() / 2, y=1.5).to_csv(index=False),
+    "long, makes": lambda: (
+        LONG.assign(type=np.where(LONG["sensor"] < "d", "DHT22", "BME280")).to_csv().replace("value", "temp")
+    ),
     "long, parquet": lambda: binary(LONG.to_parquet),
 }
 
