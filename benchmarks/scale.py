@@ -21,7 +21,7 @@ from cora.sources import Source
 from cora.workers import Pool
 
 _FANOUT = 1000
-_TIMED_NODES = 50_000  # smaller networks are timed over several rounds
+_TIMED_NODES = 300_000  # smaller networks are timed over several rounds
 
 
 class Round(NamedTuple):
@@ -46,7 +46,7 @@ def measure(nodes: int, largest: int, key_bits: int, pool: Pool) -> Round:
         network.start(stack, station.key.public, -(-largest // nodes), pool.workers, pool.executor)
         station.conclude(network.step(station.announce(), np.full_like(readings, np.nan)))  # starts the workers
         setup, seconds = time.perf_counter() - began, []
-        for _ in range(min(5, -(-_TIMED_NODES // nodes))):
+        for _ in range(min(9, -(-_TIMED_NODES // nodes))):
             began = time.perf_counter()
             (result,) = station.conclude(network.step(station.announce(), readings))
             seconds.append(time.perf_counter() - began)
