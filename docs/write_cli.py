@@ -17,7 +17,7 @@ def sections(command, context, seen):
     yield " ".join(command.help.split()) + "\n"
     rows, shared = [], {}
     for option in command.params:
-        if record := option.get_help_record(context):
+        if isinstance(option, click.Option) and (record := option.get_help_record(context)):
             first = seen.setdefault(record, context.command_path)
             if first == context.command_path:
                 rows.append("| `{}` | {} |".format(*(part.replace("|", r"\|") for part in record)))
