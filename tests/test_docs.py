@@ -51,7 +51,7 @@ def test_code_blocks_run_and_links_lead_somewhere(page, tmp_path, monkeypatch, r
     runners = {"python": lambda code: exec(code, names), "sh": lambda code: shell(code, request), "ini": unit}
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         runners[language](code)
-    for target in re.findall(r"\]\(([^)#]+)", text):
+    for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
 
 
