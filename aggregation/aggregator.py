@@ -124,9 +124,9 @@ class Aggregator:
             sender = message[PREFIX_BYTES:CONTEXT_BYTES]
             if len(message) != self._report_bytes:
                 raise Refused(Reason.MALFORMED)
-            if sender not in self._nodes:
+            if (link := self._nodes.get(sender)) is None:
                 raise Refused(Reason.UNKNOWN_SENDER)
-            body = self._nodes[sender].open(message[CONTEXT_BYTES:], message[:CONTEXT_BYTES])
+            body = link.open(message[CONTEXT_BYTES:], message[:CONTEXT_BYTES])
             if self.state.released or sender in self._reports:
                 raise Refused(Reason.LATE if self.state.released else Reason.DUPLICATE)
             for span, lowest, highest in self._fields:

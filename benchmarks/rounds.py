@@ -1,5 +1,6 @@
 """Whole rounds through the three roles, ready to be timed."""
 
+import functools
 import itertools
 
 from cora.aggregation.aggregator import Aggregator
@@ -7,17 +8,17 @@ from cora.aggregation.plan import Plan
 from cora.aggregation.task import Task
 from cora.basestation.estimator import MIN_CALIBRATION, Settings
 from cora.basestation.station import Station
+from cora.benchmarks.timing import race
 from cora.crypto import PrivateKey
 from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
+from cora.crypto.shape import BATCH
 from cora.fusion import fusion_protocol, gaussian_model, model_source
 from cora.network import new_link
 from cora.nodes.fields import Field
 from cora.nodes.node import Node, NodeState
 from cora.protocols import resolve
 from cora.sources import Source
-
-_BATCH = 128
 
 
 class Rig:
@@ -27,7 +28,7 @@ class Rig:
     """
 
     def __init__(self, key: PrivateKey | None, nodes: int, protocol: str, channels: int = 1, room: int = 0) -> None:
-        self._case = nodes, protocol, channels, room
+        self._key, self._case = key, (nodes, protocol, channels, room)
         if protocol == "fusion":
             model = gaussian_model(nodes)
             self._source, chosen = model_source(model, 0.2, rounds=100, seed=0), fusion_protocol(model, 0.2)
@@ -48,9 +49,9 @@ class Rig:
             own, signer, decryptor, upstream, Settings(calibration=MIN_CALIBRATION), chosen.estimator
         )
         if key and (noise := self.plan.encryptor(decryptor.public).noise):
-            # Batches end where a role's work does, so that each pays for just the noise that it uses.
-            full, rest = divmod(nodes * self.plan.layout.plaintexts, _BATCH)
-            batches = itertools.cycle([*[_BATCH] * full, *[rest] * bool(rest), 2 * self.plan.layout.plaintexts])
+            # Batches end where a round does, so that each round pays for just the noise that it uses.
+            full, rest = divmod((nodes + 2) * self.plan.layout.plaintexts, BATCH)
+            batches = itertools.cycle([*[BATCH] * full, *[rest] * bool(rest)])
             noise.max_table_bytes, noise.supplier = 0, lambda: key.public.noise.make(next(batches))
         self._links = {str(index): new_link() if key else upstream for index in range(nodes)}
         self._nodes = [Node(self.plan, name, link) for name, link in self._links.items()]
@@ -89,6 +90,12 @@ class Rig:
         for report in reports:
             self.aggregator.receive(report)
         return self.aggregator.release()
+
+    def blinding_seconds(self) -> float:
+        """The cost of the aggregator's own noise. It is made in the nodes' batch, so `aggregate` does not show it."""
+        assert self._key
+        batch = race({"noise": functools.partial(self._key.public.noise.make, BATCH)}, 1, BATCH)
+        return 2 * self.plan.layout.plaintexts * batch["noise"].median
 
     def round(self) -> None:
         results = self.station.conclude(self.aggregate(self.report()))

@@ -16,6 +16,7 @@ from cora.benchmarks.peers import Library
 from cora.benchmarks.rounds import Rig
 from cora.benchmarks.timing import Figure, race
 from cora.crypto import PrivateKey
+from cora.crypto.shape import BATCH
 from cora.units import duration
 
 _PROTOCOL, _CHANNELS = "guarded", 8
@@ -50,12 +51,13 @@ class Row:
 class Effort:
     repeats: int = 9
     short_turns: int = 60  # many short turns share the machine's slow spells more evenly than a few long ones
+    batch_turns: int = 25
     nodes: int = 1000
     terms: int = 10_000
     work_ahead: int = _BULK
 
 
-QUICK = Effort(repeats=1, short_turns=2, nodes=20, terms=100, work_ahead=1000)
+QUICK = Effort(repeats=1, short_turns=2, batch_turns=1, nodes=20, terms=100, work_ahead=1000)
 
 
 def _values(count: int) -> list[int]:
@@ -95,20 +97,20 @@ def _fresh_process(key: PrivateKey, repeats: int) -> dict[str, Figure]:
 
 
 def _encryption(libraries: dict[str, Library], effort: Effort, table_seconds: float) -> Iterator[Row]:
-    values = _values(min(effort.nodes, 64))
+    values = _values(BATCH)  # so that each turn makes just the noise that it uses
     work = {
         name: functools.partial(each.encrypt, values[:2] if name == "phe" else values)
         for name, each in libraries.items()
     }
-    seconds = race(work, effort.short_turns, len(values))
+    seconds = race(work, effort.batch_turns, len(values))
     seconds["phe"] = _scaled(seconds["phe"], len(values) / 2)
     rival = min((name for name in seconds if name != "cora"), key=lambda name: seconds[name].median)
     gain = seconds[rival].median - seconds["cora"].median
     note = f"the table breaks even with {rival} after {math.ceil(table_seconds / gain):,}" if gain > 0 else ""
     yield Row("bulk encryption", seconds, note)
     public = libraries["cora"].key.public
-    public.precompute(len(values) * effort.short_turns)
-    online = race({"cora": lambda: [public.encrypt(value) for value in values]}, effort.short_turns, len(values))
+    public.precompute(len(values) * effort.batch_turns)
+    online = race({"cora": lambda: [public.encrypt(value) for value in values]}, effort.batch_turns, len(values))
     yield Row("encryption with precomputed noise", seconds | online)
 
 
@@ -162,7 +164,7 @@ def _aggregation(rig: Rig, key: PrivateKey, effort: Effort) -> Row:
         aggregate = functools.partial(rig.aggregate, rig.report())
         times = race({"cora": aggregate, "bare": functools.partial(key.public.raw_sum, terms)}, 1, len(terms))
         rig.station.conclude(rig.aggregator.release())
-        ours.append(times["cora"].median)
+        ours.append(times["cora"].median + rig.blinding_seconds() / len(terms))
         bare.append(times["bare"].median)
     floor = Figure.of(bare).median
     note = f"{Figure.of(ours).median / floor:.2f}x a bare multiply-and-reduce ({duration(floor)})"

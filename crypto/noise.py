@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gmpy2 import mpz, powmod, powmod_sec
 
-from cora.crypto.shape import MAX_TABLE_BYTES, best_shape
+from cora.crypto.shape import BATCH, MAX_TABLE_BYTES, best_shape
 
 if TYPE_CHECKING:
     from cora.crypto.comb import Comb
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 Noise = tuple[mpz, mpz]  # (low, high) with noise = low + n·high
 
 _IDLE_SECONDS = 2.0
-_REFILL = 64
 
 
 class NoiseSource:
@@ -51,13 +50,13 @@ class NoiseSource:
 
     @property
     def table_bytes(self) -> int:
-        return self._table.shape.size(self._n.bit_length()) if self._table else 0
+        return self._table.size if self._table else 0
 
     def expect(self, count: int) -> None:
         """Build the table that suits `count` further encryptions."""
         with self._lock:
             self._ahead = max(self._ahead, count)
-            self._fit_table()
+            self._fit_table(max(self._ahead, self._lengthen_streak(0)))
 
     def precompute(self, count: int) -> None:
         """Make noise now, until `count` values are ready."""
@@ -69,29 +68,33 @@ class NoiseSource:
                 return self._ready.popleft()
             except IndexError:
                 supplied = self.supplier() if self.supplier else None
-                self._ready.extend(supplied or self.make(_REFILL if self._table else 1))
+                refill = min(max(self._ahead, self._streak, 1), BATCH) if self._table else 1
+                self._ready.extend(supplied or self.make(refill))
 
     def make(self, count: int) -> list[Noise]:
         """Fresh noise that this source keeps no copy of."""
         if count <= 0:
             return []
         with self._lock:
-            if time.monotonic() - self._last_made > _IDLE_SECONDS:
-                self._streak = 0
-            self._streak += count
-            self._fit_table()
+            streak = self._lengthen_streak(count)
+            self._fit_table(self._ahead or streak)
             self._ahead = max(0, self._ahead - count)
-            table = self._table
-        made = table.random_powers(count) if table else [self._without_table() for _ in range(count)]
+            made = self._table.random_powers(count) if self._table else []
+        made = made or [self._without_table() for _ in range(count)]
         self._last_made = time.monotonic()
         return made
 
-    def _fit_table(self) -> None:
+    def _lengthen_streak(self, count: int) -> int:
+        """The work done without a pause. With no word on what lies ahead, such a streak is taken to be half over."""
+        idle = time.monotonic() - self._last_made > _IDLE_SECONDS
+        self._streak = count if idle else self._streak + count
+        return self._streak
+
+    def _fit_table(self, work: int) -> None:
         if self._hs is None:
             return
         current = self._table.shape if self._table else None
-        # With no word on what lies ahead, a busy streak is taken to be half over.
-        shape = best_shape(self._n.bit_length(), self._ahead or self._streak, current, self.max_table_bytes)
+        shape = best_shape(self._n.bit_length(), work, current, self.max_table_bytes)
         if shape and shape != current:
             from cora.crypto.comb import Comb  # only bulk work pays for importing numpy
 

@@ -60,6 +60,7 @@ def of_protocol(protocol: str, key: PrivateKey, nodes: int, channels: int, sampl
     """The slots are laid out for all `nodes`, and `sample` of them report."""
     rig = Rig(key, sample, protocol, channels, room=nodes).calibrate()
     samples, alone = defaultdict(list), pickle.loads(pickle.dumps(rig.plan))
+    blinding = rig.blinding_seconds()
     for _ in range(repeats):
         marks = [time.process_time()]
         reports = rig.report()
@@ -71,11 +72,10 @@ def of_protocol(protocol: str, key: PrivateKey, nodes: int, channels: int, sampl
         marks.append(time.process_time())
         rig.answer_alone(alone, announcement)
         samples["node"].append(time.process_time() - marks[3])
-        samples["table"].append((marks[1] - marks[0]) / sample)
-        samples["aggregator"].append(marks[2] - marks[1])
+        samples["table"].append((marks[1] - marks[0] - blinding) / sample)
+        samples["aggregator"].append(marks[2] - marks[1] + blinding)
         samples["station"].append(marks[3] - marks[2])
     seconds = {name: Figure.of(each) for name, each in samples.items()}
-    blinding = 2 * rig.plan.layout.plaintexts * race({"": lambda: key.public.noise.make(8)}, 1, 8)[""].median
     case = protocol, key.public.bits, nodes, channels
     return _cost(case, sample, seconds, len(reports[0]), len(announcement) + len(release), blinding)
 

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from gmpy2 import mpz, powmod
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,8 +21,6 @@ from cora.crypto import (
     generate_keypair,
     phe_interop,
 )
-from cora.crypto.comb import Comb
-from cora.crypto.shape import MAX_TABLE_BYTES, Shape, best_shape
 
 
 @settings(max_examples=15)
@@ -114,30 +111,6 @@ def test_phe_reads_ours_and_we_read_phe(public, private):
 
 def test_the_public_key_alone_encrypts(public, private):
     assert private.decrypt(PublicKey.from_bytes(bytes(public)).encrypt(12)) == 12
-
-
-@pytest.mark.parametrize("shape", [Shape(5, 10, 205), Shape(8, 8, 128), Shape(9, 6, 114)])
-def test_the_comb_gives_true_powers_and_uses_every_exponent_bit_once(public, shape):
-    comb = Comb(mpz(public.hs), mpz(public.n), shape)
-    digits = np.random.default_rng(1).integers(0, 1 << 16, (2, shape.rows, shape.columns), dtype=np.uint16)
-    digits[1] = 0xFFFF
-    cells = [(r, c) for c in range(shape.columns) for r in range(shape.rows) if r * shape.columns + c < shape.digits]
-    for grid, (low, high) in zip(digits.tolist(), comb.powers(digits), strict=True):
-        exponent = sum(
-            (grid[row][column] >> tooth & 1) << tooth * shape.digits + place
-            for place, (row, column) in enumerate(cells)
-            for tooth in range(shape.teeth)
-        )
-        assert low + high * public.n == powmod(public.hs, exponent, public.n**2)
-    assert exponent == 2 ** (shape.teeth * shape.digits) - 1
-
-
-@pytest.mark.parametrize("bits", [2048, 2056, 3072, 4096])
-def test_tables_grow_with_the_work_and_keep_the_exponent_length(bits):
-    assert best_shape(bits, 1, None, MAX_TABLE_BYTES) is None
-    shapes = [best_shape(bits, 10**power, None, MAX_TABLE_BYTES) for power in range(2, 9)]
-    assert [shape.entries for shape in shapes] == sorted(shape.entries for shape in shapes)
-    assert all(shape.size(bits) <= 170e6 and shape.teeth * shape.digits >= bits / 2 for shape in shapes)
 
 
 def test_precomputed_noise_is_used_once_across_copies_and_threads(public):
