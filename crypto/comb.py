@@ -1,14 +1,19 @@
-"""Random powers of one base modulo n², from a Lim-Lee comb table."""
+"""Random powers of one base modulo n², from a Lim-Lee comb table.
+
+An entry is stored as (u, v) with entry·A = u·(1 + n·v) mod n² and u, v < n, for the A of `Residues`. The u's have half
+the length of an entry, and the v's only add.
+"""
 
 import os
 
 import numpy as np
-from gmpy2 import mpz, powmod
+from gmpy2 import invert, mpz, powmod
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
+from cora.crypto import limbs
 from cora.crypto.errors import CoraError
-from cora.crypto.residues import Floats, Residues
+from cora.crypto.residues import Residues
 from cora.crypto.shape import BATCH, Shape
 
 
@@ -19,43 +24,42 @@ class Comb:
     """
 
     def __init__(self, base: mpz, n: mpz, shape: Shape) -> None:
-        self.shape, self._n_squared, self._residues = shape, n * n, Residues(int(n))
+        self.shape, self._n, self._residues = shape, n, Residues(int(n))
         self._blas = ThreadpoolController()  # threads only slow down products this small
-        self._one = self._residues.encode([1])
-        self._table = np.empty((shape.columns, 1 << shape.teeth, 2, 2, self._one.shape[3]), dtype=np.int32)
+        grid = shape.columns, 1 << shape.teeth
+        self._u = np.empty((*grid, 2, self._residues.width), dtype=np.int32)
+        self._v = np.empty((*grid, limbs.count_for(n.bit_length())), dtype=np.uint16)
+        self.size = self._u.nbytes + self._v.nbytes
         teeth: list[list[mpz]] = [[] for _ in range(shape.columns)]
         tooth = base
         for _ in range(shape.teeth):
-            for index, column in enumerate(teeth):
-                column.append(tooth)
-                tooth = powmod(tooth, 1 << len(range(index, shape.digits, shape.columns)), self._n_squared)
+            for column, own in enumerate(teeth):
+                own.append(tooth)
+                tooth = powmod(tooth, 1 << len(range(column, shape.digits, shape.columns)), n * n)
         with self._blas.limit(limits=1):
-            for entries, column in zip(self._table, teeth, strict=True):
-                self._fill(entries, column)
+            for column, own in enumerate(teeth):
+                self._fill(column, own)
         # The greatest exponent is one short of the next tooth's. A BLAS that rounds would fail here.
         [(low, high)] = self.powers(np.full((shape.digits, 1), 0xFFFF, dtype=np.uint16))
-        if (low + n * high) * base % self._n_squared != tooth:
+        if (low + n * high) * base % (n * n) != tooth:
             raise CoraError("this build of numpy multiplies matrices wrongly; install another")
 
-    @property
-    def size(self) -> int:
-        return self._table.nbytes
-
-    def _fill(self, entries: NDArray[np.int32], teeth: list[mpz]) -> None:
+    def _fill(self, column: int, teeth: list[mpz]) -> None:
         """Store the product of every subset of `teeth`."""
-        residues, middle = self._residues, len(teeth) // 2
-        firsts, seconds = residues.as_factors(self._subsets(teeth[:middle])), self._subsets(teeth[middle:])
+        n, factors = self._n, []
+        for value in (self._residues.montgomery, *teeth):
+            high, u = divmod(value, n)
+            inverse = invert(u, n)
+            factors.append((u, high * inverse % n, inverse))
+        entries = factors[:1]
+        for tooth_u, tooth_v, tooth_inverse in factors[1:]:
+            for u, v, inverse in entries[:]:
+                (carry, u), inverse = divmod(u * tooth_u, n), inverse * tooth_inverse % n
+                entries.append((u, (v + tooth_v + carry * inverse) % n, inverse))
         for start in range(0, len(entries), BATCH):
-            second, first = np.divmod(np.arange(start, min(start + BATCH, len(entries))), 1 << middle)
-            products = seconds.take(second, axis=2)
-            residues.multiply(products, firsts.take(first, axis=2))
-            entries[start : start + BATCH] = residues.as_factors(products).transpose(2, 0, 1, 3)
-
-    def _subsets(self, teeth: list[mpz]) -> Floats:
-        products = [mpz(1)]
-        for tooth in teeth:
-            products += [product * tooth % self._n_squared for product in products]
-        return self._residues.encode(products)
+            us, vs, _ = zip(*entries[start : start + BATCH], strict=True)
+            self._u[column, start : start + BATCH] = self._residues.encode(us).swapaxes(0, 1)
+            self._v[column, start : start + BATCH] = limbs.split(vs, self._v.shape[2])
 
     def random_powers(self, count: int) -> list[tuple[mpz, mpz]]:
         """`count` powers with fresh exponents from the system's CSPRNG."""
@@ -67,14 +71,23 @@ class Comb:
 
     def powers(self, digits: NDArray[np.uint16]) -> list[tuple[mpz, mpz]]:
         """The power for each column of `digits`, as (low, high) with power = low + n·high mod n²."""
-        residues, columns = self._residues, self.shape.columns
-        product = self._one.repeat(digits.shape[1], axis=2)
-        factors = np.empty_like(product)
+        residues, columns, count, n = self._residues, self.shape.columns, digits.shape[1], self._n
+        us, vs = (table.reshape(-1, *table.shape[2:]) for table in (self._u, self._v))
+        entries = (digits & self._u.shape[1] - 1) + (np.arange(len(digits))[:, None] % columns << self.shape.teeth)
+        product, pair = None, np.empty((2, 2, count, residues.width))
+        v_sums = np.zeros((count, vs.shape[1]), dtype=np.int64)
         with self._blas.limit(limits=1):
-            for start in reversed(range(0, len(digits), columns)):
-                for entries, chosen in zip(self._table, digits[start : start + columns], strict=False):
-                    factors[...] = entries.take(chosen & len(entries) - 1, axis=0).transpose(1, 2, 0, 3)
-                    residues.multiply(product, factors)
-                if start:
-                    residues.multiply(product, residues.as_factors(product))
-            return residues.decode(product)
+            for row in reversed(np.split(entries, range(columns, len(entries), columns))):
+                if product is not None:
+                    residues.multiply(product, product)
+                v_sums = 2 * v_sums + vs.take(row, axis=0).sum(axis=0, dtype=np.uint32)
+                for two in row.reshape(-1, 2, count):
+                    pair[...] = us.take(two, axis=0).swapaxes(1, 2)
+                    residues.multiply_digits(pair)
+                    if product is None:
+                        product = pair.copy()
+                    else:
+                        residues.multiply(product, pair)
+            assert product is not None
+            powers = zip(residues.decode(product), limbs.join(v_sums), strict=True)
+        return [(low, (high + low * v) % n) for (low, high), v in powers]

@@ -1,4 +1,4 @@
-"""Which noise table pays off for an amount of work. Costs are in units of one multiplication in a batch."""
+"""Which noise table pays off for an amount of work. Costs are in units of one table look-up in a batch."""
 
 from functools import cache
 from typing import NamedTuple
@@ -6,17 +6,21 @@ from typing import NamedTuple
 MAX_TABLE_BYTES = 170_000_000
 BATCH = 256  # powers made together: enough to hide numpy's cost per call, and few enough for the processor's cache
 
-_SQUARING = 1.1
-_BUILDING_AN_ENTRY = 1.5
-_BUILDING_A_COLUMN = 600
-_BUILDING_ANY_TABLE = 60_000  # importing numpy, and a first batch
+_SQUARING = 1.2
+_BUILDING_AN_ENTRY = 4
+_BUILDING_ANY_TABLE = 75_000  # importing numpy, and a first batch
 _EXPONENT_BIT_WITHOUT_TABLE = 4
+_MAX_ROWS = 40  # the v's are summed in 62 bits: 16 for a limb, and the rest for rows and columns
 
 
 class Shape(NamedTuple):
     teeth: int
-    columns: int
+    columns: int  # even, like the digits, because entries are multiplied in pairs
     digits: int
+
+    @property
+    def rows(self) -> int:
+        return -(-self.digits // self.columns)
 
     @property
     def entries(self) -> int:
@@ -24,24 +28,25 @@ class Shape(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return self.digits + _SQUARING * ((self.digits - 1) // self.columns)
+        return self.digits + _SQUARING * (self.rows - 1)
 
     @property
     def cost_to_build(self) -> float:
-        return _BUILDING_ANY_TABLE + _BUILDING_A_COLUMN * self.columns + _BUILDING_AN_ENTRY * self.entries
+        return _BUILDING_ANY_TABLE + _BUILDING_AN_ENTRY * self.entries
 
     def size(self, key_bits: int) -> int:
-        """At most: an entry is two digits in two sets of primes, at 4 bytes for each prime of over 23 bits."""
-        return self.entries * 16 * (key_bits // 23 + 2)
+        """At most: u takes 4 bytes for each prime of over 23 bits, in two sets, and v is as long as the key."""
+        return self.entries * (8 * (key_bits // 23 + 3) + key_bits // 8 + 1)
 
 
 @cache
 def _shapes(key_bits: int, max_bytes: int) -> list[tuple[float, float, Shape]]:
     """(cost to build, cost per use, shape) for the shapes that no cheaper one beats."""
-    shapes = [Shape(t, c, -(-key_bits // 2 // t)) for t in range(4, 17) for c in range(1, 33)]
+    shapes = [Shape(t, c, 2 * -(-key_bits // 4 // t)) for t in range(4, 17) for c in range(2, 33, 2)]
     frontier: list[tuple[float, float, Shape]] = []
     for shape in sorted(shapes, key=lambda shape: shape.cost_to_build):
-        if shape.size(key_bits) <= max_bytes and (not frontier or shape.cost < frontier[-1][1]):
+        fits = shape.rows <= _MAX_ROWS and shape.size(key_bits) <= max_bytes
+        if fits and (not frontier or shape.cost < frontier[-1][1]):
             frontier.append((shape.cost_to_build, shape.cost, shape))
     return frontier
 

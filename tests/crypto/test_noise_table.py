@@ -1,15 +1,26 @@
+import math
 import random
 
 import numpy as np
 import pytest
 from gmpy2 import mpz, powmod
 
-from cora.crypto import CoraError, PublicKey
+from cora.crypto import CoraError, PublicKey, limbs
 from cora.crypto.comb import Comb
-from cora.crypto.residues import Residues, _choose_primes
+from cora.crypto.residues import Residues, choose_primes
 from cora.crypto.shape import BATCH, MAX_TABLE_BYTES, Shape, best_shape
 
 KEY_BITS = [2048, 2056, 3072, 4096, 8192]
+
+
+def products(residues, firsts, seconds):
+    pair = np.stack([residues.encode(firsts), residues.encode(seconds)])
+    residues.multiply_digits(pair)
+    return pair
+
+
+def decoded(residues, number, n):
+    return [(low + n * high) % (n * n) for low, high in residues.decode(number)]
 
 
 @pytest.mark.parametrize("bits", KEY_BITS)
@@ -17,33 +28,41 @@ KEY_BITS = [2048, 2056, 3072, 4096, 8192]
 def test_long_chains_of_products_are_exact(bits, edge):
     n = (1 << bits - 1) + 1 if edge == "least" else (1 << bits) - 1
     residues, draw = Residues(n), random.Random(bits)
-    factors = [0, 1, n - 1, n, n + 1, n * n - 1, *(draw.randrange(n * n) for _ in range(10))]
-    numbers, encoded = residues.encode(factors[::-1]), residues.as_factors(residues.encode(factors))
+    firsts, seconds = ([0, 1, n - 1, n - 2, *(draw.randrange(n) for _ in range(12))] for _ in range(2))
+    over_a = pow(residues.montgomery, -1, n * n)
+    exact = start = [x * y * over_a % (n * n) for x, y in zip(firsts, seconds, strict=True)]
+    number, factor = products(residues, firsts, seconds), products(residues, firsts, seconds)
     for _ in range(40):
-        residues.multiply(numbers, residues.as_factors(numbers))
-        residues.multiply(numbers, encoded)
-    pairs = zip(factors[::-1], factors, strict=True)
-    expected = [powmod(x, 2**40, n * n) * powmod(y, 2**40 - 1, n * n) % (n * n) for x, y in pairs]
-    assert residues.decode(numbers) == [divmod(value, n)[::-1] for value in expected]
-    assert residues.decode(residues.encode(factors)) == [divmod(value, n)[::-1] for value in factors]
+        residues.multiply(number, number)
+        residues.multiply(number, factor)
+        exact = [(x * over_a) ** 2 * y % (n * n) for x, y in zip(exact, start, strict=True)]
+    assert decoded(residues, number, n) == [x * over_a % (n * n) for x in exact]
 
 
 @pytest.mark.parametrize("bits", KEY_BITS)
-def test_no_sum_of_products_can_round(bits):
-    a, _ = _choose_primes((1 << bits) - 1)
-    greatest_remainder = max(a) // 2 + 2
-    assert (len(a) + 3) * greatest_remainder**2 + max(a) < 2**53
-    assert 16 * (len(a) + 1) <= Shape(0, 1, 1).size(bits)
+def test_no_sum_can_round_and_no_digit_can_outgrow_its_primes(bits):
+    n = (1 << bits) - 1
+    a, b = choose_primes(n)
+    greatest_remainder = max(b) // 2 + 2
+    assert (len(b) + 3) * greatest_remainder**2 + max(b) < 2**53
+    assert math.prod(b) > 4 * len(a) * math.prod(a) > 32 * len(a) ** 2 * n
+    assert 8 * (len(b) + 1) + 2 * limbs.count_for(bits) <= Shape(0, 1, 1).size(bits)
 
 
 def test_a_modulus_with_one_of_the_small_primes_still_works():
-    n = _choose_primes((1 << 2048) - 1)[0][0] * ((1 << 2023) + 1)
+    prime = choose_primes((1 << 2048) - 1)[0][0]
+    n = prime * ((1 << 2048 - prime.bit_length()) + 1)
     residues = Residues(n)
     assert n.bit_length() == 2048
-    assert residues.decode(residues.encode([n + 2])) == [(2, 1)]
+    assert decoded(residues, products(residues, [2], [3]), n)[0] * residues.montgomery**2 % (n * n) == 6
 
 
-@pytest.mark.parametrize("shape", [Shape(4, 1, 256), Shape(5, 10, 205), Shape(8, 8, 128), Shape(9, 7, 114)])
+def test_limbs_of_any_sign_join_up():
+    rows = [[0, 0, 0, 0, 0], [-(2**61), 2**61, -1, 5, -(2**61)], [2**61] * 5]
+    assert limbs.join(np.array(rows)) == [sum(limb << 16 * at for at, limb in enumerate(row)) for row in rows]
+
+
+@pytest.mark.parametrize("shape", [Shape(5, 10, 206), Shape(7, 4, 148), Shape(8, 8, 128), Shape(9, 32, 114)])
 def test_the_comb_gives_true_powers_and_uses_every_exponent_bit_once(public, shape):
     comb = Comb(mpz(public.hs), mpz(public.n), shape)
     digits = np.random.default_rng(1).integers(0, 1 << 16, (shape.digits, 3), dtype=np.uint16)
@@ -63,7 +82,7 @@ def test_a_matrix_product_that_rounds_is_caught_before_any_encryption(public, mo
     exact = np.matmul
     monkeypatch.setattr(np, "matmul", lambda first, second, out: exact(first, second, out=out, dtype=np.float32))
     with pytest.raises(CoraError, match="numpy"):
-        Comb(mpz(public.hs), mpz(public.n), Shape(4, 4, 256))
+        Comb(mpz(public.hs), mpz(public.n), Shape(4, 8, 256))
 
 
 def test_batches_of_any_length_give_distinct_right_ciphertexts(public, private):
