@@ -122,7 +122,7 @@ def _addition_and_decryption(libraries: dict[str, Library], effort: Effort) -> I
     decrypt: dict[str, Callable[[], object]] = {}
     for name, each in libraries.items():
         decrypt[name] = functools.partial(each.decrypt, sums[name]())
-        if decrypt[name]() != sum(values) * (effort.terms // 100):
+        if round(each.decrypt(sums[name]())) != sum(values) * (effort.terms // 100):  # pypaillier gives floats
             raise RuntimeError(f"{name} gave a wrong sum")
     yield Row("decryption", race(decrypt, effort.short_turns), "constant time in Cora")
     decrypt["cora"] = functools.partial(libraries["cora"].key.decrypt, sums["cora"](), threaded=True)
