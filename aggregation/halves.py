@@ -26,8 +26,8 @@ Halves = tuple[EncryptedHalf, EncryptedHalf]
 
 def shuffled(items: Sequence[_Item], random_bytes: RandomBytes) -> list[_Item]:
     # Sorting by 64-bit random keys takes one draw, where a Fisher-Yates shuffle takes one per item.
-    keys = struct.unpack(f"<{len(items)}Q", random_bytes(8 * len(items)))
-    return [items[index] for index in sorted(range(len(items)), key=keys.__getitem__)]
+    keys = iter(struct.unpack(f"<{len(items)}Q", random_bytes(8 * len(items))))
+    return sorted(items, key=lambda _: next(keys))
 
 
 def split(items: Sequence[_Item], random_bytes: RandomBytes) -> tuple[list[_Item], list[_Item]]:

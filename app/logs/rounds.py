@@ -71,7 +71,8 @@ def _own_gaps(blocks: Sequence[Block]) -> tuple[float, float]:
         for index in range(0, len(block.series), max(1, len(block.series) * len(blocks) // 7)):
             column, group = divmod(index, count)
             rows = np.flatnonzero(block.groups == group)
-            if len(gaps := np.diff(np.unique(block.micros[rows[~np.isnan(block.values[column, rows])]]))):
+            gaps = np.diff(np.sort(block.micros[rows[~np.isnan(block.values[column, rows])]]))
+            if len(gaps := gaps[gaps > 0]):
                 found.append(np.sort(gaps)[[len(gaps) // 4, len(gaps) // 2]])
     low, middle = np.median(found, axis=0) if found else (0, 0)
     return float(low), float(middle)
@@ -153,16 +154,19 @@ def _means(
     binned: bool,
     notes: Notes,
 ) -> np.ndarray:
-    where, values = _picked(cells, present), _picked((block.values for block in blocks), present)
     grid = np.full(math.prod(shape), np.nan)
-    grid[where] = values
-    if grid.size - np.count_nonzero(np.isnan(grid)) < len(where):
+    for block, each in zip(blocks, cells, strict=True):
+        grid[each] = block.values
+    # Only if that has overwritten a reading must the empty cells be sorted out, and the repeats averaged.
+    if grid.size - np.count_nonzero(np.isnan(grid)) < sum(map(np.count_nonzero, present)):
+        where, values = _picked(cells, present), _picked((block.values for block in blocks), present)
+        grid[where] = values
         counts = np.bincount(where, minlength=grid.size)
         order = np.flatnonzero(counts[where] > 1)
         order = order[np.argsort(values[order])]  # so that the order of the rows cannot change a sum's rounding
         shared = counts > 1
         grid[shared] = np.bincount(where[order], values[order], grid.size)[shared] / counts[shared]
-        if binned:
+        if binned and len(order):
             notes.say("A sensor's readings in one round are averaged.")
         for block, each, known in zip(blocks, cells, present, strict=True) if not binned else ():
             repeated = block.lines[(shared[each] & known).any(axis=0)]

@@ -90,7 +90,8 @@ def _read_rows(data: bytes, start: int, end: int, head: Head, sheet: Sheet, hint
     """Fills the sheet, with one more column that marks the rows that do not fit the header."""
     width, sample, separator = len(sheet.names), head.sample, head.separator
     if (end - start) * width > MAX_CELLS:
-        check_size(data.count(b"\n", start, end) * width, MAX_CELLS, "cells")
+        line_ends = np.frombuffer(data, np.uint8)[start:end] == ord("\n")  # quicker than bytes.count
+        check_size(int(np.count_nonzero(line_ends)) * width, MAX_CELLS, "cells")
     first = dict(enumerate(sample[0][: min(width, _LOOKED_AT)]))
     numbers = [index for index, cell in first.items() if cell in MISSING or is_number(cell)]
     sheet.decimal = hints.decimal or decimal_mark(row[i] for row in sample[:4] for i in numbers if i < len(row))

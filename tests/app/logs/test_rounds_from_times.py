@@ -79,3 +79,10 @@ def test_a_value_holds_until_the_next_row_up_to_an_age():
     assert log.values[:, 0, 0] == pytest.approx([20, 21.5, np.nan, np.nan, 19], nan_ok=True)
     assert log.values[:, 1, 0].tolist() == [20] * 5
     assert read(table, hold="2h").values[:, 1, 0] == pytest.approx([20, 20, 20, np.nan, np.nan], nan_ok=True)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_empty_repeat_of_a_row_erases_no_reading(order):
+    table = ramp(pd.date_range("2024-05-01", periods=8, freq="h"))
+    log = read(pd.concat([table, table[2:4] * np.nan][::order]))
+    assert log.values[:, :, 0].tolist() == table.to_numpy().tolist()
