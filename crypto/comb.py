@@ -25,7 +25,7 @@ class Comb:
 
     def __init__(self, base: mpz, n: mpz, shape: Shape) -> None:
         self.shape, self._n, self._residues = shape, n, Residues(int(n))
-        self._blas = ThreadpoolController()  # threads only slow down products this small
+        self._blas = ThreadpoolController().select(user_api="blas")  # threads only slow down products this small
         grid = shape.columns, 1 << shape.teeth
         self._u = np.empty((*grid, 2, self._residues.width), dtype=np.int32)
         self._v = np.empty((*grid, limbs.count_for(n.bit_length())), dtype=np.uint16)
