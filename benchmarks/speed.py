@@ -119,10 +119,10 @@ def _addition_and_decryption(libraries: dict[str, Library], effort: Effort) -> I
     terms = {name: list(each.encrypt(values)) * (effort.terms // 100) for name, each in libraries.items()}
     sums = {name: functools.partial(each.add, terms[name]) for name, each in libraries.items()}
     yield Row(f"sum of {effort.terms:,}", race(sums, effort.repeats))
-    decrypt: dict[str, Callable[[], object]] = {}
+    decrypt: dict[str, Callable[[], float]] = {}
     for name, each in libraries.items():
         decrypt[name] = functools.partial(each.decrypt, sums[name]())
-        if round(each.decrypt(sums[name]())) != sum(values) * (effort.terms // 100):  # pypaillier gives floats
+        if round(decrypt[name]()) != sum(values) * (effort.terms // 100):  # pypaillier gives floats
             raise RuntimeError(f"{name} gave a wrong sum")
     yield Row("decryption", race(decrypt, effort.short_turns), "constant time in Cora")
     decrypt["cora"] = functools.partial(libraries["cora"].key.decrypt, sums["cora"](), threaded=True)

@@ -40,14 +40,14 @@ class Shape(NamedTuple):
 
 
 @cache
-def _shapes(key_bits: int, max_bytes: int) -> list[tuple[float, float, Shape]]:
-    """(cost to build, cost per use, shape) for the shapes that no cheaper one beats."""
+def _shapes(key_bits: int, max_bytes: int) -> list[Shape]:
+    """The shapes that no cheaper one beats."""
     shapes = [Shape(t, c, 2 * -(-key_bits // 4 // t)) for t in range(4, 17) for c in range(2, 33, 2)]
-    frontier: list[tuple[float, float, Shape]] = []
+    frontier: list[Shape] = []
     for shape in sorted(shapes, key=lambda shape: shape.cost_to_build):
         fits = shape.rows <= _MAX_ROWS and shape.size(key_bits) <= max_bytes
-        if fits and (not frontier or shape.cost < frontier[-1][1]):
-            frontier.append((shape.cost_to_build, shape.cost, shape))
+        if fits and (not frontier or shape.cost < frontier[-1].cost):
+            frontier.append(shape)
     return frontier
 
 
@@ -56,7 +56,7 @@ def best_shape(key_bits: int, work: int, current: Shape | None, max_bytes: int) 
     best = current
     least = work * (current.cost if current else _EXPONENT_BIT_WITHOUT_TABLE * key_bits / 2)
     if least > _BUILDING_ANY_TABLE:
-        for to_build, per_use, shape in _shapes(key_bits, max_bytes):
-            if (total := to_build + work * per_use) < least:
+        for shape in _shapes(key_bits, max_bytes):
+            if (total := shape.cost_to_build + work * shape.cost) < least:
                 best, least = shape, total
     return best
