@@ -1,9 +1,11 @@
 import functools
 import io
 import json
+import random
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -40,6 +42,12 @@ def cora(*arguments, ok=True, stdin=None):
 
 def rows(*arguments, **options):
     return pd.read_csv(io.StringIO(cora(*arguments, **options).stdout))
+
+
+def reseed():
+    """As a user's program might. No secret may depend on these generators."""
+    random.seed(0)
+    np.random.seed(0)
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
 from cora.network import new_link
 from cora.nodes.node import Node, NodeState
-from support import TEMPERATURE, Deployment, station_key
+from support import TEMPERATURE, Deployment, reseed, station_key
 
 
 def released_halves(net):
@@ -273,3 +273,12 @@ def test_the_halves_add_up_to_the_plain_sum_in_any_tree(channels, size, engine, 
             assert result.status == "withheld"
         else:
             assert sum(half.sums[0] for half in net.station.seen[index]) == sum(column)
+
+
+def test_no_seed_fixes_a_split():
+    net, halves = Deployment(60, channels=(Channel("x", 0, 2**40, 1),)), []
+    for _ in range(2):
+        reseed()
+        net.round([index**6 for index in range(60)])
+        halves.append({half.sums[0] for half in net.station.seen[0]})
+    assert halves[0] != halves[1]

@@ -21,6 +21,7 @@ from cora.crypto import (
     generate_keypair,
     phe_interop,
 )
+from support import reseed
 
 
 @settings(max_examples=15)
@@ -136,3 +137,20 @@ def test_a_node_and_an_aggregator_start_without_the_numerical_libraries():
     script = "import sys, cora.nodes.node, cora.aggregation.aggregator; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "scipy", "pandas", "matplotlib", "phe"} & set(loaded)
+
+
+def test_secret_exponents_go_through_the_constant_time_power(public, private, monkeypatch):
+    moduli = []
+    for module in ("paillier", "noise"):
+        monkeypatch.setattr(f"cora.crypto.{module}.powmod_sec", lambda *each: moduli.append(each[2]) or pow(*each))
+    assert private.decrypt(PublicKey.from_bytes(bytes(public)).encrypt(5)) == 5
+    assert moduli == [public.n**2, private.p**2, private.q**2]
+
+
+@pytest.mark.parametrize("count", [1, 100], ids=["without a table", "with one"])
+def test_no_seed_fixes_the_noise(public, count):
+    def first_ciphertext():
+        reseed()
+        return PublicKey.from_bytes(bytes(public)).encrypt_many([0] * count)[0]
+
+    assert first_ciphertext() != first_ciphertext()

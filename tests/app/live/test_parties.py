@@ -4,7 +4,7 @@ import sqlite3
 
 import pytest
 
-from cora.crypto import CoraError
+from cora.crypto import CoraError, pheutil
 from cora.live.folder import Folder
 from cora.live.measurements import Reader
 from cora.live.store import Store
@@ -140,3 +140,9 @@ def test_a_decimal_comma_is_not_taken_for_two_readings():
     assert Reader(["temperature"])(b"21,5").values == {}
     with pytest.raises(CoraError, match="CHANNEL=PATH"):
         Reader(["temperature", "humidity"], ["a.b"])
+
+
+def test_stored_keys_have_3072_bits_by_default(tmp_path):
+    cora("init", tmp_path / "station", "--role", "station")
+    (secrets,) = Folder(tmp_path / "station").keyring(str).secrets
+    assert pheutil.load_private_key(secrets.paillier).public.bits == 3072
