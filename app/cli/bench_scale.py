@@ -109,7 +109,7 @@ def _live(nodes: int, rounds: int, quiet: bool) -> dict[str, Any]:
 @click.argument("log", required=False, type=click.Path(exists=True, path_type=Path))
 @click.option("--output", type=click.Path(file_okay=False, path_type=Path), default="cora-tradeoff", help="A folder.")
 @click.option("--seed", type=int, default=0, help="Draws the attacked sensors, the signs and the splits.")
-@click.option("--whole", is_flag=True, help="Measure every size of Cora's protocols whole; takes about half an hour.")
+@click.option("--whole", is_flag=True, help="Measure every size of Cora's protocols whole; takes far longer.")
 @options.quick
 @options.pool
 @reading.options
