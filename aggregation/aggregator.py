@@ -20,8 +20,9 @@ from cora.aggregation.halves import (
 )
 from cora.aggregation.plan import Plan, Question
 from cora.aggregation.wire import CONTEXT_BYTES, PREFIX_BYTES, Kind, Reason, Refused, sender_id
+from cora.common.errors import CoraError
 from cora.crypto.engines import Encryptor
-from cora.crypto.errors import BadSeal, CoraError
+from cora.crypto.errors import BadSeal
 from cora.crypto.links import SEAL_OVERHEAD, Link
 
 

@@ -3,7 +3,7 @@
 import math
 
 from cora.aggregation.statistic import Statistic
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 
 _MIN_WIDTH_STEPS = 4
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from cora.aggregation.task import Channel
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 
 
 def _exact(value: float) -> Fraction:

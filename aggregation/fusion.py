@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cora.aggregation.sensormodel import Floats, SensorModel
 from cora.aggregation.statistic import Parameters, Statistic
 from cora.aggregation.task import Channel
-from cora.crypto.errors import CoraError
+from cora.basestation.bayes.model import SensorModel
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 from cora.crypto.packing import Slot, Values
 
 POINTS = 32  # in the grid over the whole prior, and again in the announced window

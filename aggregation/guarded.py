@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from cora.aggregation.bands import BandedStatistic, band_of, edges
 from cora.aggregation.statistic import Parameters
 from cora.aggregation.task import Channel
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 from cora.crypto.packing import Slot, Values
 
 

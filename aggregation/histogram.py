@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cora.aggregation.bands import BandedStatistic, edges
 from cora.aggregation.statistic import Parameters
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 from cora.crypto.packing import Slot, Values
 
 EVEN_BINS = 48  # on each side of the centre; beyond them, bins double

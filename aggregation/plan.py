@@ -22,8 +22,9 @@ from cora.aggregation.wire import (
     Terms,
     read_round,
 )
+from cora.common.errors import CoraError
 from cora.crypto.engines import ENGINES, SPARE_BITS, Decryptor, Encryptor
-from cora.crypto.errors import BadSeal, CoraError
+from cora.crypto.errors import BadSeal
 from cora.crypto.links import Signer, verify
 from cora.crypto.packing import Layout
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from cora.aggregation.fixedpoint import FixedPoint
 from cora.aggregation.task import Channel
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 from cora.crypto.packing import Slot, Values
 
 Parameters = tuple[float, ...]

@@ -4,8 +4,8 @@ import math
 
 import msgspec
 
+from cora.common.errors import CoraError
 from cora.crypto.engines import ENGINES
-from cora.crypto.errors import CoraError
 from cora.crypto.paillier import check_key_bits
 
 MAX_CHANNELS = 256

@@ -7,7 +7,7 @@ from enum import IntEnum, StrEnum
 import msgspec
 
 from cora.aggregation.statistic import Parameters
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 
 VERSION = 1
 MAX_ANNOUNCEMENT_BYTES = 65_536

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from cora.basestation.estimator import Estimator as Estimator
     from cora.basestation.estimator import Verdict as Verdict
     from cora.basestation.station import Station as Station
-    from cora.crypto.errors import CoraError as CoraError
+    from cora.common.errors import CoraError as CoraError
     from cora.crypto.packing import Slot as Slot
     from cora.nodes.node import Node as Node
     from cora.nodes.node import NodeState as NodeState
@@ -26,7 +26,7 @@ else:
     _HOMES = {
         "Aggregator": "aggregation.aggregator",
         "Channel": "aggregation.task",
-        "CoraError": "crypto.errors",
+        "CoraError": "common.errors",
         "Estimator": "basestation.estimator",
         "Node": "nodes.node",
         "NodeState": "nodes.node",

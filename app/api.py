@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 from cora.logs import Hints, Input, Log, load
 from cora.nodes.attacks import Attack
-from cora.pipeline import Options, replay
 from cora.protocols import Protocol
+from cora.replay.run import Options, replay
 from cora.sources import Source, channel_names
 
 _log = logging.getLogger("cora")
@@ -85,7 +85,7 @@ def run(
     source = data.source if isinstance(data, Log) else data if isinstance(data, Source) else _array_source(data)
     done = replay(source, settings, [dataclasses.replace(attack) for _ in source.channels] if attack else [])
     if report is not None:
-        from cora.report import of_run, write_report
+        from cora.output.report import of_run, write_report
 
         write_report(of_run(done, "Cora run", summary), Path(report))
     done.table.attrs["summary"] = summary

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import stats
 
 from cora.aggregation.fusion import FusionStatistic
-from cora.aggregation.sensormodel import Floats, Sensor, SensorModel
+from cora.basestation.bayes.model import Sensor, SensorModel
 from cora.basestation.fusion import FusionEstimator
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 from cora.nodes.seeds import generator
 from cora.protocols import Protocol
 from cora.sources import Source, derive_channel

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from cora.aggregation.plan import STATISTICS, StatisticFactory
 from cora.basestation.station import ESTIMATORS, EstimatorFactory
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 
 
 class Protocol(NamedTuple):

@@ -10,8 +10,8 @@ import pandas as pd
 
 from cora.aggregation.task import MAX_MAGNITUDE, Channel
 from cora.basestation.estimator import default_calibration
-from cora.crypto.errors import CoraError
-from cora.nodes.correlation import Floats
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 from cora.nodes.fields import Field
 
 _RANGE_FACTOR = 1000

@@ -21,11 +21,11 @@ from cora.aggregation.task import Task
 from cora.basestation.estimator import Settings
 from cora.basestation.station import Result, Station, StationState
 from cora.crypto.links import Signer
-from cora.network import new_link
 from cora.nodes.fields import Field
 from cora.nodes.node import Node, NodeState
-from cora.pipeline import Options, replay
 from cora.protocols import Protocol, resolve
+from cora.replay.network import new_link
+from cora.replay.run import Options, replay
 from cora.sources import Source
 
 _Check = Callable[[Protocol, Source], None]

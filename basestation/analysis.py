@@ -10,13 +10,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import optimize, stats
 from scipy.special import ndtr, ndtri
 
-from cora.crypto.errors import CoraError
-
-Floats = NDArray[np.float64]
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 
 _MAX_PLACED_NODES = 2000
 _PAIRS_TO_DRAW = 20_000_000

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from cora.aggregation.statistic import Parameters, Statistic
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 
 MIN_CALIBRATION = 3
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from cora.aggregation.fusion import POINTS, UNIT, FusionStatistic
-from cora.aggregation.sensormodel import Floats
 from cora.aggregation.statistic import Parameters
 from cora.basestation.bayes.grid import moments
 from cora.basestation.estimator import Estimator, Half, Verdict
+from cora.common.floats import Floats
 
 _CELLS = 512
 _NEGLIGIBLE = 30  # nats below the peak

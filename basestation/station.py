@@ -14,8 +14,9 @@ from cora.basestation.extrapolation import HISTORY, Accepted, extrapolate
 from cora.basestation.guarded import GuardedEstimator
 from cora.basestation.histogram import HistogramEstimator
 from cora.basestation.published import CoraEstimator
+from cora.common.errors import CoraError
 from cora.crypto.engines import Decryptor
-from cora.crypto.errors import CoraError, OutOfRange
+from cora.crypto.errors import OutOfRange
 from cora.crypto.links import Link, Signer
 
 EstimatorFactory = Callable[[Statistic, Settings], Estimator]

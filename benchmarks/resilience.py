@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 from cora.nodes.attacks import Attack, Insider, Knockout, Offset, Replay, Stuck
-from cora.nodes.correlation import Floats, PowerExponential
+from cora.nodes.correlation import PowerExponential
 from cora.nodes.fields import Field
 from cora.nodes.seeds import generator
-from cora.pipeline import Options, replay
+from cora.replay.run import Options, replay
 from cora.sources import Source, spread
 
 CALIBRATION = 200

@@ -12,12 +12,12 @@ from cora.benchmarks.timing import race
 from cora.crypto import PrivateKey
 from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
-from cora.crypto.shape import BATCH
+from cora.crypto.noise.shape import BATCH
 from cora.fusion import fusion_protocol, gaussian_model, model_source
-from cora.network import new_link
 from cora.nodes.fields import Field
 from cora.nodes.node import Node, NodeState
 from cora.protocols import resolve
+from cora.replay.network import new_link
 from cora.sources import Source
 
 

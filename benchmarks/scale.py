@@ -14,11 +14,11 @@ from cora.aggregation.task import Task
 from cora.basestation.station import Station
 from cora.benchmarks.timing import Figure
 from cora.crypto.links import Signer
-from cora.network import Network, new_link
 from cora.nodes.correlation import PowerExponential
 from cora.nodes.fields import Field
+from cora.replay.network import Network, new_link
+from cora.replay.workers import Pool
 from cora.sources import Source
-from cora.workers import Pool
 
 _FANOUT = 1000
 _TIMED_NODES = 300_000  # smaller networks are timed over several rounds

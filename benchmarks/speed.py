@@ -16,8 +16,8 @@ from cora.benchmarks.peers import Library
 from cora.benchmarks.rounds import Rig
 from cora.benchmarks.timing import Figure, race
 from cora.crypto import PrivateKey
-from cora.crypto.shape import BATCH
-from cora.units import duration
+from cora.crypto.noise.shape import BATCH
+from cora.output.units import duration
 
 _PROTOCOL, _CHANNELS = "guarded", 8
 _BULK = 10_000_000  # work ahead that calls for the largest table

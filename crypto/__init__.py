@@ -3,7 +3,8 @@
 Sealed links and signatures are in `cora.crypto.links`, slot packing in `cora.crypto.packing`.
 """
 
-from cora.crypto.errors import CoraError, InvalidCiphertext, InvalidKey, KeyMismatch, OutOfRange
+from cora.common.errors import CoraError
+from cora.crypto.errors import InvalidCiphertext, InvalidKey, KeyMismatch, OutOfRange
 from cora.crypto.keygen import generate_keypair
 from cora.crypto.paillier import Ciphertext, PrivateKey, PublicKey
 

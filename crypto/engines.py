@@ -10,7 +10,7 @@ from gmpy2 import mpz, powmod
 
 from cora.crypto.errors import InvalidKey
 from cora.crypto.keygen import generate_keypair
-from cora.crypto.noise import NoiseSource
+from cora.crypto.noise.source import NoiseSource
 from cora.crypto.paillier import PrivateKey, PublicKey
 
 SPARE_BITS = 64  # left empty above every plaintext, so that a random plaintext shows in the sum

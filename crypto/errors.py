@@ -1,8 +1,6 @@
-"""The errors that bad input raises. Anything else is a bug in Cora."""
+"""What can be wrong with a key, a ciphertext or a seal."""
 
-
-class CoraError(ValueError):
-    """Input that Cora cannot use. The message names the cause."""
+from cora.common.errors import CoraError
 
 
 class InvalidKey(CoraError):

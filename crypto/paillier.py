@@ -12,7 +12,7 @@ import gmpy2
 from gmpy2 import gcd, invert, mpz, powmod, powmod_sec
 
 from cora.crypto.errors import InvalidCiphertext, InvalidKey, KeyMismatch, OutOfRange
-from cora.crypto.noise import NoiseSource
+from cora.crypto.noise.source import NoiseSource
 
 MIN_KEY_BITS = 2048
 MAX_KEY_BITS = 8192

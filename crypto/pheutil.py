@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from gmpy2 import mpz
 
-from cora.crypto.errors import CoraError, InvalidCiphertext, InvalidKey, OutOfRange
+from cora.common.errors import CoraError
+from cora.crypto.errors import InvalidCiphertext, InvalidKey, OutOfRange
 from cora.crypto.paillier import MAX_KEY_BITS, Ciphertext, PrivateKey, PublicKey
 
 _BASE = 16

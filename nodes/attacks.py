@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from cora.aggregation.guarded import CORRECT_ABOVE, Guard
-from cora.crypto.errors import CoraError
-from cora.nodes.correlation import Floats
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 from cora.nodes.seeds import generator
 
 Alarms = Callable[[Any, Any, int, int], Any]

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cora.crypto.errors import CoraError
-
-Floats = NDArray[np.float64]
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 
 
 @dataclass(frozen=True)

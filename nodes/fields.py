@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cora.crypto.errors import CoraError
-from cora.nodes.correlation import Floats
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 from cora.nodes.seeds import generator
 
 _ANCHORS_PER_SIDE = 32

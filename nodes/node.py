@@ -7,7 +7,7 @@ import msgspec
 
 from cora.aggregation.plan import Plan
 from cora.aggregation.wire import sender_id
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 from cora.crypto.links import Link
 
 

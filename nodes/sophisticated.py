@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 from cora.nodes.attacks import Alarms, Offset, Scene
-from cora.nodes.correlation import Floats
 
 MAX_VICTIMS = 10  # it weighs 4^victims cases
 

@@ -4,7 +4,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from cora.crypto import CoraError, generate_keypair
+from cora.common.errors import CoraError
+from cora.crypto import generate_keypair
 from cora.live.mosquitto import program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)

@@ -20,8 +20,8 @@ from cora.cli import main
 from cora.crypto import generate_keypair
 from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
-from cora.network import new_link
 from cora.nodes.node import Node, NodeState
+from cora.replay.network import new_link
 
 ROOT = Path(__file__).parents[1]
 TEMPERATURE = Channel("temperature", -50, 150, 0.01)

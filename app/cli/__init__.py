@@ -14,7 +14,7 @@ class _Cora(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly on these
         except (OSError, ValueError) as error:
-            from cora.crypto.errors import CoraError
+            from cora.common.errors import CoraError
 
             if isinstance(error, OSError | CoraError):
                 raise click.ClickException(str(error)) from None

@@ -8,7 +8,7 @@ import click
 from cora.cli import bench_scale, options, reading
 
 if TYPE_CHECKING:
-    from cora.nodes.correlation import Floats
+    from cora.common.floats import Floats
 
 
 @click.group()
@@ -25,7 +25,7 @@ def crypto(key_bits: tuple[int, ...], quick: bool, as_json: bool) -> None:
     from cora.benchmarks import peers, speed
     from cora.benchmarks.timing import machine, to_json
     from cora.cli.terminal import say, show_table
-    from cora.units import duration
+    from cora.output.units import duration
 
     present = list(peers.installed())
     missing = [name for name in peers.NAMES if name not in present]
@@ -68,7 +68,7 @@ def resilience(logs: tuple[Path, ...], protocols: tuple[str, ...], seed: int, as
     from cora.benchmarks import resilience as suite
     from cora.benchmarks.timing import to_json
     from cora.cli.terminal import progress, show_table
-    from cora.workers import open_pool
+    from cora.replay.workers import open_pool
 
     summaries = {}
     with open_pool(given["workers"], given["scheduler"]) as pool:
@@ -104,7 +104,7 @@ def papers(output: Path, quick: bool, workers: int | None, scheduler: str | None
     """Reproduce every figure and table of both papers."""
     from cora.benchmarks.papers import reproduce
     from cora.cli.terminal import say, show_table
-    from cora.workers import open_pool
+    from cora.replay.workers import open_pool
 
     say("Computing; this takes a few minutes ...")
     with open_pool(workers, scheduler) as pool:

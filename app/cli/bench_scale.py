@@ -34,8 +34,8 @@ def scale(nodes: int | None, key_bits: int, live: bool, rounds: int, quick: bool
 def _simulated(nodes: int, key_bits: int, quiet: bool, workers: int | None, scheduler: str | None) -> dict[str, Any]:
     from cora.benchmarks.scale import measure, peak_megabytes
     from cora.cli.terminal import say, show_table
-    from cora.units import duration
-    from cora.workers import open_pool
+    from cora.output.units import duration
+    from cora.replay.workers import open_pool
 
     sizes = [size for size in (nodes // 100, nodes // 10) if size >= 10_000] + [nodes]
     rounds, speedup = [], None
@@ -119,8 +119,8 @@ def tradeoff(log: Path | None, output: Path, seed: int, whole: bool, quick: bool
     from cora.benchmarks.resilience import simulated_logs
     from cora.benchmarks.tradeoff import page
     from cora.cli.terminal import say, show_table
-    from cora.units import duration, size
-    from cora.workers import open_pool
+    from cora.output.units import duration, size
+    from cora.replay.workers import open_pool
 
     if log:
         read = reading.take_log([log], given)

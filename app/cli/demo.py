@@ -9,7 +9,7 @@ import click
 from cora.cli import options
 
 if TYPE_CHECKING:
-    from cora.pipeline import Run
+    from cora.replay.run import Run
 
 _NODES, _ROUNDS, _CALIBRATION, _VICTIMS, _START, _OFFSET = 20, 90, 45, 4, 60, 25.0
 _PROTOCOLS = ("cora", "guarded")
@@ -34,7 +34,7 @@ def _simulated(seed: int, report: Path | None) -> None:
     from cora.cli.terminal import console, progress
     from cora.nodes.attacks import Offset
     from cora.nodes.fields import Field
-    from cora.pipeline import Options, replay
+    from cora.replay.run import Options, replay
     from cora.sources import Source
 
     field = Field(_NODES, correlation=0.3, mean=21, sigma=0.25, cycle=2, period=120, bias=0.5, seed=seed)
@@ -54,7 +54,7 @@ def _simulated(seed: int, report: Path | None) -> None:
     noticed = sorted(sensor for sensor, _, _ in runs[-1].most_filtered())
     console().print(f"Sensors {', '.join(map(str, noticed))} found themselves filtered. Only their owners know.")
     if report:
-        from cora.report import of_run, write_report
+        from cora.output.report import of_run, write_report
 
         write_report(of_run(runs[-1], "Cora demo", [f"Seed {seed}."]), report)
 

@@ -10,7 +10,7 @@ from cora.live.station import stored_results
 from cora.live.trial import Trial, trial
 from cora.nodes.attacks import Offset
 from cora.nodes.fields import Field
-from cora.report import Findings, write_report
+from cora.output.report import Findings, write_report
 from cora.sources import Source
 
 _NODES, _ROUNDS, _CALIBRATION, _START, _OFFSET, _INTERVAL = 12, 40, 22, 30, 25.0, 0.35

@@ -1,10 +1,14 @@
 """Options that several commands share."""
 
+import dataclasses
+import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+
+from cora.common.options import value_type
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -19,6 +23,20 @@ def together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
         return command
 
     return apply
+
+
+def of(kind: Any, *only: str) -> Callable[[_Command], _Command]:
+    """The options that the dataclass `kind` declares, or `only` these of them."""
+    return together(*(_option(field) for field in dataclasses.fields(kind) if field.name in only or not only))
+
+
+def _option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
+    kind = value_type(field)
+    if typing.get_origin(kind) is typing.Literal:
+        parsing: dict[str, Any] = {"type": click.Choice(typing.get_args(kind))}
+    else:
+        parsing = {"is_flag": True} if kind is bool else {"type": kind if kind in (int, float) else str}
+    return click.option(f"--{field.name.replace('_', '-')}", default=field.default, **parsing | dict(field.metadata))
 
 
 class OutputFile(click.Path):

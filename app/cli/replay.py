@@ -25,15 +25,15 @@ def _execute(
     **settings: Any,
 ) -> None:
     from cora.cli.terminal import progress, summarise
-    from cora.pipeline import Options, replay
-    from cora.results import write_table
+    from cora.output.tables import write_table
+    from cora.replay.run import Options, replay
 
     started = time.perf_counter()
     with progress("rounds", len(source.times)) as advance:
         done = replay(source, Options(**settings), attacks, advance)
     write_table(done.table, output)
     if report:
-        from cora.report import of_run, write_report
+        from cora.output.report import of_run, write_report
 
         write_report(of_run(done, title, summary), report)
     summarise(done, time.perf_counter() - started)
@@ -101,9 +101,9 @@ def simulate(nodes: int, rounds: int, channels: int, cluster_heads: int | None, 
         source = Source.of_field(Field(nodes, correlation, seed=seed, **shape), rounds, channels)
     attacks = attack.take_attacks(given, source, seed)
     if cluster_heads:
-        from cora.clusters import replay_clusters
-        from cora.pipeline import Options
-        from cora.results import write_table
+        from cora.output.tables import write_table
+        from cora.replay.clusters import replay_clusters
+        from cora.replay.run import Options
 
         output = given.pop("output")
         if given.pop("report"):

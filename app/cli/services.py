@@ -87,7 +87,7 @@ def station(
     from cora.basestation.estimator import Settings
     from cora.live.folder import Folder
     from cora.live.station import StationService, stored_results
-    from cora.results import write_table
+    from cora.output.tables import write_table
 
     if export or output or report:
         own = Folder(folder)
@@ -96,7 +96,7 @@ def station(
         if export or output:
             write_table(table, output)
         if report:
-            from cora.report import Findings, write_report
+            from cora.output.report import Findings, write_report
 
             write_report(
                 Findings(f"Cora: task {own.card().task}", own.terms.task, table, ["Times are in UTC."]), report

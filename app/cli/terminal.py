@@ -10,7 +10,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from cora.pipeline import Run
+    from cora.replay.run import Run
 
 
 def console(*, stderr: bool = False) -> Console:

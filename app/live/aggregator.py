@@ -7,9 +7,9 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.aggregation.aggregator import Aggregator, AggregatorState, Child
 from cora.aggregation.wire import Refused
-from cora.crypto.keyfiles import Passphrase
 from cora.live.connection import Message
 from cora.live.folder import STATION, Folder
+from cora.live.keyfiles import Passphrase
 from cora.live.service import Member, log
 
 _REMINDERS = 3  # a round has this many stretches of silence before its deadline

@@ -17,7 +17,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 from cora.live.folder import Broker
 
 IN_FLIGHT = 2000  # messages that the broker may send ahead of our acknowledgements

@@ -12,9 +12,11 @@ import msgspec
 
 from cora.aggregation.plan import Plan
 from cora.aggregation.task import Task
-from cora.crypto.errors import BadSeal, CoraError
-from cora.crypto.keyfiles import Passphrase, Secrets, read_secrets, write_file
+from cora.common.errors import CoraError
+from cora.common.files import write_file
+from cora.crypto.errors import BadSeal
 from cora.crypto.links import Identity, Link
+from cora.live.keyfiles import Passphrase, Secrets, read_secrets
 
 FORMAT = 1
 STATION = "station"

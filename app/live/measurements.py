@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 
 MAX_BYTES = 65_536
 

@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from cora.crypto.errors import CoraError
-from cora.crypto.keyfiles import write_file
+from cora.common.errors import CoraError
+from cora.common.files import write_file
 from cora.live.folder import STATION, Folder
 
 CONFIG = "mosquitto.conf"

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.aggregation.wire import Refused
-from cora.crypto.keyfiles import Passphrase
 from cora.live.connection import Connection, Message
 from cora.live.folder import Broker, Folder
+from cora.live.keyfiles import Passphrase
 from cora.live.measurements import MAX_BYTES, Measurement, Reader
 from cora.live.service import Member, log
 from cora.nodes.node import Node, NodeState

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from cora.aggregation.plan import Plan
 from cora.aggregation.task import Task
+from cora.common.errors import CoraError
 from cora.crypto import generate_keypair, pheutil
-from cora.crypto.errors import CoraError
-from cora.crypto.keyfiles import Passphrase, Secrets, write_secrets
 from cora.crypto.links import Identity, Signer
 from cora.live import mosquitto, store
 from cora.live.connection import address
 from cora.live.folder import STATION, Broker, Card, Folder, Role, TaskFile, check_name, write_toml
+from cora.live.keyfiles import Passphrase, Secrets, write_secrets
 
 
 def _new_folder(path: Path, terms: TaskFile) -> Folder:

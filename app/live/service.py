@@ -15,10 +15,10 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.aggregation.plan import Question
 from cora.aggregation.wire import Reason, Refused, sender_id
-from cora.crypto.errors import CoraError
-from cora.crypto.keyfiles import Passphrase
+from cora.common.errors import CoraError
 from cora.live.connection import IN_FLIGHT, Connection, Events, Message
 from cora.live.folder import STATION, Broker, Card, Folder, Role, read_toml
+from cora.live.keyfiles import Passphrase
 from cora.live.store import Store, StoreError
 
 log = logging.getLogger("cora")

@@ -17,16 +17,16 @@ from prometheus_client.registry import Collector
 from cora.aggregation.wire import Refused
 from cora.basestation.estimator import Settings, Status
 from cora.basestation.station import Result, Station, StationState
+from cora.common.errors import CoraError
 from cora.crypto import pheutil
 from cora.crypto.engines import Decryptor
-from cora.crypto.errors import CoraError
-from cora.crypto.keyfiles import Passphrase
 from cora.crypto.links import Signer
 from cora.live.connection import Message
 from cora.live.folder import STATION, Folder
+from cora.live.keyfiles import Passphrase
 from cora.live.service import Service, log
 from cora.live.store import Store
-from cora.results import to_frame, to_json_lines, write_csv
+from cora.output.tables import to_frame, to_json_lines, write_csv
 
 _PATIENCE_INTERVALS, _MIN_PATIENCE = 10, 60.0
 

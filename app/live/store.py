@@ -10,7 +10,7 @@ from typing import Any, TextIO, TypeVar
 
 import msgspec
 
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 
 FORMAT = 1
 

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 from cora.live import mosquitto, parties
 from cora.live.connection import Connection, Events, Message
 from cora.live.folder import STATION, Broker, Folder

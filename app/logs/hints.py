@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from datetime import timedelta
 from typing import Literal
 
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 
 MAX_BYTES = 1_000_000_000  # of all files together, unpacked
 MAX_FILES = 100_000

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cora.aggregation.sensormodel import Floats, SensorModel
 from cora.basestation.bayes.grid import moments, nonempty_sets, over_trials, sets_with_each
 from cora.basestation.bayes.hypotheses import Independent, check_sizes
+from cora.basestation.bayes.model import SensorModel
+from cora.common.floats import Floats
 
 _NEGLIGIBLE = 60  # nats below the peak
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import integrate, optimize
 
-from cora.aggregation.sensormodel import Sensor
-from cora.crypto.errors import CoraError
+from cora.basestation.bayes.model import Sensor
+from cora.common.errors import CoraError
 
 _QUANTILES = [0, 1e-6, 0.01, 0.5, 0.99, 1 - 1e-6, 1]
 

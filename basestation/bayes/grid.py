@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cora.aggregation.sensormodel import Floats, SensorModel
-from cora.crypto.errors import CoraError
+from cora.basestation.bayes.model import SensorModel
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 
 Bools = NDArray[np.bool_]
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cora.aggregation.sensormodel import Floats, SensorModel
 from cora.basestation.bayes.grid import Bools, nonempty_sets, sets_with_each, symmetric_prefixes
-from cora.crypto.errors import CoraError
+from cora.basestation.bayes.model import SensorModel
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 
 MAX_HYPOTHESES = 10_000
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cora.aggregation.sensormodel import Floats, SensorModel
 from cora.basestation.bayes.grid import Bools, moments, over_trials
 from cora.basestation.bayes.hypotheses import Anomalies, check_sizes
+from cora.basestation.bayes.model import SensorModel
+from cora.common.floats import Floats
 
 
 class Evidence(NamedTuple):

@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linprog
 from scipy.special import softmax
 
-from cora.aggregation.sensormodel import Floats, SensorModel
 from cora.basestation.bayes.hypotheses import Anomalies, Hypotheses, simulate
 from cora.basestation.bayes.joint import Decision, evidence
-from cora.crypto.errors import CoraError
+from cora.basestation.bayes.model import SensorModel
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 
 MAX_OPTIMAL_HYPOTHESES = 32
 

@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cora.aggregation.sensormodel import Floats, SensorModel
 from cora.basestation.bayes.grid import Bools, moments, over_trials
 from cora.basestation.bayes.hypotheses import Anomalies, check_sizes, simulate
 from cora.basestation.bayes.joint import Decision, Evidence
-from cora.crypto.errors import CoraError
+from cora.basestation.bayes.model import SensorModel
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 
 
 class Detector:

@@ -14,12 +14,13 @@ from cora.basestation.analysis import Analysis
 from cora.basestation.det import Det, Split
 from cora.basestation.published import CoraEstimator
 from cora.benchmarks.papers.output import Table, figure
+from cora.common.floats import Floats
 from cora.nodes.attacks import Offset
-from cora.nodes.correlation import Floats, PowerExponential
+from cora.nodes.correlation import PowerExponential
 from cora.nodes.fields import Field
 from cora.nodes.sophisticated import Sophisticated, best_attack
-from cora.pipeline import Options, replay
 from cora.protocols import Protocol
+from cora.replay.run import Options, replay
 from cora.sources import Source
 
 ALPHA = 0.1

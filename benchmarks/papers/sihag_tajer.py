@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from cora.aggregation.sensormodel import Floats
 from cora.basestation import bayes
 from cora.basestation.bayes.hypotheses import Trials
 from cora.basestation.bayes.joint import joint_estimate
 from cora.benchmarks.papers.output import Table, figure
+from cora.common.floats import Floats
 from cora.fusion import fusion_protocol, gaussian_model, model_source
-from cora.pipeline import Options, replay
+from cora.replay.run import Options, replay
 
 TWO_SENSORS = bayes.Hypotheses(2, [(), (0,), (1,), (0, 1)], [0.4, 0.25, 0.15, 0.2])
 ONE_OF_TWO = bayes.Hypotheses(2, [(), (0,), (1,)], [0, 0.5, 0.5])

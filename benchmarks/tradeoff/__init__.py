@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from cora.benchmarks import resilience
 from cora.benchmarks.timing import machine
 from cora.benchmarks.tradeoff import costs
+from cora.common.floats import Floats
 from cora.crypto import generate_keypair
-from cora.nodes.correlation import Floats
-from cora.report import DISCLOSURES
+from cora.output.report import DISCLOSURES
 
 PROTOCOLS = ("cora", "guarded", "histogram", "fusion")
 MOST_ROUNDS, MOST_SENSORS = 1000, 60  # of a log

@@ -5,16 +5,16 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from cora.benchmarks.timing import to_json
 from cora.benchmarks.tradeoff import Tradeoff, costs
-from cora.report import render
-from cora.results import replacing
-from cora.units import duration, size
+from cora.output.report import render
+from cora.output.tables import opened
+from cora.output.units import duration, size
 
 SHOWN_NODES = 1000
 
@@ -57,7 +57,7 @@ def _node_seconds(row: costs.Cost) -> dict[str, float]:
     return {"o": row.node.median} | ({"^": row.node_with_table.median} if row.node_with_table else {})
 
 
-def _draw(found: Tradeoff, path: Path) -> None:
+def _draw(found: Tradeoff, stream: BinaryIO) -> None:
     drawing = Figure(figsize=(11, 4.8), layout="constrained")
     time, air = drawing.subplots(1, 2, sharey=True, width_ratios=(3, 2))
     _panel(time, found, _node_seconds)
@@ -75,15 +75,15 @@ def _draw(found: Tradeoff, path: Path) -> None:
         fontsize=9,
         color=_GREY,
     )
-    drawing.savefig(path, dpi=110, format="png")
+    drawing.savefig(stream, dpi=110, format="png")
 
 
 def write(found: Tradeoff, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with replacing(folder / "tradeoff.json") as scratch:
-        scratch.write_bytes(to_json(found))
-    with replacing(folder / "tradeoff.png") as scratch:
-        _draw(found, scratch)
+    with opened(folder / "tradeoff.json") as stream:
+        stream.write(to_json(found))
+    with opened(folder / "tradeoff.png") as stream:
+        _draw(found, stream)
     rows = sorted(found.costs, key=lambda row: (row.channels, row.nodes))
     page = render(
         "tradeoff.html",
@@ -95,5 +95,5 @@ def write(found: Tradeoff, folder: Path) -> None:
         duration=duration,
         size=size,
     )
-    with replacing(folder / "tradeoff.html") as scratch:
-        scratch.write_text(page, encoding="utf-8")
+    with opened(folder / "tradeoff.html") as stream:
+        stream.write(page.encode())

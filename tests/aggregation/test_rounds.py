@@ -15,11 +15,12 @@ from cora.aggregation.halves import open_halves
 from cora.aggregation.task import Channel
 from cora.aggregation.wire import CONTEXT_BYTES, Reason, Refused
 from cora.basestation.station import Station, StationState
-from cora.crypto import CoraError, generate_keypair
+from cora.common.errors import CoraError
+from cora.crypto import generate_keypair
 from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
-from cora.network import new_link
 from cora.nodes.node import Node, NodeState
+from cora.replay.network import new_link
 from support import TEMPERATURE, Deployment, reseed, station_key
 
 

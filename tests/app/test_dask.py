@@ -12,7 +12,7 @@ import pytest
 from cora.basestation.station import Station
 from cora.crypto import PrivateKey
 from cora.nodes.fields import Field
-from cora.pipeline import Options, replay
+from cora.replay.run import Options, replay
 from cora.sources import Source
 from support import cora
 

@@ -9,8 +9,8 @@ from cora.basestation.det import Det
 from cora.basestation.published import CoraEstimator
 from cora.nodes.attacks import Offset
 from cora.nodes.fields import Field
-from cora.pipeline import Options, replay
 from cora.protocols import Protocol
+from cora.replay.run import Options, replay
 from cora.sources import Source
 from support import cora, data, rows
 

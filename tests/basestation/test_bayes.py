@@ -7,9 +7,9 @@ from cora.aggregation.task import Task
 from cora.basestation import bayes
 from cora.basestation.bayes.joint import joint_estimate
 from cora.benchmarks.papers import sihag_tajer as paper
-from cora.crypto import CoraError
+from cora.common.errors import CoraError
 from cora.fusion import fusion_protocol, gaussian_model, model_source
-from cora.pipeline import Options, replay
+from cora.replay.run import Options, replay
 from support import cora, reference, references, rows
 
 TABLE_MODEL = gaussian_model(2, 3, 0.5625, 4, points=64)

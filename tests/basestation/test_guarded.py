@@ -13,7 +13,7 @@ from cora.aggregation.wire import Refused
 from cora.basestation.estimator import Settings
 from cora.benchmarks import resilience
 from cora.nodes.attacks import Insider, Offset
-from cora.pipeline import Options, replay
+from cora.replay.run import Options, replay
 from cora.sources import Source, spread
 from support import Deployment, cora, data
 

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 from gmpy2 import mpz, powmod
 
-from cora.crypto import CoraError, PublicKey, limbs
-from cora.crypto.comb import Comb
-from cora.crypto.residues import Residues, choose_primes
-from cora.crypto.shape import BATCH, MAX_TABLE_BYTES, Shape, best_shape
+from cora.common.errors import CoraError
+from cora.crypto import PublicKey
+from cora.crypto.noise import limbs
+from cora.crypto.noise.comb import Comb
+from cora.crypto.noise.residues import Residues, choose_primes
+from cora.crypto.noise.shape import BATCH, MAX_TABLE_BYTES, Shape, best_shape
 
 KEY_BITS = [2048, 2056, 3072, 4096, 8192]
 

@@ -141,7 +141,7 @@ def test_a_node_and_an_aggregator_start_without_the_numerical_libraries():
 
 def test_secret_exponents_go_through_the_constant_time_power(public, private, monkeypatch):
     moduli = []
-    for module in ("paillier", "noise"):
+    for module in ("paillier", "noise.source"):
         monkeypatch.setattr(f"cora.crypto.{module}.powmod_sec", lambda *each: moduli.append(each[2]) or pow(*each))
     assert private.decrypt(PublicKey.from_bytes(bytes(public)).encrypt(5)) == 5
     assert moduli == [public.n**2, private.p**2, private.q**2]

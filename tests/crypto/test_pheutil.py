@@ -2,7 +2,8 @@ import pytest
 from click.testing import CliRunner
 from phe.command_line import cli
 
-from cora.crypto import CoraError, pheutil
+from cora.common.errors import CoraError
+from cora.crypto import pheutil
 
 
 def tool(*arguments):

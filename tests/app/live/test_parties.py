@@ -4,7 +4,8 @@ import sqlite3
 
 import pytest
 
-from cora.crypto import CoraError, pheutil
+from cora.common.errors import CoraError
+from cora.crypto import pheutil
 from cora.live.folder import Folder
 from cora.live.measurements import Reader
 from cora.live.store import Store

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import loky
 
-from cora.crypto.errors import CoraError
-from cora.crypto.noise import Noise
-from cora.subtree import Job, Tally, forget_run, make_noise
+from cora.common.errors import CoraError
+from cora.crypto.noise.source import Noise
+from cora.replay.subtree import Job, Tally, forget_run, make_noise
 
 _NOISE_CHUNK = 256
 _CHUNKS_AHEAD = 8  # per worker

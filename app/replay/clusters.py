@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from cora.basestation.estimator import Status
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
 from cora.nodes.attacks import Attack
-from cora.pipeline import Options, replay
+from cora.replay.run import Options, replay
 from cora.sources import Source
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from cora.aggregation.aggregator import Aggregator, Child
 from cora.aggregation.plan import Plan
+from cora.common.floats import Floats
 from cora.crypto.links import Identity, Link
-from cora.nodes.correlation import Floats
-from cora.subtree import Branch, Job, Subtree, Tally, prepare_noise, run_subtree, split_source
-from cora.workers import NoiseAhead, local_pool
+from cora.replay.subtree import Branch, Job, Subtree, Tally, prepare_noise, run_subtree, split_source
+from cora.replay.workers import NoiseAhead, local_pool
 
 _WORTH_WORKERS = 2_000  # encryptions; fewer are done before a process has started
 _WORTH_WORKERS_PLAIN = 200_000

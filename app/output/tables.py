@@ -1,17 +1,16 @@
 """Results as a table, and that table as a file."""
 
-import os
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, BinaryIO
 
 import msgspec
 import pandas as pd
 
 from cora.basestation.station import Result
+from cora.common.files import writing
 
 
 def to_frame(times: Sequence[Any], results: Sequence[Result]) -> pd.DataFrame:
@@ -33,19 +32,16 @@ def to_frame(times: Sequence[Any], results: Sequence[Result]) -> pd.DataFrame:
     return table
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` only once it is complete."""
-    if path.exists() and not path.is_file():
-        yield path  # a pipe or a device cannot be replaced
-        return
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".cora-") as folder:
-        scratch = Path(folder, path.name)
-        yield scratch
-        if path.exists():
-            scratch.chmod(path.stat().st_mode)
-        os.replace(scratch, path)
+def opened(path: Path) -> AbstractContextManager[BinaryIO]:
+    """An ordinary file is replaced once the new one is complete. A pipe, a device or an open stream is added to."""
+    return path.open("ab") if _is_open_stream(path) or (path.exists() and not path.is_file()) else writing(path)
+
+
+def _is_open_stream(path: Path) -> bool:
+    """Such as /dev/stdout, which the shell may have pointed at a log."""
+    if path.parent.resolve() == Path("/dev/fd").resolve():
+        return True
+    return path.is_symlink() and path.exists() and _is_open_stream(path.parent / path.readlink())
 
 
 def _with_text_times(table: pd.DataFrame) -> pd.DataFrame:
@@ -57,7 +53,7 @@ def _with_text_times(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(time=pd.Index([time.isoformat(timespec=digits) for time in times])[codes])
 
 
-def write_csv(table: pd.DataFrame, target: Path | TextIO, separator: str = ",", header: bool = True) -> None:
+def write_csv(table: pd.DataFrame, target: IO[Any], separator: str = ",", header: bool = True) -> None:
     # A spreadsheet would run a name that begins like a formula.
     names = table["channel"].str.replace(r"^(\s*[=+@-])", r"'\1", regex=True)
     text = _with_text_times(table).assign(channel=names)
@@ -74,12 +70,12 @@ def write_table(table: pd.DataFrame, path: Path | None) -> None:
         write_csv(table, sys.stdout)
         return
     suffix = path.suffix.lower()
-    with replacing(path) as scratch:
+    with opened(path) as stream:
         if suffix == ".parquet":
-            table.to_parquet(scratch, index=False)
+            table.to_parquet(stream, index=False)
         elif suffix in (".jsonl", ".ndjson"):
-            scratch.write_bytes(to_json_lines(table))
+            stream.write(to_json_lines(table))
         elif suffix == ".json":
-            scratch.write_bytes(b"[%b]" % b",\n".join(to_json_lines(table).splitlines()))
+            stream.write(b"[%b]" % b",\n".join(to_json_lines(table).splitlines()))
         else:
-            write_csv(table, scratch, "\t" if suffix == ".tsv" else ",")
+            write_csv(table, stream, "\t" if suffix == ".tsv" else ",")

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from cora.aggregation.aggregator import Aggregator
 from cora.aggregation.halves import RandomBytes
 from cora.aggregation.plan import Plan
+from cora.common.floats import Floats
 from cora.crypto.links import Link
-from cora.crypto.noise import Noise
-from cora.nodes.correlation import Floats
+from cora.crypto.noise.source import Noise
 from cora.nodes.node import Node, NodeState
 from cora.nodes.seeds import byte_stream
 

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from cora.aggregation.task import Task
-from cora.report import charts
-from cora.results import replacing
-from cora.units import duration, size
+from cora.output import charts
+from cora.output.tables import opened
+from cora.output.units import duration, size
 
 if TYPE_CHECKING:
-    from cora.pipeline import Run
+    from cora.replay.run import Run
 
 DISCLOSURES = {
     "cora": "a count and a sum for each half",
@@ -102,7 +102,7 @@ def _costs(run: "Run") -> list[tuple[str, str, str, str, str]]:
 
 def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: resources.files(__name__).joinpath(name).read_text("utf-8")),
+        loader=jinja2.FunctionLoader(lambda name: resources.files("cora.output").joinpath(name).read_text("utf-8")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -126,5 +126,5 @@ def write_report(findings: Findings, path: Path) -> None:
         costs=_costs(run) if run else None,
         setup=duration(run.tally.seconds["setup"]) if run else None,
     )
-    with replacing(path) as scratch:
-        scratch.write_text(page, encoding="utf-8", errors="replace")
+    with opened(path) as stream:
+        stream.write(page.encode(errors="replace"))

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from gmpy2 import mpz, powmod, powmod_sec
 
-from cora.crypto.shape import BATCH, MAX_TABLE_BYTES, best_shape
+from cora.crypto.noise.shape import BATCH, MAX_TABLE_BYTES, best_shape
 
 if TYPE_CHECKING:
-    from cora.crypto.comb import Comb
+    from cora.crypto.noise.comb import Comb
 
 Noise = tuple[mpz, mpz]  # (low, high) with noise = low + n·high
 
@@ -96,7 +96,7 @@ class NoiseSource:
         current = self._table.shape if self._table else None
         shape = best_shape(self._n.bit_length(), work, current, self.max_table_bytes)
         if shape and shape != current:
-            from cora.crypto.comb import Comb  # only bulk work pays for importing numpy
+            from cora.crypto.noise.comb import Comb  # only bulk work pays for importing numpy
 
             self._table = None  # free the old table first
             self._table = Comb(self._hs, self._n, shape)

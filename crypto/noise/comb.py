@@ -11,10 +11,10 @@ from gmpy2 import invert, mpz, powmod
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from cora.crypto import limbs
-from cora.crypto.errors import CoraError
-from cora.crypto.residues import Residues
-from cora.crypto.shape import BATCH, Shape
+from cora.common.errors import CoraError
+from cora.crypto.noise import limbs
+from cora.crypto.noise.residues import Residues
+from cora.crypto.noise.shape import BATCH, Shape
 
 
 class Comb:

@@ -13,12 +13,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from gmpy2 import invert, legendre, mpz, prev_prime
-from numpy.typing import NDArray
 
-from cora.crypto import limbs
-from cora.crypto.shape import BATCH
-
-Floats = NDArray[np.float64]
+from cora.common.floats import Floats
+from cora.crypto.noise import limbs
+from cora.crypto.noise.shape import BATCH
 
 _A, _B = 0, 1
 

@@ -15,16 +15,16 @@ from cora.aggregation.plan import Plan
 from cora.aggregation.task import Task
 from cora.basestation.estimator import Settings, default_calibration
 from cora.basestation.station import Result, Station
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 from cora.crypto.links import Signer
-from cora.network import Network, new_link
 from cora.nodes.attacks import Attack, Scene
-from cora.nodes.correlation import Floats
+from cora.output.tables import to_frame
 from cora.protocols import Protocol, resolve
-from cora.results import to_frame
+from cora.replay.network import Network, new_link
+from cora.replay.subtree import Tally
+from cora.replay.workers import cores, open_pool
 from cora.sources import Source
-from cora.subtree import Tally
-from cora.workers import cores, open_pool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cora.crypto.errors import CoraError
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
 
-Floats = NDArray[np.float64]
 Response = Callable[[Floats], Floats]
 
 MAX_GRID_POINTS = 1_000_000

@@ -1,13 +1,13 @@
 """Files that hold a party's secrets: private to their owner, never overwritten, and optionally under a passphrase."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
+from cora.common.files import write_file
 from cora.crypto.errors import BadSeal, InvalidKey
 from cora.crypto.links import Link
 
@@ -36,20 +36,6 @@ class _KeyFile(msgspec.Struct, omit_defaults=True):
 def _lock(passphrase: str, salt: bytes) -> Link:
     # OWASP's setting for 16 MB, which a small device can spare.
     return Link(Scrypt(salt, 32, n=2**14, r=8, p=5).derive(passphrase.encode()))
-
-
-def write_file(path: Path, data: bytes, *, mode: int = 0o644, replace: bool = False) -> None:
-    """Whole or not at all, even if the power fails."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".cora-") as folder:
-        scratch = Path(folder, path.name)
-        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT, mode), "wb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        (os.replace if replace else os.link)(scratch, path)
-    directory = os.open(path.parent, os.O_RDONLY)
-    os.fsync(directory)
-    os.close(directory)
 
 
 def write_secrets(path: Path, secrets: Secrets, passphrase: str | None = None) -> None:

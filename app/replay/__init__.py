@@ -1,0 +1,1 @@
+"""Runs recorded or simulated readings through all three roles."""

@@ -1,0 +1,1 @@
+"""What every other folder may use: the error type, options, atomic files and array types."""

@@ -1,0 +1,1 @@
+"""Paillier noise: each value is used once, and bulk work gets it from tables."""
