@@ -57,6 +57,7 @@ class Aggregator:
         state: AggregatorState | None = None,
     ) -> None:
         self.plan, self._id, self._upstream, self._root = plan, sender_id(name), upstream, root
+        self.name = name
         nodes, children = nodes or {}, children or {}
         self._nodes = {sender_id(name): link for name, link in nodes.items()}
         self._children = {sender_id(name): child for name, child in children.items()}

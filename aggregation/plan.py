@@ -1,16 +1,12 @@
 """A task made ready for use: its statistics, its slot layout, and the reading of its announcements."""
 
 import hashlib
-import math
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from cora.aggregation.guarded import GuardedStatistic
-from cora.aggregation.histogram import HistogramStatistic
-from cora.aggregation.statistic import Parameters, Statistic, Sum
-from cora.aggregation.task import Channel, Task
+from cora.aggregation.protocol import Protocol, Statistic
+from cora.aggregation.task import Task
 from cora.aggregation.wire import (
     HEADER,
     MAX_ANNOUNCEMENT_BYTES,
@@ -28,11 +24,22 @@ from cora.crypto.errors import BadSeal
 from cora.crypto.links import Signer, verify
 from cora.crypto.packing import Layout
 
-StatisticFactory = Callable[[Channel], Statistic]
-
-STATISTICS: dict[str, StatisticFactory] = {"guarded": GuardedStatistic, "cora": Sum, "histogram": HistogramStatistic}
-
 _TERMS = msgspec.msgpack.Decoder(Terms)
+
+
+def _from_numpy(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise CoraError(f"an estimator cannot announce a {type(value).__name__}")
+    return value.tolist()
+
+
+def _checked(statistic: Statistic, parameters: object) -> Any:
+    """On the trip through JSON, a number that is not finite becomes None, which no numeric type takes."""
+    try:
+        typed = msgspec.json.decode(msgspec.json.encode(parameters), type=statistic.parameters_type)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise CoraError(f"what the estimator announced is not of the statistic's parameters_type: {error}") from None
+    return statistic.check(typed)
 
 
 class Question(msgspec.Struct, frozen=True):
@@ -50,21 +57,19 @@ class Question(msgspec.Struct, frozen=True):
 class Plan:
     """Roles that share one plan verify each announcement once, and share one noise table."""
 
-    def __init__(self, task: Task, statistic: StatisticFactory | None = None) -> None:
-        statistic = statistic or STATISTICS.get(task.protocol)
-        if statistic is None:
-            raise CoraError(f"unknown protocol {task.protocol!r}; choose from {', '.join(STATISTICS)}")
-        self.task, self._statistic = task, statistic
-        self.statistics = [statistic(channel) for channel in task.channels]
-        slots = [list(each.slots()) for each in self.statistics]
+    def __init__(self, task: Task, protocol: Protocol) -> None:
+        self.task, self.protocol = task, protocol
+        self.statistics = [protocol.statistic(channel) for channel in task.channels]
+        slots = [each.slots() for each in self.statistics]
         self.layout = Layout(slots, task.max_nodes, task.key_bits - SPARE_BITS)
-        self.id = hashlib.sha256(msgspec.json.encode([task, slots])).digest()[:8]
+        ranges = [[(place.low, place.low + place.span) for place in block.places] for block in self.layout.blocks]
+        self.id = hashlib.sha256(msgspec.json.encode([task, ranges])).digest()[:8]
         self.presence_bytes = (len(task.channels) + 7) // 8
         self._question: Question | None = None
         self._encryptor: tuple[bytes, Encryptor] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.task, self._statistic)
+        return Plan, (self.task, self.protocol._replace(memory=None))
 
     def generate_key(self) -> Decryptor:
         return ENGINES[self.task.engine].generate(self.task.key_bits, self.layout.used_bits)
@@ -76,9 +81,9 @@ class Plan:
             known = self._encryptor = key, engine.encryptor(key, self.task.key_bits, self.layout.used_bits)
         return known[1]
 
-    def announce(self, signer: Signer, round_number: int, key: bytes, parameters: list[Parameters]) -> Question:
+    def announce(self, signer: Signer, round_number: int, key: bytes, parameters: list[Any]) -> Question:
         """Sign an announcement, after the checks that its readers will make."""
-        terms = Terms(key, [tuple(map(float, each)) for each in parameters])
+        terms = Terms(key, msgspec.to_builtins(parameters, enc_hook=_from_numpy))
         body = HEADER.pack(VERSION, Kind.ANNOUNCEMENT, self.id, round_number) + msgspec.msgpack.encode(terms)
         if signer.public != self.task.station:
             raise CoraError("this signing key is not the one in the task")
@@ -104,9 +109,7 @@ class Plan:
         try:
             if len(terms.parameters) != len(self.statistics):
                 raise CoraError("they are for another number of channels")
-            if not all(all(map(math.isfinite, each)) for each in terms.parameters):
-                raise CoraError("they must be finite")
-            channels = [(i, each, each.check(terms.parameters[i])) for i, each in enumerate(self.statistics)]
+            channels = [(i, each, _checked(each, terms.parameters[i])) for i, each in enumerate(self.statistics)]
             encryptor = self.encryptor(terms.key)
         except CoraError as error:
             raise Refused(Reason.BAD_PARAMETERS, str(error)) from None

@@ -6,7 +6,6 @@ from enum import IntEnum, StrEnum
 
 import msgspec
 
-from cora.aggregation.statistic import Parameters
 from cora.common.errors import CoraError
 
 VERSION = 1
@@ -56,7 +55,7 @@ class Terms(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=
     """The body of an announcement."""
 
     key: bytes
-    parameters: list[Parameters]  # per channel
+    parameters: list[object]  # per channel
 
 
 def sender_id(name: str) -> bytes:

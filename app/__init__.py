@@ -8,35 +8,43 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cora.aggregation.aggregator import Aggregator as Aggregator
-    from cora.aggregation.plan import Plan as Plan
-    from cora.aggregation.statistic import Statistic as Statistic
+    from cora.aggregation.aggregator import Child as Child
+    from cora.aggregation.protocol import Estimator as Estimator
+    from cora.aggregation.protocol import Flags as Flags
+    from cora.aggregation.protocol import Half as Half
+    from cora.aggregation.protocol import Protocol as Protocol
+    from cora.aggregation.protocol import Slot as Slot
+    from cora.aggregation.protocol import Statistic as Statistic
+    from cora.aggregation.protocol import Verdict as Verdict
     from cora.aggregation.task import Channel as Channel
     from cora.aggregation.task import Task as Task
+    from cora.aggregation.wire import Refused as Refused
     from cora.api import read_log as read_log
     from cora.api import run as run
-    from cora.basestation.estimator import Estimator as Estimator
-    from cora.basestation.estimator import Verdict as Verdict
     from cora.basestation.station import Station as Station
     from cora.common.errors import CoraError as CoraError
-    from cora.crypto.packing import Slot as Slot
     from cora.nodes.node import Node as Node
     from cora.nodes.node import NodeState as NodeState
-    from cora.protocols import Protocol as Protocol
+    from cora.protocols.plan import Plan as Plan
 else:
     _HOMES = {
         "Aggregator": "aggregation.aggregator",
         "Channel": "aggregation.task",
+        "Child": "aggregation.aggregator",
         "CoraError": "common.errors",
-        "Estimator": "basestation.estimator",
+        "Estimator": "aggregation.protocol",
+        "Flags": "aggregation.protocol",
+        "Half": "aggregation.protocol",
         "Node": "nodes.node",
         "NodeState": "nodes.node",
-        "Plan": "aggregation.plan",
-        "Protocol": "protocols",
-        "Slot": "crypto.packing",
+        "Plan": "protocols.plan",
+        "Protocol": "aggregation.protocol",
+        "Refused": "aggregation.wire",
+        "Slot": "aggregation.protocol",
         "Station": "basestation.station",
-        "Statistic": "aggregation.statistic",
+        "Statistic": "aggregation.protocol",
         "Task": "aggregation.task",
-        "Verdict": "basestation.estimator",
+        "Verdict": "aggregation.protocol",
         "read_log": "api",
         "run": "api",
     }

@@ -1,80 +1,46 @@
 """Readings in, answers out, in one call."""
 
-import dataclasses
 import logging
 import os
-from collections.abc import Sequence
-from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from cora.common.errors import CoraError
+from cora.common.options import names, refuse_unknown, take
 from cora.logs import Hints, Input, Log, load
-from cora.nodes.attacks import Attack
-from cora.protocols import Protocol
-from cora.replay.run import Options, replay
+from cora.nodes.seeds import seed_or_random
+from cora.replay.attacks import build_attacks
+from cora.replay.options import AttackOptions, Options
+from cora.replay.run import replay
 from cora.sources import Source, channel_names
 
 _log = logging.getLogger("cora")
-_Names = str | Sequence[str]
 
 
-class LogOptions(TypedDict, total=False):
-    time: _Names
-    sensor: _Names
-    quantity: _Names
-    value: _Names
-    ignore: _Names
-    channel: _Names
-    missing: str | float | Sequence[str | float]
-    every: str | float | timedelta
-    hold: str | float | timedelta
-    timezone: str
-    date_order: Literal["dmy", "mdy", "ymd"]
-    decimal: Literal[".", ","]
-    encoding: str
-
-
-class RunOptions(LogOptions, total=False):
-    protocol: str | Protocol
-    engine: Literal["fast", "phe", "plain"]
-    key_bits: int
-    calibration: int
-    alpha: float
-    det: Literal["gaussian", "empirical"]
-    extrapolation: Literal["last", "trend"]
-    min_half: int
-    fanout: int
-    seed: int
-    workers: int
-    scheduler: str
-
-
-def read_log(data: Input, **options: Unpack[LogOptions]) -> Log:
+def read_log(data: Input, **options: Any) -> Log:
     """Read files, folders or a DataFrame as `cora run` does, without running anything."""
-    given: dict[str, Any] = dict(options)
-    return load(data, Hints(**given))
+    refuse_unknown(options, names(Hints))
+    return load(data, Hints(**options))
 
 
 def run(
     data: Input | Log | Source | ArrayLike,
     *,
-    attack: Attack | None = None,
     report: str | os.PathLike[str] | None = None,
-    **options: Unpack[RunOptions],
+    **options: Any,
 ) -> pd.DataFrame:
     """Replay readings through the encrypted pipeline, and return one row per round and channel.
 
     `data` is a path or several, a wide or long DataFrame, or an array of rounds by sensors (by channels). The options
     are those of `cora run`. What was left out is logged as a warning, and kept in the result's `attrs["summary"]`.
     """
-    given: dict[str, Any] = dict(options)
-    hints = {name: given.pop(name) for name in LogOptions.__annotations__ if name in given}
-    settings = Options(**given)
+    refuse_unknown(options, [*names(Hints), *names(AttackOptions), *names(Options)])
+    hints, attack = take(Hints, options), AttackOptions(**take(AttackOptions, options))
+    settings = Options(**options)
     if isinstance(data, pd.DataFrame) or _is_paths(data):
         data = load(data, Hints(**hints), settings.min_half)
         for sentence in data.summary[1:]:
@@ -83,7 +49,7 @@ def run(
         raise CoraError(f"{', '.join(hints)} applies only to files and DataFrames")
     summary = data.summary if isinstance(data, Log) else []
     source = data.source if isinstance(data, Log) else data if isinstance(data, Source) else _array_source(data)
-    done = replay(source, settings, [dataclasses.replace(attack) for _ in source.channels] if attack else [])
+    done = replay(source, settings, build_attacks(attack, source, seed_or_random(settings.seed)))
     if report is not None:
         from cora.output.report import of_run, write_report
 

@@ -1,26 +1,18 @@
-"""Protocol `fusion` for a given sensor model, and simulated readings for it."""
+"""Sensor models and simulated readings, to try protocol `fusion` on."""
 
-import functools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from scipy import stats
 
-from cora.aggregation.fusion import FusionStatistic
 from cora.basestation.bayes.model import Sensor, SensorModel
-from cora.basestation.fusion import FusionEstimator
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
 from cora.nodes.seeds import generator
-from cora.protocols import Protocol
+from cora.protocols.fusion import fusion_protocol
 from cora.sources import Source, derive_channel
 
-
-def fusion_protocol(model: SensorModel, probability: float | Sequence[float]) -> Protocol:
-    """Each sensor is anomalous on its own with `probability`. Node i takes the model's sensor i."""
-    statistic = functools.partial(FusionStatistic, model=model, probability=probability)
-    return Protocol("fusion", statistic, FusionEstimator, memory=range(len(model.sensors)))
+__all__ = ["fusion_protocol", "gaussian_model", "model_source"]
 
 
 def gaussian_model(

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cora.aggregation.settings import default_calibration
 from cora.aggregation.task import MAX_MAGNITUDE, Channel
-from cora.basestation.estimator import default_calibration
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
 from cora.nodes.fields import Field
+
+MAX_SIMULATED = 100_000_000
 
 _RANGE_FACTOR = 1000
 _DIGITS = 13  # kept of the smallest reading, so that a mean keeps 9 even after cancellation
@@ -44,6 +46,10 @@ class Source:
     def of_field(cls, field: Field, rounds: int, channels: int = 1) -> "Source":
         if rounds < 1:
             raise CoraError("a simulation needs at least one round")
+        if max(field.nodes, rounds) * channels > MAX_SIMULATED:
+            raise CoraError(
+                f"a simulation is held in memory, so it has at most {MAX_SIMULATED:,} nodes or rounds, times channels"
+            )
         names = channel_names(channels)
         resolution = 10.0 ** (math.floor(math.log10(field.sigma)) - 9)
         terms = tuple(_widened(name, *field.bounds(), resolution, field.sigma / 1000) for name in names)

@@ -8,27 +8,24 @@ def test_my_protocol(check):
 import copy
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
 import pandas as pd
 
-from cora.aggregation.aggregator import Aggregator
-from cora.aggregation.plan import Plan
-from cora.aggregation.task import Task
-from cora.basestation.estimator import Settings
-from cora.basestation.station import Result, Station, StationState
-from cora.crypto.links import Signer
+from cora import protocols
+from cora.aggregation.protocol import Protocol
+from cora.basestation.station import Station, StationState
 from cora.nodes.fields import Field
-from cora.nodes.node import Node, NodeState
-from cora.protocols import Protocol, resolve
-from cora.replay.network import new_link
-from cora.replay.run import Options, replay
+from cora.replay.network import wire
+from cora.replay.options import Options
+from cora.replay.run import replay
 from cora.sources import Source
 
 _Check = Callable[[Protocol, Source], None]
+_Stored = TypeVar("_Stored")
 _CALIBRATION = 5
 
 CHECKS: list[Callable[..., None]] = []
@@ -43,7 +40,7 @@ def check_protocol(protocol: str | Protocol, source: Source | None = None) -> No
 def _check(function: _Check) -> Callable[..., None]:
     @functools.wraps(function)
     def check(protocol: str | Protocol, source: Source | None = None) -> None:
-        resolved = resolve(protocol)
+        resolved = protocols.find(protocol)
         function(resolved, source or Source.of_field(Field(len(resolved.memory or range(12)), mean=20), rounds=12))
 
     CHECKS.append(check)
@@ -55,7 +52,9 @@ def _require(condition: object, otherwise: str) -> None:
         raise AssertionError(otherwise)
 
 
-def _table(protocol: Protocol, source: Source, values: Any = None, engine: str = "plain") -> pd.DataFrame:
+def _table(
+    protocol: Protocol, source: Source, values: Any = None, engine: Literal["plain", "fast"] = "plain"
+) -> pd.DataFrame:
     if values is not None:
         source = Source(source.times, source.sensors, source.channels, values.__getitem__)
     return replay(source, Options(protocol=protocol, engine=engine, calibration=_CALIBRATION, seed=1, workers=1)).table
@@ -63,7 +62,7 @@ def _table(protocol: Protocol, source: Source, values: Any = None, engine: str =
 
 @_check
 def encryption_changes_no_answer(protocol: Protocol, source: Source) -> None:
-    plain, fast = (_table(protocol, source, engine=engine) for engine in ("plain", "fast"))
+    plain, fast = _table(protocol, source), _table(protocol, source, engine="fast")
     _require(
         plain.equals(fast), "two runs with one seed differ; a protocol may not draw at random or keep hidden state"
     )
@@ -99,34 +98,25 @@ def missing_readings_are_counted_or_withheld(protocol: Protocol, source: Source)
 
 @_check
 def stored_state_resumes_a_run(protocol: Protocol, source: Source) -> None:
-    signer, link = Signer(), new_link()
-    names = [str(sensor) for sensor in source.sensors]
-    task = Task(channels=source.channels, station=signer.public, max_nodes=len(names), engine="plain")
-
-    def stored(state: Any, kind: type[Any]) -> Any:
-        try:
-            return msgspec.json.decode(msgspec.json.encode(state), type=kind)
-        except TypeError as error:
-            raise AssertionError(f"a node's memory and an estimator's state must be storable: {error}") from None
-
-    def rounds(restarting: bool) -> Iterator[list[Result]]:
-        states, station = (
-            [NodeState(memory=each) for each in protocol.memories(source.sensors, len(task.channels))],
-            None,
+    options = Options(protocol=protocol, engine="plain", calibration=_CALIBRATION, seed=1, fanout=len(source.sensors))
+    steady, restarted = (wire(source.channels, source.sensors, options) for _ in range(2))
+    for index in range(len(source.times)):
+        old, (leaf,) = restarted.station, restarted.leaves
+        state = _stored(old.state, StationState)
+        restarted.station = Station(old.plan, old.signer, old.key, old.root, old.settings, state)
+        leaf.memories = _stored(leaf.memories, list[Any])
+        given = steady.memories()
+        before = copy.deepcopy(given)
+        answers = steady.round(source.readings(index))
+        _require(given == before, "encode changed the memory that it was given; return a new one")
+        _require(
+            answers == restarted.round(source.readings(index)),
+            "a restart changes the answers; keep everything in `state`",
         )
-        for index in range(len(source.times)):
-            if station is None or restarting:
-                plan, saved = Plan(task, protocol.statistic), station and stored(station.state, StationState)
-                settings = Settings(calibration=_CALIBRATION)
-                station = Station(plan, signer, plan.generate_key(), link, settings, protocol.estimator, saved)
-            aggregator, announcement = Aggregator(plan, "root", link, dict.fromkeys(names, link)), station.announce()
-            aggregator.open(announcement)
-            for node, (name, readings) in enumerate(zip(names, source.readings(index).tolist(), strict=True)):
-                old = stored(states[node], NodeState) if restarting else states[node]
-                before = copy.deepcopy(old)
-                states[node], report = Node(plan, name, link).step(old, announcement, readings)
-                _require(old == before, "encode changed the memory that it was given; return a new one")
-                aggregator.receive(report or b"")
-            yield station.conclude(aggregator.release(np.random.default_rng(index).bytes))
 
-    _require(list(rounds(False)) == list(rounds(True)), "a restart changes the answers; keep everything in `state`")
+
+def _stored(state: object, kind: type[_Stored]) -> _Stored:
+    try:
+        return msgspec.json.decode(msgspec.json.encode(state), type=kind)
+    except TypeError as error:
+        raise AssertionError(f"a node's memory and an estimator's state must be storable: {error}") from None

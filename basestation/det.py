@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
-from scipy.special import ndtri, stdtrit
 
-from cora.basestation.estimator import Settings
+from cora.aggregation.settings import Settings
 
 _FAULT_DEVIATIONS = 12
 _ROUNDS_PER_BIN = 40
@@ -44,12 +43,15 @@ class Det(msgspec.Struct, frozen=True):
     @classmethod
     def known(cls, mean: float, sigma: float, correlation: float, alpha: float) -> "Det":
         """The test for a Gaussian field with a known, constant correlation."""
-        z = float(ndtri(1 - alpha / 2))
+        z = NormalDist().inv_cdf(1 - alpha / 2)
         return cls(mean, correlation * sigma**2, (1 - correlation) * sigma**2, -z, z)
 
     @classmethod
     def fit(cls, rounds: Sequence[Split], settings: Settings, resolution: float) -> "Det":
         """Learn the test from clean rounds. Rounds with a gross fault are left out."""
+        import numpy as np  # a node imports this module with its protocol, and must start without these
+        from scipy.special import stdtrit
+
         table = np.array(rounds, dtype=float)
         gaps = (table[:, 0] - table[:, 1]) / np.sqrt(1 / table[:, 2] + 1 / table[:, 3])
         typical = np.quantile(np.abs(gaps), 0.75, method="lower")
@@ -67,6 +69,8 @@ class Det(msgspec.Struct, frozen=True):
         return det._empirical([split for split, keep in zip(rounds, sound, strict=True) if keep], settings.alpha)
 
     def _empirical(self, rounds: list[Split], alpha: float) -> "Det":
+        import numpy as np
+
         both_ways = sorted(rounds + [split.swapped() for split in rounds])
         levels = np.array([split.first for split in both_ways])
         residuals = np.array([self.residual(split) for split in both_ways])
@@ -94,5 +98,7 @@ class Det(msgspec.Struct, frozen=True):
         """The half-means may be arrays."""
         residual = self.residual(split)
         if self.levels:
+            import numpy as np
+
             residual /= np.interp(split.first, self.levels, self.scales)
         return (residual < self.lower) | (residual > self.upper)

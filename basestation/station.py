@@ -1,31 +1,19 @@
 """The base station: announces rounds, decrypts two half-sums for each, and answers."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from cora.aggregation.halves import open_halves, short_channels
 from cora.aggregation.plan import Plan, Question
-from cora.aggregation.statistic import Statistic
+from cora.aggregation.protocol import Half, Status, Verdict
+from cora.aggregation.settings import Settings
 from cora.aggregation.wire import CONTEXT_BYTES, Kind, Reason, Refused, read_round
-from cora.basestation.estimator import Estimator, Half, Settings, Status, Verdict
 from cora.basestation.extrapolation import HISTORY, Accepted, extrapolate
-from cora.basestation.guarded import GuardedEstimator
-from cora.basestation.histogram import HistogramEstimator
-from cora.basestation.published import CoraEstimator
 from cora.common.errors import CoraError
 from cora.crypto.engines import Decryptor
 from cora.crypto.errors import OutOfRange
 from cora.crypto.links import Link, Signer
-
-EstimatorFactory = Callable[[Statistic, Settings], Estimator]
-
-ESTIMATORS: dict[str, EstimatorFactory] = {
-    "guarded": GuardedEstimator,
-    "cora": CoraEstimator,
-    "histogram": HistogramEstimator,
-}
 
 _WITHHELD = Verdict(None, None, Status.WITHHELD)
 _IMPOSSIBLE = Verdict(None, None, Status.EXTRAPOLATED, alarm=True)
@@ -61,15 +49,11 @@ class Station:
         key: Decryptor,
         root: Link,
         settings: Settings | None = None,
-        estimator: EstimatorFactory | None = None,
         state: StationState | None = None,
     ) -> None:
-        self.plan, self._signer, self.key, self.root = plan, signer, key, root
-        self._settings = settings or Settings()
-        estimator = estimator or ESTIMATORS.get(plan.task.protocol)
-        if estimator is None:
-            raise CoraError(f"protocol {plan.task.protocol!r} is not built in; pass its estimator")
-        self.estimators = [estimator(statistic, self._settings) for statistic in plan.statistics]
+        self.plan, self.signer, self.key, self.root = plan, signer, key, root
+        self.settings = settings or Settings()
+        self.estimators = [plan.protocol.estimator(statistic, self.settings) for statistic in plan.statistics]
         self.seen: list[tuple[Half, Half] | None] = []  # all that the last round disclosed, per channel
         self._question: Question | None = None
         self._concluded, self._skipped = True, 0
@@ -97,7 +81,7 @@ class Station:
         """Open the next round. While one is open, this gives its announcement again."""
         if self._question is None or self._concluded:
             number, parameters = max(self.round, self._skipped) + 1, [each.announce() for each in self.estimators]
-            self._question = self.plan.announce(self._signer, number, self.key.public, parameters)
+            self._question = self.plan.announce(self.signer, number, self.key.public, parameters)
             self._concluded = False
         return self._question.announcement
 
@@ -130,7 +114,11 @@ class Station:
             if first is not None and second is not None:
                 pair = Half(halves[0].counts[channel], first), Half(halves[1].counts[channel], second)
                 self.seen[channel] = pair
-                verdicts[channel] = self.estimators[channel].conclude(*pair)
+                estimator = self.estimators[channel]
+                estimator.announced = question.channels[channel][2]
+                verdicts[channel] = estimator.conclude(*pair)
+                if not isinstance(verdicts[channel], Verdict):
+                    raise CoraError(f"{type(estimator).__name__}.conclude must return a Verdict")
         return self._finish(verdicts, counts)
 
     def catch_up(self, release: bytes) -> bool:
@@ -157,9 +145,9 @@ class Station:
         for channel, accepted, verdict, count in zip(
             self.plan.task.channels, self._accepted, verdicts, counts, strict=True
         ):
-            estimate, mean, status, alarm, extras = verdict
+            estimate, mean, status, alarm, extras, _ = cast(Any, verdict)
             if estimate is None:
-                estimate = extrapolate(accepted, number, self._settings.extrapolation)
+                estimate = extrapolate(accepted, number, self.settings.extrapolation)
                 if estimate is not None:
                     estimate = min(max(estimate, channel.low), channel.high)
             else:

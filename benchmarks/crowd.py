@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from cora.aggregation.plan import Plan
 from cora.basestation.station import Result, Station
 from cora.crypto import pheutil
 from cora.crypto.engines import Decryptor
@@ -11,6 +10,7 @@ from cora.live import parties
 from cora.live.folder import STATION
 from cora.live.trial import Trial
 from cora.nodes.node import Node, NodeState
+from cora.protocols.plan import Plan
 
 
 class Crowd:

@@ -9,18 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cora.aggregation.plan import Plan
-from cora.aggregation.task import Task
-from cora.basestation.station import Station
 from cora.benchmarks.timing import Figure
-from cora.crypto.links import Signer
 from cora.nodes.correlation import PowerExponential
 from cora.nodes.fields import Field
-from cora.replay.network import Network, new_link
+from cora.replay.network import wire
+from cora.replay.options import Options
 from cora.replay.workers import Pool
 from cora.sources import Source
 
-_FANOUT = 1000
 _TIMED_NODES = 300_000  # smaller networks are timed over several rounds
 
 
@@ -35,20 +31,17 @@ class Round(NamedTuple):
         return self.seconds.median / self.nodes
 
 
-def measure(nodes: int, largest: int, key_bits: int, pool: Pool) -> Round:
+def measure(nodes: int, largest: int, options: Options, pool: Pool) -> Round:
     """Every size gets the noise table that suits the `largest`, so that only the number of nodes differs."""
-    began, signer, upstream = time.perf_counter(), Signer(), new_link()
-    source = Source.of_field(Field(nodes, PowerExponential(), mean=20), rounds=1)
-    plan = Plan(Task(channels=source.channels, station=signer.public, max_nodes=nodes, key_bits=key_bits))
-    station = Station(plan, signer, plan.generate_key(), upstream)
-    network, readings = Network(plan, upstream, _FANOUT, None, [()] * nodes), source.readings(0)
+    began, source = time.perf_counter(), Source.of_field(Field(nodes, PowerExponential(), mean=20), rounds=1)
+    network, readings = wire(source.channels, source.sensors, options), source.readings(0)
     with ExitStack() as stack:
-        network.start(stack, station.key.public, -(-largest // nodes), pool.workers, pool.executor)
-        station.conclude(network.step(station.announce(), np.full_like(readings, np.nan)))  # starts the workers
+        network.start(stack, -(-largest // nodes), pool)
+        network.round(np.full_like(readings, np.nan))  # starts the workers
         setup, seconds = time.perf_counter() - began, []
         for _ in range(min(9, -(-_TIMED_NODES // nodes))):
             began = time.perf_counter()
-            (result,) = station.conclude(network.step(station.announce(), readings))
+            (result,) = network.round(readings)
             seconds.append(time.perf_counter() - began)
             if result.count != nodes or not math.isclose(result.mean or 0, readings.mean(), rel_tol=1e-9):
                 raise RuntimeError(f"the round gave {result}, and the mean is {readings.mean()}")

@@ -146,10 +146,10 @@ def _rounds(libraries: dict[str, Library], effort: Effort) -> Iterator[Row]:
         "published": Rig(key, effort.nodes, "cora"),
         "packed": Rig(key, effort.nodes, "cora", _CHANNELS),
     }
-    seconds = race({name: each.calibrate().round for name, each in rigs.items()} | bare, effort.repeats) | slow
+    seconds = race({name: each.round for name, each in rigs.items()} | bare, effort.repeats) | slow
     published, packed = seconds.pop("published"), seconds.pop("packed")
     ratio = seconds["cora"].median / published.median
-    note = f"{ratio:.2f}x a round of protocol cora; peers only encrypt, add and decrypt; link keys took {links}"
+    note = f"{ratio:.2f}x a round of protocol cora; peers only encrypt, add and decrypt; set-up took {links}"
     yield Row(f"{_PROTOCOL} round of {effort.nodes:,} nodes", seconds, note)
     unpacked = {name: _scaled(figure, _CHANNELS) for name, figure in seconds.items()}
     note = f"peers take one ciphertext per reading, so their round counts {_CHANNELS} times"
@@ -163,7 +163,7 @@ def _aggregation(rig: Rig, key: PrivateKey, effort: Effort) -> Row:
     for _ in range(2 * effort.repeats):
         aggregate = functools.partial(rig.aggregate, rig.report())
         times = race({"cora": aggregate, "bare": functools.partial(key.public.raw_sum, terms)}, 1, len(terms))
-        rig.station.conclude(rig.aggregator.release())
+        rig.station.conclude(rig.leaf.aggregator.release())
         ours.append(times["cora"].median + rig.blinding_seconds() / len(terms))
         bare.append(times["bare"].median)
     floor = Figure.of(bare).median

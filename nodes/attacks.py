@@ -1,15 +1,14 @@
-"""Attackers who tamper with sensors' surroundings. The nodes themselves stay honest."""
+"""Attackers: what they know, and what they can do to a sensor or a node."""
 
 import math
-from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from cora.aggregation.guarded import CORRECT_ABOVE, Guard
+from cora.aggregation.protocol import Estimator, Values
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
 from cora.nodes.seeds import generator
@@ -28,18 +27,22 @@ class Scene:
     rounds: int
     nodes: int
     parameters: Any = None  # as announced for the attacked channel
-    unit: float = 1.0  # of those parameters
-    alarms: Alarms = lambda *_: False  # Det, on arrays of two half-means and their sizes
+    estimator: Estimator | None = None  # the station's, with the statistic; try things out on a copy only
+    honest: Callable[[], list[Values]] = list  # what the other nodes are about to send
+
+    def alarms(self, first: Floats, second: Floats, first_size: int, second_size: int) -> Any:
+        """Det, on arrays of two half-means."""
+        return self.estimator is not None and self.estimator.would_alarm(first, second, first_size, second_size)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attack(ABC):
+class Attack:
     """Tampers with `victims` sensors, drawn at random, from round `start` on."""
 
     victims: int
     start: int = 0
     shape: str = "sustained"
-    seed: int = 0
+    seed: int | None = None  # by default the run's
 
     def __post_init__(self) -> None:
         if self.shape not in SHAPES:
@@ -50,7 +53,7 @@ class Attack(ABC):
     def choose(self, nodes: int) -> np.ndarray:
         if self.victims > nodes:
             raise CoraError(f"cannot attack {self.victims} of {nodes} sensors")
-        return generator(self.seed, "victims").choice(nodes, self.victims, replace=False)
+        return generator(self.seed or 0, "victims").choice(nodes, self.victims, replace=False)
 
     def strength(self, round_number: int, rounds: int) -> float:
         """From 0, for a round that is left alone, to 1."""
@@ -66,9 +69,13 @@ class Attack(ABC):
             tampered[index, victims] = self.tamper(readings[victims], Scene(index, *values.shape[:2]))
         return tampered
 
-    @abstractmethod
     def tamper(self, readings: Floats, scene: Scene) -> Floats:
         """What the victims read instead. Called in every round, in order."""
+        return readings
+
+    def reports(self, scene: Scene) -> Sequence[Values] | None:
+        """For victims whose keys are stolen: the slots' values that each sends, in place of the honest ones."""
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +93,9 @@ class Offset(Attack):
     def tamper(self, readings: Floats, scene: Scene) -> Floats:
         offsets: Any = self.offset
         if self.offset_sd:
-            offsets = generator(self.seed, "offsets", scene.round).normal(self.offset, self.offset_sd, readings.shape)
+            offsets = generator(self.seed or 0, "offsets", scene.round).normal(
+                self.offset, self.offset_sd, readings.shape
+            )
         return np.asarray(readings + self.strength(scene.round, scene.rounds) * offsets)
 
 
@@ -141,7 +150,8 @@ class Insider(Attack):
 
     def tamper(self, readings: Floats, scene: Scene) -> Floats:
         width, spread, slack = 3 * self.spread, self.spread, 1.0
-        if isinstance(guard := scene.parameters, Guard):
-            width, spread, slack = scene.unit * guard.width, scene.unit * guard.spread, guard.slack
-        push = 0.95 * (CORRECT_ABOVE * slack * spread if self.patient else 2 * width - spread)
+        if scene.estimator and hasattr(guard := scene.parameters, "slack"):
+            unit = scene.estimator.statistic.channel.resolution
+            width, spread, slack = unit * guard.width, unit * guard.spread, guard.slack
+        push = 0.95 * (2.3 * slack * spread if self.patient else 2 * width - spread)
         return readings + self.strength(scene.round, scene.rounds) * push

@@ -1,11 +1,12 @@
 """The node: turns readings into one encrypted, sealed report per round."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from cora.aggregation.plan import Plan
+from cora.aggregation.plan import Plan, Question
+from cora.aggregation.protocol import Statistic, Values
 from cora.aggregation.wire import sender_id
 from cora.common.errors import CoraError
 from cora.crypto.links import Link
@@ -44,24 +45,46 @@ class Node:
         plan.check_turn(question, state.round, state.answered_at, now)
         if len(readings) != len(question.channels):
             raise CoraError(f"{len(readings)} readings were given for {len(question.channels)} channels")
-        layout, memory = plan.layout, [*state.memory] or [None] * len(readings)
-        saturated, presence, packed = state.saturated, 0, 0
+        memory = [*state.memory] or [None] * len(readings)
+        saturated, values = state.saturated, {}
         filtered: tuple[int, ...] = ()
         for channel, statistic, parameters in question.channels:
             admitted = statistic.admit(readings[channel])
-            if admitted is not None:
-                values, remembered = statistic.encode(admitted[0], parameters, memory[channel])
-                memory[channel] = remembered
-                packed += layout.pack(channel, values)
-                presence |= 1 << channel
-                saturated += admitted[1]
-                if statistic.filtered(remembered):
-                    filtered += (channel,)
-        if not presence:
+            if admitted is None:
+                continue
+            remembered = memory[channel]
+            if remembered is not None and type(remembered) is not statistic.memory_type:
+                remembered = _recalled(statistic, remembered)
+            encoded = statistic.encode(admitted[0], parameters, remembered)
+            if type(encoded) is not tuple or len(encoded) != 2:
+                raise CoraError(f"{type(statistic).__name__}.encode must return the slots' values and the memory")
+            values[channel], memory[channel] = encoded
+            saturated += admitted[1]
+            if statistic.filtered(memory[channel]):
+                filtered += (channel,)
+        if not values:
             return state, None
+        report = self.report(question, values)
+        return NodeState(question.round, question.digest, now, report, memory, saturated, filtered), report
+
+    def report(self, question: Question, values: Mapping[int, Values]) -> bytes:
+        """Pack, encrypt and seal the values of some channels. Only `step` keeps to one answer per round."""
+        plan, presence = self.plan, 0
+        plaintexts = [0] * plan.layout.plaintexts
+        for channel, own in values.items():
+            block = plan.layout.blocks[channel]
+            block.add(plaintexts, block.lift(own).items())
+            presence |= 1 << channel
         encryptor, body = question.encryptor, presence.to_bytes(plan.presence_bytes)
-        for plaintext in (packed,) if layout.plaintexts == 1 else layout.split(packed):
+        for plaintext in plaintexts:
             body += encryptor.encrypt(plaintext).to_bytes(encryptor.width)
         context = question.report_prefix + self._id
-        report = context + self._link.seal(body, context)
-        return NodeState(question.round, question.digest, now, report, memory, saturated, filtered), report
+        return context + self._link.seal(body, context)
+
+
+def _recalled(statistic: Statistic, stored: object) -> Any:
+    """Memory that has been stored comes back as plain lists and dictionaries."""
+    try:
+        return stored if statistic.memory_type is Any else msgspec.convert(stored, statistic.memory_type)
+    except msgspec.ValidationError as error:
+        raise CoraError(f"the node's memory is not of the statistic's memory_type: {error}") from None

@@ -2,9 +2,14 @@
 
 import hashlib
 import itertools
+import secrets
 from collections.abc import Callable
 
 import numpy as np
+
+
+def seed_or_random(seed: int | None) -> int:
+    return secrets.randbits(32) if seed is None else seed
 
 
 def _key(seed: int, purpose: str, round_number: int, party: str) -> bytes:

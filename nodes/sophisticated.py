@@ -43,3 +43,8 @@ class Sophisticated(Offset):
             (best,) = best_attack(readings[None, present], offset, scene.nodes, scene.alarms, self.overwrite)
             changes[present] = best
         return readings + changes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overwrite(Sophisticated):
+    overwrite: bool = True

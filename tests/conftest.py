@@ -1,5 +1,4 @@
 import functools
-import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from cora.common.errors import CoraError
 from cora.crypto import generate_keypair
 from cora.live.mosquitto import program
+from support import lacking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -34,4 +34,4 @@ def mosquitto():
     try:
         program()
     except CoraError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        lacking(str(error))

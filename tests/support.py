@@ -1,6 +1,7 @@
 import functools
 import io
 import json
+import os
 import random
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,27 +11,28 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from cora.aggregation.aggregator import Aggregator
-from cora.aggregation.plan import Plan
-from cora.aggregation.task import Channel, Task
+from cora.aggregation.task import Channel
 from cora.aggregation.wire import sender_id
-from cora.basestation.estimator import Settings
-from cora.basestation.station import Station
 from cora.cli import main
 from cora.crypto import generate_keypair
 from cora.crypto.engines import Decryptor
-from cora.crypto.links import Signer
-from cora.nodes.node import Node, NodeState
-from cora.replay.network import new_link
+from cora.nodes.node import NodeState
+from cora.replay.network import wire
+from cora.replay.options import Options
 
 ROOT = Path(__file__).parents[1]
 TEMPERATURE = Channel("temperature", -50, 150, 0.01)
 
 
+def lacking(what):
+    """CI has all that the tests need, so there a skip would hide a fault."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
 def data(name):
     path = ROOT.parent / "shared" / name
     if not path.exists():
-        pytest.skip(f"needs ../shared/{name}")
+        lacking(f"needs ../shared/{name}")
     return path
 
 
@@ -58,25 +60,15 @@ def station_key():
 class Deployment:
     """The three roles under one aggregator, driven by hand."""
 
-    def __init__(self, nodes=8, channels=(TEMPERATURE,), engine="plain", protocol="cora", settings=None, **terms):
-        self.signer, self.upstream = Signer(), new_link()
-        self.task = Task(
-            channels=channels,
-            station=self.signer.public,
-            max_nodes=nodes,
-            protocol=protocol,
-            engine=engine,
-            key_bits=2048,
-            **terms,
-        )
-        self.plan = Plan(self.task)
-        self.key = Decryptor.of(station_key()) if engine == "fast" else self.plan.generate_key()
-        self.settings = settings or Settings(calibration=5)
-        self.station = Station(Plan(self.task), self.signer, self.key, self.upstream, self.settings)
-        self.links = {str(index): new_link() for index in range(nodes)}
-        self.nodes = [Node(self.plan, name, link) for name, link in self.links.items()]
+    def __init__(self, nodes=8, channels=(TEMPERATURE,), engine="plain", protocol="cora", calibration=5, **terms):
+        options = Options(protocol=protocol, engine=engine, calibration=calibration)
+        key = Decryptor.of(station_key()) if engine == "fast" else None
+        self.network = wire(channels, range(nodes), options, key=key, **terms)
+        self.station, self.plan, (leaf,) = self.network.station, self.network.plan, self.network.leaves
+        self.task, self.signer, self.key = self.plan.task, self.station.signer, self.station.key
+        self.upstream, self.settings = self.station.root, self.station.settings
+        self.links, self.nodes, self.aggregator = leaf.links, leaf.nodes, leaf.aggregator
         self.states = [NodeState()] * nodes
-        self.aggregator = Aggregator(self.plan, "root", self.upstream, self.links)
 
     def report(self, readings, now=0.0):
         """Open a round, and return the reports for these readings."""
@@ -113,7 +105,7 @@ class Reference(SimpleNamespace):
 
 def references(prefix):
     """The reference values whose id begins so."""
-    values = json.loads(data("reference_values.json").read_text())["values"]
+    values = json.loads((ROOT / "tests" / "reference_values.json").read_text())
     cases = [Reference(**case) for case in values if case["id"].startswith(prefix)]
     assert cases
     return cases

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from cora.cli import analyze, bench, demo, parties, replay, services
+from cora.common.errors import CoraError
 
 
 class _Cora(click.Group):
@@ -13,12 +14,10 @@ class _Cora(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on these
-        except (OSError, ValueError) as error:
-            from cora.common.errors import CoraError
-
-            if isinstance(error, OSError | CoraError):
-                raise click.ClickException(str(error)) from None
-            raise
+        except (OSError, CoraError) as error:
+            raise click.ClickException(str(error)) from None
+        except MemoryError:
+            raise click.ClickException("this machine has too little memory for a job of this size") from None
 
 
 @click.group(cls=_Cora, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

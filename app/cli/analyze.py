@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from cora.aggregation.settings import Judging
 from cora.cli import options
 
 
@@ -15,7 +16,7 @@ from cora.cli import options
 @click.option("--offset", type=float, required=True, help="Mean of the added offsets.")
 @click.option("--offset-sd", type=float, default=1.0, help="Their standard deviation.")
 @options.field
-@options.alpha
+@options.of(Judging, "alpha")
 @click.option("--imprecision", type=float, default=0.0, help="L1 error of the density that Det has learned.")
 @options.json_output
 def analyze(offset: float, as_json: bool, **network: Any) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cora.cli import bench_scale, options, reading
+from cora.protocols import HELP, REGISTRY
 
 if TYPE_CHECKING:
     from cora.common.floats import Floats
@@ -58,7 +59,7 @@ def crypto(key_bits: tuple[int, ...], quick: bool, as_json: bool) -> None:
 
 @bench.command()
 @click.argument("logs", nargs=-1, type=click.Path(exists=True, path_type=Path))
-@click.option("--protocol", "protocols", type=click.Choice(options.PROTOCOLS), multiple=True, default=options.PROTOCOLS)
+@click.option("--protocol", "protocols", multiple=True, default=list(REGISTRY.built_in), help=HELP)
 @click.option("--seed", type=int, default=0, help="Draws the attacked sensors, the signs and the splits.")
 @options.pool
 @options.json_output

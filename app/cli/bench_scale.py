@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from cora.cli import options, reading
+from cora.replay.options import Options
 
 _PROJECTED_NODES = 100_000_000
 
@@ -43,7 +44,7 @@ def _simulated(nodes: int, key_bits: int, quiet: bool, workers: int | None, sche
     def timed(size: int, processes: int | None) -> float:
         with open_pool(processes, scheduler) as pool:
             say(f"{size:,} nodes on {pool.workers} worker{'s' * (pool.workers > 1)} ...")
-            rounds.append(measure(size, nodes, key_bits, pool))
+            rounds.append(measure(size, nodes, Options(key_bits=key_bits), pool))
         return rounds[-1].per_node
 
     paces = []

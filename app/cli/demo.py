@@ -34,7 +34,8 @@ def _simulated(seed: int, report: Path | None) -> None:
     from cora.cli.terminal import console, progress
     from cora.nodes.attacks import Offset
     from cora.nodes.fields import Field
-    from cora.replay.run import Options, replay
+    from cora.replay.options import Options
+    from cora.replay.run import replay
     from cora.sources import Source
 
     field = Field(_NODES, correlation=0.3, mean=21, sigma=0.25, cycle=2, period=120, bias=0.5, seed=seed)
@@ -60,13 +61,12 @@ def _simulated(seed: int, report: Path | None) -> None:
 
 
 def _show_roles(run: "Run") -> None:
-    from cora.aggregation.guarded import BAND_SLOTS, CORRECTION_SLOTS, SUM
     from cora.cli.terminal import show_table
 
     halves, scale = run.station.seen[0], run.station.estimators[0].scale
     assert halves is not None
-    sums = " and ".join(f"{scale.value(half.sums[SUM]):+.2f} over {half.size} nodes" for half in halves)
-    far = sum(half.sums[slot] for half in halves for slot in (*BAND_SLOTS.values(), *CORRECTION_SLOTS.values()))
+    sums = " and ".join(f"{scale.value(half.sums[0]):+.2f} over {half.size} nodes" for half in halves)
+    far = sum(sum(counts) for half in halves for counts in half.sums[3:])
     size = run.tally.sent["node"] // run.tally.reports
     rows = [
         ("a node", f"its own reading, such as {run.source.readings(_ROUNDS - 1)[0, 0]:.2f} °C, and the announcement"),

@@ -1,18 +1,20 @@
 """Options that several commands share."""
 
 import dataclasses
+import os
 import typing
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from cora.common.options import value_type
+from cora.replay.options import Options
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
-PROTOCOLS = ["guarded", "cora", "histogram"]
 POSITIVE = click.IntRange(min=1)
 
 
@@ -56,39 +58,26 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path] = ()) -
     """No output may take the place of an input, or of another output."""
     written = [path.resolve() for path in outputs if path and (path.is_file() or not path.exists())]
     for path in written:
-        if written.count(path) > 1 or (path.exists() and any(path.is_relative_to(each.resolve()) for each in inputs)):
+        if written.count(path) > 1 or (path.exists() and any(_holds(each, path) for each in inputs)):
             raise click.UsageError(f"{path} is also an input or another output; choose another name")
 
 
-seed = click.option("--seed", type=int, help="Fixes simulated readings, attacks and splits; never keys.")
-alpha = click.option("--alpha", type=float, default=0.01, help="Det's false alarm rate.")
-pool = together(
-    click.option("--workers", type=POSITIVE, help="Local processes to use.  [default: all cores]"),
-    click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster instead."),
-)
+def _holds(given: Path, path: Path) -> bool:
+    """Whether the input `given` is the file at `path` under any name, or a folder around it."""
+    with suppress(OSError):
+        if os.path.samestat(os.fstat(0) if given == Path("-") else given.stat(), path.stat()):
+            return True
+    return path.is_relative_to(given.resolve())
+
+
+seed = of(Options, "seed")
+pool = of(Options, "workers", "scheduler")
 quick = click.option("--quick", is_flag=True, help="A small run that shows the output; its figures mean little.")
 json_output = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 report = click.option("--report", type=OutputFile(), help="Write a self-contained HTML page here.")
 output = together(
     click.option("--output", type=OutputFile(), help="Write the rows here: .csv, .tsv, .jsonl, .json or .parquet."),
     report,
-)
-
-judging = together(
-    alpha,
-    click.option("--det", type=click.Choice(["gaussian", "empirical"]), default="gaussian", help="Det's distribution."),
-    click.option("--extrapolation", type=click.Choice(["last", "trend"]), default="last", help="For untrusted rounds."),
-)
-
-pipeline = together(
-    click.option("--engine", type=click.Choice(["fast", "phe", "plain"]), default="fast", help="The encryption."),
-    click.option("--key-bits", type=int, default=2048, help="Size of the run's throwaway key."),
-    click.option("--calibration", type=int, help="Rounds to learn from.  [default: a fifth, at most 200]"),
-    judging,
-    click.option("--min-half", type=POSITIVE, default=3, help="Fewest readings in a half that may be decrypted."),
-    click.option("--fanout", type=click.IntRange(min=2), default=1000, help="Most nodes or children per aggregator."),
-    seed,
-    pool,
 )
 
 field = together(

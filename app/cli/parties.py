@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from cora.cli import options
+from cora.replay.options import Options
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -66,7 +67,7 @@ def _channel(given: str) -> Any:
     help="NAME:LOW:HIGH:RESOLUTION[:MIN_WIDTH]",
 )
 @click.option("--interval", type=float, default=10.0, help="Seconds from round to round.")
-@click.option("--protocol", type=click.Choice(options.PROTOCOLS), default="guarded")
+@options.of(Options, "protocol")
 @click.option("--key-bits", type=int, default=3072)
 @click.option("--max-nodes", type=options.POSITIVE, default=10_000, help="The most that the task will ever have.")
 @click.option("--min-half", type=options.POSITIVE, default=3, help="Fewest readings in a half that may be decrypted.")

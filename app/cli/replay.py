@@ -1,6 +1,5 @@
 """`cora run` and `cora simulate`."""
 
-import secrets
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cora.cli import attack, options, reading
+from cora.cli import options, reading
+from cora.common.options import take
+from cora.replay.options import AttackOptions, Options
 
 if TYPE_CHECKING:
     from cora.nodes.attacks import Attack
@@ -26,7 +27,7 @@ def _execute(
 ) -> None:
     from cora.cli.terminal import progress, summarise
     from cora.output.tables import write_table
-    from cora.replay.run import Options, replay
+    from cora.replay.run import replay
 
     started = time.perf_counter()
     with progress("rounds", len(source.times)) as advance:
@@ -41,11 +42,10 @@ def _execute(
 
 @click.command()
 @click.argument("logs", nargs=-1, required=True, type=click.Path(exists=True, allow_dash=True, path_type=Path))
-@click.option("--protocol", type=click.Choice(options.PROTOCOLS), default="guarded")
 @options.output
 @reading.options
-@attack.options
-@options.pipeline
+@options.of(AttackOptions)
+@options.of(Options)
 def run(logs: tuple[Path, ...], **given: Any) -> None:
     """Replay sensor logs through the encrypted pipeline.
 
@@ -53,7 +53,7 @@ def run(logs: tuple[Path, ...], **given: Any) -> None:
     """
     options.check_outputs([given["output"], given["report"]], logs)
     log = reading.take_log(logs, given)
-    attacks = attack.take_attacks(given, log.source, _seed(given))
+    attacks = _take_attacks(given, log.source, given["seed"])
     _execute(
         log.source, attacks, f"Cora: {logs[0].resolve().name}{' and others' * (len(logs) > 1)}", log.summary, **given
     )
@@ -63,7 +63,6 @@ def run(logs: tuple[Path, ...], **given: Any) -> None:
 @click.option("--nodes", type=options.POSITIVE, default=50)
 @click.option("--rounds", type=options.POSITIVE, default=200)
 @click.option("--channels", type=options.POSITIVE, default=1, help="Quantities per node.")
-@click.option("--protocol", type=click.Choice([*options.PROTOCOLS, "fusion"]), default="guarded")
 @options.field
 @click.option("--mean", type=float, default=0.0, help="Of a reading.")
 @click.option("--cycle", type=float, default=0.0, help="Amplitude of the daily cycle.")
@@ -75,16 +74,17 @@ def run(logs: tuple[Path, ...], **given: Any) -> None:
 @click.option("--prior", type=float, nargs=2, default=(0.0, 4.0), help="fusion: the parameter's range.")
 @click.option("--drift", type=float, help="fusion: the parameter's step per round.  [default: drawn afresh]")
 @click.option("--cluster-heads", type=options.POSITIVE, help="Let this many heads decrypt: a comparison, not private.")
-@attack.options
-@options.pipeline
+@options.of(AttackOptions)
+@options.of(Options)
 @options.output
 def simulate(nodes: int, rounds: int, channels: int, cluster_heads: int | None, **given: Any) -> None:
-    """Run a simulated field through the encrypted pipeline."""
+    """Run a simulated field through the encrypted pipeline. It also takes --protocol fusion."""
     from cora.nodes.fields import Field
+    from cora.nodes.seeds import seed_or_random
     from cora.sources import Source
 
     options.check_outputs([given["output"], given["report"]])
-    seed = _seed(given)
+    seed = seed_or_random(given["seed"])
     correlation = options.take_correlation(given)
     shape = {name: given.pop(name) for name in ("mean", "sigma", "cycle", "period", "bias")}
     measurements, anomaly, variances, prior, drift = map(
@@ -99,11 +99,10 @@ def simulate(nodes: int, rounds: int, channels: int, cluster_heads: int | None, 
         source, given["protocol"] = model_source(model, anomaly, rounds, seed, drift), fusion_protocol(model, anomaly)
     else:
         source = Source.of_field(Field(nodes, correlation, seed=seed, **shape), rounds, channels)
-    attacks = attack.take_attacks(given, source, seed)
+    attacks = _take_attacks(given, source, seed)
     if cluster_heads:
         from cora.output.tables import write_table
         from cora.replay.clusters import replay_clusters
-        from cora.replay.run import Options
 
         output = given.pop("output")
         if given.pop("report"):
@@ -113,5 +112,8 @@ def simulate(nodes: int, rounds: int, channels: int, cluster_heads: int | None, 
         _execute(source, attacks, f"Cora: {nodes:,} simulated sensors", [f"Seed {seed}."], **given)
 
 
-def _seed(given: dict[str, Any]) -> int:
-    return secrets.randbits(63) if given["seed"] is None else int(given["seed"])
+def _take_attacks(given: dict[str, Any], source: "Source", seed: int | None) -> list["Attack"]:
+    from cora.nodes.seeds import seed_or_random
+    from cora.replay.attacks import build_attacks
+
+    return build_attacks(AttackOptions(**take(AttackOptions, given)), source, seed_or_random(seed))

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from cora.aggregation.settings import Settings
 from cora.cli import options
 from cora.cli.parties import FOLDER, passphrase_file, passphrase_from
 
@@ -67,8 +68,7 @@ def aggregator(folder: Path, passphrase_file: Path | None, deadline: float | Non
 
 @click.command()
 @_service
-@click.option("--calibration", type=int, default=200, help="Rounds to learn from.")
-@options.judging
+@options.of(Settings)
 @click.option("--publish", is_flag=True, help="Publish each result as JSON on cora/TASK/results.")
 @click.option("--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics; on loopback unless a host is given.")
 @click.option("--export", is_flag=True, help="Write the stored results and exit; implied by --output and --report.")
@@ -84,7 +84,6 @@ def station(
     **settings: Any,
 ) -> None:
     """Announce rounds, and print and store their results."""
-    from cora.basestation.estimator import Settings
     from cora.live.folder import Folder
     from cora.live.station import StationService, stored_results
     from cora.output.tables import write_table
@@ -98,9 +97,7 @@ def station(
         if report:
             from cora.output.report import Findings, write_report
 
-            write_report(
-                Findings(f"Cora: task {own.card().task}", own.terms.task, table, ["Times are in UTC."]), report
-            )
+            write_report(Findings(f"Cora: task {own.card().task}", own.plan, table, ["Times are in UTC."]), report)
         return
     host, _, port = (metrics or "").rpartition(":")
     listen = (host or "127.0.0.1", click.IntRange(1, 65_535)(port)) if metrics else None

@@ -10,13 +10,13 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from cora.aggregation.plan import Plan
 from cora.aggregation.task import Task
 from cora.common.errors import CoraError
 from cora.common.files import write_file
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import Identity, Link
 from cora.live.keyfiles import Passphrase, Secrets, read_secrets
+from cora.protocols.plan import Plan
 
 FORMAT = 1
 STATION = "station"

@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from cora.aggregation.plan import Plan
 from cora.aggregation.task import Task
 from cora.common.errors import CoraError
 from cora.crypto import generate_keypair, pheutil
@@ -18,6 +17,7 @@ from cora.live import mosquitto, store
 from cora.live.connection import address
 from cora.live.folder import STATION, Broker, Card, Folder, Role, TaskFile, check_name, write_toml
 from cora.live.keyfiles import Passphrase, Secrets, write_secrets
+from cora.protocols.plan import Plan
 
 
 def _new_folder(path: Path, terms: TaskFile) -> Folder:

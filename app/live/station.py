@@ -14,8 +14,9 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from cora.aggregation.protocol import Status
+from cora.aggregation.settings import Settings
 from cora.aggregation.wire import Refused
-from cora.basestation.estimator import Settings, Status
 from cora.basestation.station import Result, Station, StationState
 from cora.common.errors import CoraError
 from cora.crypto import pheutil

@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from cora.aggregation.task import Task
+from cora.aggregation.plan import Plan
 from cora.output import charts
 from cora.output.tables import opened
 from cora.output.units import duration, size
@@ -18,12 +18,6 @@ from cora.output.units import duration, size
 if TYPE_CHECKING:
     from cora.replay.run import Run
 
-DISCLOSURES = {
-    "cora": "a count and a sum for each half",
-    "guarded": "for each half a count, one sum, and how many readings fell in each of a few coarse bands",
-    "histogram": "for each half a count, a sum and a histogram without names",
-    "fusion": "for each half a count and a summed log-likelihood",
-}
 _SHOWN_SENSORS = _SHOWN_SPELLS = 10
 
 
@@ -32,14 +26,14 @@ class Findings:
     """A live station knows only the first four."""
 
     title: str
-    task: Task
+    plan: Plan
     table: pd.DataFrame
     summary: Sequence[str]
     run: "Run | None" = None
 
 
 def of_run(run: "Run", title: str, summary: Sequence[str] = ()) -> Findings:
-    return Findings(title, run.task, run.table, summary, run)
+    return Findings(title, run.station.plan, run.table, summary, run)
 
 
 def _spells(rows: pd.DataFrame, gaps: np.ndarray) -> list[dict[str, Any]]:
@@ -119,10 +113,10 @@ def write_report(findings: Findings, path: Path) -> None:
     page = render(
         "run.html",
         title=findings.title,
-        task=findings.task,
+        task=findings.plan.task,
         summary=findings.summary,
         channels=[_channel(number, name, rows, run) for number, (name, rows) in enumerate(by_channel)],
-        disclosure=DISCLOSURES.get(findings.task.protocol, "for each half a count, and the sums of its statistic"),
+        disclosure=findings.plan.protocol.discloses,
         costs=_costs(run) if run else None,
         setup=duration(run.tally.seconds["setup"]) if run else None,
     )

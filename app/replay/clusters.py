@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cora.basestation.estimator import Status
+from cora.aggregation.protocol import Status
 from cora.common.errors import CoraError
 from cora.nodes.attacks import Attack
-from cora.replay.run import Options, replay
+from cora.replay.options import Options
+from cora.replay.run import replay
 from cora.sources import Source
 
 

@@ -1,98 +1,160 @@
-"""A simulated network: a tree of aggregators over the nodes, with real keys and real bytes."""
+"""A simulated network: a station, a tree of aggregators and the nodes, with real keys and real bytes."""
 
 import pickle
 import time
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from contextlib import ExitStack
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
+from cora import protocols
 from cora.aggregation.aggregator import Aggregator, Child
 from cora.aggregation.plan import Plan
+from cora.aggregation.settings import FULL_CALIBRATION
+from cora.aggregation.task import Channel, Task
+from cora.basestation.station import Result, Station
 from cora.common.floats import Floats
-from cora.crypto.links import Identity, Link
-from cora.replay.subtree import Branch, Job, Subtree, Tally, prepare_noise, run_subtree, split_source
-from cora.replay.workers import NoiseAhead, local_pool
+from cora.crypto.engines import Decryptor
+from cora.crypto.links import Signer
+from cora.replay.leaf import Branch, Leaf, Lies, Tally, new_link, release
+from cora.replay.options import Options
+from cora.replay.remote import Job, NoiseAhead, run_leaf
+from cora.replay.workers import Pool, cores, local_pool
 
 _WORTH_WORKERS = 2_000  # encryptions; fewer are done before a process has started
 _WORTH_WORKERS_PLAIN = 200_000
 
-
-def new_link() -> Link:
-    return Identity().link_to(Identity().public)
+_Item = TypeVar("_Item")
 
 
-def _chunks(items: Sequence[Any], most: int) -> list[Any]:
-    """As few chunks as hold `most` each, of nearly equal size."""
-    count = -(-len(items) // most)
-    return [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]
+def wire(
+    channels: Sequence[Channel],
+    sensors: Sequence[object],
+    options: Options,
+    *,
+    rounds: int = 5 * FULL_CALIBRATION,
+    key: Decryptor | None = None,
+    **terms: Any,
+) -> "Network":
+    """Make every party and link. `terms` replace those of the task, and `key` a fresh Paillier key."""
+    protocol, signer = protocols.find(options.protocol), Signer()
+    task = Task(
+        channels=tuple(channels),
+        station=signer.public,
+        protocol=protocol.name,
+        engine=options.engine,
+        key_bits=options.key_bits,
+        min_half=options.min_half,
+        **{"max_nodes": len(sensors), **terms},
+    )
+    plan = Plan(task, protocol)
+    station = Station(plan, signer, key or plan.generate_key(), new_link(), options.settings(rounds))
+    return Network(station, options, protocol.memories(sensors, len(channels)))
+
+
+class _Parent(NamedTuple):
+    aggregator: Aggregator
+    children: list[str]
 
 
 class Network:
     """The tree follows from the roster and `fanout` alone, so the workers never change a result."""
 
-    def __init__(self, plan: Plan, upstream: Link, fanout: int, seed: int | None, memories: list[Any]) -> None:
-        self._plan, self._seed, self._memories = plan, seed, memories
-        self.tally = Tally()
-
-        def level(depth: int, rosters: list[range]) -> list[Branch]:
-            root = len(rosters) == 1
-            return [Branch(f"{depth}.{i}", r, upstream if root else new_link(), root) for i, r in enumerate(rosters)]
-
-        self._leaves = below = level(0, _chunks(range(len(memories)), fanout))
-        self._inner: list[tuple[str, Aggregator, list[str]]] = []  # children before their parents
+    def __init__(self, station: Station, options: Options, memories: list[Sequence[Any]]) -> None:
+        self.station, self.plan, self.tally = station, station.plan, Tally()
+        self._options, self._memories = options, memories
+        self._pool: Pool | None = None
+        self._parents: list[_Parent] = []  # children before their parents
+        self._leaves = below = self._level([(each[0], each[-1]) for each in self._chunks(range(len(memories)))], 0)
         while len(below) > 1:
-            families = _chunks(below, fanout)
-            below = level(len(self._inner) + 1, [range(f[0].sensors.start, f[-1].sensors.stop) for f in families])
-            for (name, _, link, root), family in zip(below, families, strict=True):
+            families = self._chunks(below)
+            below = self._level([(f[0].sensors[0], f[-1].sensors[-1]) for f in families], len(self._parents) + 1)
+            for branch, family in zip(below, families, strict=True):
                 children = {child.name: Child(child.upstream, child.sensors) for child in family}
-                self._inner.append((name, Aggregator(plan, name, link, children=children, root=root), list(children)))
-        self._local: Subtree | None = None
+                aggregator = Aggregator(self.plan, branch.name, branch.upstream, children=children, root=branch.root)
+                self._parents.append(_Parent(aggregator, list(children)))
+
+    def _chunks(self, items: Sequence[_Item]) -> list[Sequence[_Item]]:
+        """As few chunks as hold `fanout` each, of nearly equal size."""
+        count = -(-len(items) // self._options.fanout)
+        return [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]
+
+    def _level(self, sensors: list[tuple[int, int]], depth: int) -> list[Branch]:
+        """An aggregator for each first and last sensor."""
+        root = len(sensors) == 1
+        return [
+            Branch(f"{depth}.{index}", range(first, last + 1), self.station.root if root else new_link(), root)
+            for index, (first, last) in enumerate(sensors)
+        ]
 
     @property
     def aggregators(self) -> int:
-        return len(self._leaves) + len(self._inner)
+        return len(self._leaves) + len(self._parents)
 
-    def start(self, stack: ExitStack, key: bytes, rounds: int, workers: int, executor: Executor | None) -> None:
-        """Put workers to the use that suits this size: whole subtrees, or noise for the only one."""
-        plan = self._plan
+    @cached_property
+    def leaves(self) -> list[Leaf]:
+        """In this process. They serve the rounds unless `start` has handed those to workers."""
+        return [Leaf(self.plan, branch, self._own(branch), self.tally) for branch in self._leaves]
+
+    def _own(self, branch: Branch) -> list[Sequence[Any]]:
+        return self._memories[branch.sensors.start : branch.sensors.stop]
+
+    def memories(self) -> list[Sequence[Any]]:
+        """Each node's, as it now is."""
+        held = map(pickle.loads, self._pickled) if self._pool else (leaf.memories for leaf in self.leaves)
+        return [memory for each in held for memory in each]
+
+    def start(self, stack: ExitStack, rounds: int, pool: Pool | None = None) -> None:
+        """Prepare for many rounds, with workers put to the use that suits this size: whole leaves, or noise."""
+        plan, key = self.plan, self.station.key.public
         encryptions = rounds * (len(self._memories) + 2 * self.aggregators) * plan.layout.plaintexts
         worth = _WORTH_WORKERS_PLAIN if plan.task.engine == "plain" else _WORTH_WORKERS
-        workers = workers if executor or encryptions >= worth else 1
-        if executor or len(self._leaves) > 1:
+        workers = pool.workers if pool else (self._options.workers or cores()) if encryptions >= worth else 1
+        if pool or len(self._leaves) > 1:
             workers = min(workers, len(self._leaves))
-            self._job = Job(plan, key, encryptions // workers, self._seed)
-            self._pool = executor or stack.enter_context(local_pool(workers if workers > 1 else 0))
-            self._memories = [pickle.dumps(self._memories[s.start : s.stop]) for _, s, _, _ in self._leaves]
+            self._job = Job(plan, key, encryptions // workers, self._options.seed)
+            self._pool = pool or Pool(stack.enter_context(local_pool(workers if workers > 1 else 0)), workers)
+            self._pickled = [pickle.dumps(self._own(branch)) for branch in self._leaves]
             return
-        noise = plan.encryptor(key).noise
+        job, noise = Job(plan, key, encryptions // workers, None), plan.encryptor(key).noise
         if noise and workers > 1:
-            pool, job = stack.enter_context(local_pool(workers - 1)), Job(plan, key, encryptions // workers, None)
-            noise.supplier = NoiseAhead(pool, workers - 1, job, encryptions, self.tally)
-        prepare_noise(plan, key, encryptions // workers, self.tally)
-        self._local = Subtree(plan, self._leaves[0], self.tally)
+            helpers = stack.enter_context(local_pool(workers - 1))
+            noise.supplier = NoiseAhead(helpers, workers - 1, job, encryptions, self.tally)
+        job.prepare_noise(self.tally)
 
-    def step(self, announcement: bytes, readings: Floats) -> bytes:
-        """The root's release for one round."""
-        if self._local:
-            return self._local.step(announcement, readings, self._memories, self._seed, self.tally)
-        futures = [
-            self._pool.submit(
-                run_subtree, self._job, leaf, announcement, readings[leaf.sensors.start : leaf.sensors.stop], memories
-            )
-            for leaf, memories in zip(self._leaves, self._memories, strict=True)
-        ]
-        releases: dict[str, bytes] = {}
-        for index, (leaf, future) in enumerate(zip(self._leaves, futures, strict=True)):
-            releases[leaf.name], self._memories[index], tally = future.result()
-            self.tally.add(tally)
+    def announce(self) -> bytes:
+        """Open the next round, or repeat the open one's announcement."""
         started = time.thread_time()
-        for name, aggregator, children in self._inner:
+        announcement = self.station.announce()
+        self.tally.charge("station", started)
+        return announcement
+
+    def round(self, readings: Floats, lies: Lies | None = None) -> list[Result]:
+        """A whole round, for readings by sensor and channel."""
+        released, started = self.collect(readings, lies), time.thread_time()
+        results = self.station.conclude(released)
+        self.tally.charge("station", started)
+        return results
+
+    def collect(self, readings: Floats, lies: Lies | None = None) -> bytes:
+        """A round up to the root's half-sums."""
+        announcement, seed, releases = self.announce(), self._options.seed, {}
+        self.tally.sent["station"] += len(announcement)
+        shares = [readings[branch.sensors.start : branch.sensors.stop] for branch in self._leaves]
+        if self._pool:
+            futures = [
+                self._pool.executor.submit(run_leaf, self._job, branch, announcement, share, lies or {}, memories)
+                for branch, share, memories in zip(self._leaves, shares, self._pickled, strict=True)
+            ]
+            for index, (branch, future) in enumerate(zip(self._leaves, futures, strict=True)):
+                releases[branch.name], self._pickled[index], tally = future.result()
+                self.tally.add(tally)
+        else:
+            for leaf, share in zip(self.leaves, shares, strict=True):
+                reports = leaf.report(announcement, share.tolist(), lies)
+                releases[leaf.aggregator.name] = release(leaf.aggregator, reports, seed, self.tally)
+        for aggregator, children in self._parents:
             aggregator.open(announcement)
-            for child in children:
-                aggregator.receive(releases.pop(child))
-            releases[name] = aggregator.release(split_source(self._seed, aggregator.round, name))
-            self.tally.sent["aggregator"] += len(releases[name])
-        self.tally.seconds["aggregator"] += time.thread_time() - started
-        (release,) = releases.values()
-        return release
+            releases[aggregator.name] = release(aggregator, list(map(releases.pop, children)), seed, self.tally)
+        (released,) = releases.values()
+        return released

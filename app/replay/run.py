@@ -1,54 +1,27 @@
 """Runs a source's rounds through the three roles."""
 
+import functools
 import math
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cora.aggregation.plan import Plan
+from cora.aggregation.protocol import Values
 from cora.aggregation.task import Task
-from cora.basestation.estimator import Settings, default_calibration
 from cora.basestation.station import Result, Station
-from cora.common.errors import CoraError
 from cora.common.floats import Floats
-from cora.crypto.links import Signer
 from cora.nodes.attacks import Attack, Scene
 from cora.output.tables import to_frame
-from cora.protocols import Protocol, resolve
-from cora.replay.network import Network, new_link
-from cora.replay.subtree import Tally
-from cora.replay.workers import cores, open_pool
+from cora.replay.leaf import Lies, Tally
+from cora.replay.network import Network, wire
+from cora.replay.options import Options
+from cora.replay.workers import open_pool
 from cora.sources import Source
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    protocol: str | Protocol = "guarded"
-    engine: str = "fast"
-    key_bits: int = 2048  # the key is thrown away after the run
-    calibration: int | None = None  # by default a fifth of the rounds, at most 200
-    alpha: float = 0.01
-    det: Literal["gaussian", "empirical"] = "gaussian"
-    extrapolation: Literal["last", "trend"] = "last"
-    min_half: int = 3
-    fanout: int = 1000  # the most nodes or children under one aggregator
-    seed: int | None = None  # fixes the splits; never keys or noise
-    workers: int | None = None  # by default all cores
-    scheduler: str | None = None  # the address of a Dask cluster, which then runs the subtrees
-
-    def __post_init__(self) -> None:
-        if self.fanout < 2 or (self.workers is not None and self.workers < 1):
-            raise CoraError("fanout must be at least 2, and workers at least 1")
-
-    def settings(self, rounds: int) -> Settings:
-        calibration = default_calibration(rounds) if self.calibration is None else self.calibration
-        return Settings(calibration=calibration, alpha=self.alpha, det=self.det, extrapolation=self.extrapolation)
 
 
 @dataclass(frozen=True)
@@ -61,7 +34,6 @@ class Run:
     attacked: np.ndarray  # whether each round was
     tally: Tally
     aggregators: int
-    round_seconds: Floats  # wall time of each round
     station: Station
 
     @cached_property
@@ -101,61 +73,70 @@ def replay(
     on_round: Callable[[], object] | None = None,
 ) -> Run:
     """`attacks` has one entry per channel, or none at all."""
-    protocol, signer, upstream = resolve(options.protocol), Signer(), new_link()
     rounds, nodes = len(source.times), len(source.sensors)
-    task = Task(
-        channels=source.channels,
-        station=signer.public,
-        max_nodes=nodes,
-        protocol=protocol.name,
-        engine=options.engine,
-        key_bits=options.key_bits,
-        min_half=options.min_half,
-    )
-    settings = options.settings(rounds)
-    targets = [(channel, attack, attack.choose(nodes)) for channel, attack in enumerate(attacks) if attack]
-    memories = protocol.memories(source.sensors, len(task.channels))
-    plan = Plan(task, protocol.statistic)
-    station = Station(plan, signer, plan.generate_key(), upstream, settings, protocol.estimator)
-    network = Network(plan, upstream, options.fanout, options.seed, memories)
-    tally = network.tally
+    network = wire(source.channels, source.sensors, options, rounds=rounds)
+    targets = [_Target(channel, attack, attack.choose(nodes)) for channel, attack in enumerate(attacks) if attack]
     results: list[Result] = []
-    plain_means, clean_means = np.empty((2, rounds, len(task.channels)))
-    attacked, round_seconds = np.zeros(rounds, dtype=bool), np.empty(rounds)
+    plain_means, clean_means = np.empty((2, rounds, len(source.channels)))
+    attacked = np.zeros(rounds, dtype=bool)
     with ExitStack() as stack:
-        if options.scheduler:
-            executor, workers = stack.enter_context(open_pool(scheduler=options.scheduler))
-            network.start(stack, station.key.public, rounds, workers, executor)
-        else:
-            network.start(stack, station.key.public, rounds, options.workers or cores(), None)
+        pool = stack.enter_context(open_pool(scheduler=options.scheduler)) if options.scheduler else None
+        network.start(stack, rounds, pool)
         for index in range(rounds):
-            readings = source.readings(index)
+            readings, lies = source.readings(index), None
             plain_means[index] = clean_means[index] = _means(readings)
-            began, cpu = time.perf_counter(), time.thread_time()
-            announcement = station.announce()
-            tally.seconds["station"] += time.thread_time() - cpu
-            tally.sent["station"] += len(announcement)
             if targets:
-                readings, announced = readings.copy(), plan.read(announcement).channels
-                for channel, attack, victims in targets:
-                    scene = Scene(
-                        index,
-                        rounds,
-                        nodes,
-                        announced[channel][2],
-                        task.channels[channel].resolution,
-                        station.estimators[channel].would_alarm,
-                    )
-                    readings[victims, channel] = attack.tamper(readings[victims, channel], scene)
-                    attacked[index] |= len(victims) > 0 and attack.strength(index, rounds) > 0
+                readings = readings.copy()
+                lies = _attack(network, targets, readings, index, rounds)
                 plain_means[index] = _means(readings)
-            release = network.step(announcement, readings)
-            cpu = time.thread_time()
-            results += station.conclude(release)
-            tally.seconds["station"] += time.thread_time() - cpu
-            round_seconds[index] = time.perf_counter() - began
+                attacked[index] = any(each.attack.victims and each.attack.strength(index, rounds) for each in targets)
+            results += network.round(readings, lies)
             if on_round:
                 on_round()
+    station = network.station
     return Run(
-        source, task, results, plain_means, clean_means, attacked, tally, network.aggregators, round_seconds, station
+        source,
+        station.plan.task,
+        results,
+        plain_means,
+        clean_means,
+        attacked,
+        network.tally,
+        network.aggregators,
+        station,
     )
+
+
+class _Target(NamedTuple):
+    channel: int
+    attack: Attack
+    victims: np.ndarray
+
+
+def _attack(network: Network, targets: list[_Target], readings: Floats, index: int, rounds: int) -> Lies:
+    """Tamper with `readings` in place, and return what the victims send instead of their reports."""
+    question = network.plan.read(network.announce())
+    lies: dict[int, dict[int, Values]] = {}
+    for target in targets:
+        channel, attack, victims = target
+        estimator = network.station.estimators[channel]
+        _, _, estimator.announced = question.channels[channel]
+        honest = functools.partial(_honest_values, network, target, readings)
+        scene = Scene(index, rounds, len(readings), estimator.announced, estimator, honest)
+        readings[victims, channel] = attack.tamper(readings[victims, channel], scene)
+        if (reports := attack.reports(scene)) is not None:
+            for victim, values in zip(victims.tolist(), reports, strict=True):
+                lies.setdefault(victim, {})[channel] = values
+    return lies
+
+
+def _honest_values(network: Network, target: _Target, readings: Floats) -> list[Values]:
+    estimator, victims = network.station.estimators[target.channel], set(target.victims.tolist())
+    statistic, found = estimator.statistic, []
+    for sensor, (reading, memory) in enumerate(
+        zip(readings[:, target.channel].tolist(), network.memories(), strict=True)
+    ):
+        if sensor not in victims and (admitted := statistic.admit(reading)):
+            values, _ = statistic.encode(admitted[0], estimator.announced, memory[target.channel] if memory else None)
+            found.append(values)
+    return found

@@ -1,7 +1,6 @@
 """Where simulated work runs: this process, local processes, or any executor."""
 
 import importlib.util
-from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
@@ -10,11 +9,8 @@ from typing import Any, NamedTuple
 import loky
 
 from cora.common.errors import CoraError
-from cora.crypto.noise.source import Noise
-from cora.replay.subtree import Job, Tally, forget_run, make_noise
+from cora.replay.remote import forget_run
 
-_NOISE_CHUNK = 256
-_CHUNKS_AHEAD = 8  # per worker
 _DASK_SECONDS = 15
 
 
@@ -73,27 +69,3 @@ def open_pool(workers: int | None = None, scheduler: str | None = None) -> Itera
         # Encryption is not a pure function: Dask must never reuse one task's result for another.
         yield Pool(client.get_executor(pure=False), len(client.nthreads()))
         client.run(forget_run, on_error="ignore")
-
-
-class NoiseAhead:
-    """Supplies noise made by workers. Rounds depend on each other, but their noise does not."""
-
-    def __init__(self, pool: Executor, workers: int, job: Job, total: int, tally: Tally) -> None:
-        self._pool, self._job, self._unordered, self._tally = pool, job, total, tally
-        self._orders: deque[Future[tuple[list[Noise], Tally]]] = deque()
-        for _ in range(workers * _CHUNKS_AHEAD):
-            self._order()
-
-    def _order(self) -> None:
-        if count := min(_NOISE_CHUNK, self._unordered):
-            self._unordered -= count
-            self._orders.append(self._pool.submit(make_noise, self._job, count))
-
-    def __call__(self) -> list[Noise]:
-        """Empty when none is ready, so that the caller makes its own instead of waiting."""
-        if not (self._orders and self._orders[0].done()):
-            return []
-        self._order()
-        noise, tally = self._orders.popleft().result()
-        self._tally.add(tally)
-        return noise

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cora.aggregation.statistic import Sum
+from cora.aggregation.protocol import Protocol
 from cora.basestation.analysis import Analysis
 from cora.basestation.det import Det, Split
-from cora.basestation.published import CoraEstimator
 from cora.benchmarks.papers.output import Table, figure
 from cora.common.floats import Floats
 from cora.nodes.attacks import Offset
 from cora.nodes.correlation import PowerExponential
 from cora.nodes.fields import Field
 from cora.nodes.sophisticated import Sophisticated, best_attack
-from cora.protocols import Protocol
-from cora.replay.run import Options, replay
+from cora.protocols.published import CoraEstimator, Sum
+from cora.replay.options import Options
+from cora.replay.run import replay
 from cora.sources import Source
 
 ALPHA = 0.1

@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import Executor
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from scipy import stats
@@ -13,7 +14,8 @@ from cora.basestation.bayes.joint import joint_estimate
 from cora.benchmarks.papers.output import Table, figure
 from cora.common.floats import Floats
 from cora.fusion import fusion_protocol, gaussian_model, model_source
-from cora.replay.run import Options, replay
+from cora.replay.options import Options
+from cora.replay.run import replay
 
 TWO_SENSORS = bayes.Hypotheses(2, [(), (0,), (1,), (0, 1)], [0.4, 0.25, 0.15, 0.2])
 ONE_OF_TWO = bayes.Hypotheses(2, [(), (0,), (1,)], [0, 0.5, 0.5])
@@ -94,7 +96,9 @@ def estimator_errors(trials: int) -> dict[str, float]:
     return {name: float(np.mean((estimate - x) ** 2)) for name, estimate in estimates.items()}
 
 
-def fusion_errors(nodes: int, rounds: int, drift: float | None = None, engine: str = "plain") -> list[float]:
+def fusion_errors(
+    nodes: int, rounds: int, drift: float | None = None, engine: Literal["plain", "fast"] = "plain"
+) -> list[float]:
     """The mean squared errors of `fusion` and of exact inference on a fine grid, on the same measurements."""
     model = gaussian_model(nodes, points=max(128, int(16 * math.sqrt(nodes))))
     source = model_source(model, 0.2, rounds, seed=1, drift=drift)

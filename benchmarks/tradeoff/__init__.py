@@ -5,14 +5,15 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
+from cora import protocols
 from cora.benchmarks import resilience
 from cora.benchmarks.timing import machine
 from cora.benchmarks.tradeoff import costs
 from cora.common.floats import Floats
 from cora.crypto import generate_keypair
-from cora.output.report import DISCLOSURES
+from cora.protocols import fusion
 
-PROTOCOLS = ("cora", "guarded", "histogram", "fusion")
+PROTOCOLS = (*protocols.REGISTRY.built_in, "fusion")
 MOST_ROUNDS, MOST_SENSORS = 1000, 60  # of a log
 
 
@@ -58,9 +59,11 @@ def measure_quality(values: Floats, seed: int, pool: Executor, quick: bool) -> d
         rows = summary[method][["average", "worst", resilience.CLEAN, "detection", "false alarms"]]
         return [float(each) if each == each else None for each in rows]
 
-    quality = {name: Quality._make([*figures(name), DISCLOSURES[name], None]) for name in resilience.PROTOCOLS}
+    quality = {
+        name: Quality._make([*figures(name), protocols.find(name).discloses, None]) for name in resilience.PROTOCOLS
+    }
     return quality | {
-        "fusion": Quality(None, None, None, None, None, DISCLOSURES["fusion"]),
+        "fusion": Quality(None, None, None, None, None, fusion.DISCLOSES),
         costs.UNENCRYPTED: Quality._make([*figures("plaintext mean"), "every reading", None]),
         costs.MEDIAN: Quality._make([*figures("plaintext median"), "every reading", None]),
         **dict.fromkeys((costs.PHE, costs.BFV), quality["cora"]._replace(borrowed_from="cora")),

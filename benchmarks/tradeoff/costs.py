@@ -1,7 +1,6 @@
 """What a round costs each role, for Cora's protocols and for the alternatives."""
 
 import importlib.util
-import pickle
 import statistics
 import struct
 import time
@@ -58,8 +57,8 @@ def _cost(
 
 def of_protocol(protocol: str, key: PrivateKey, nodes: int, channels: int, sample: int, repeats: int) -> Cost:
     """The slots are laid out for all `nodes`, and `sample` of them report."""
-    rig = Rig(key, sample, protocol, channels, room=nodes).calibrate()
-    samples, alone = defaultdict(list), pickle.loads(pickle.dumps(rig.plan))
+    rig = Rig(key, sample, protocol, channels, room=nodes)
+    samples = defaultdict(list)
     blinding = rig.blinding_seconds()
     for _ in range(repeats):
         marks = [time.process_time()]
@@ -70,7 +69,7 @@ def of_protocol(protocol: str, key: PrivateKey, nodes: int, channels: int, sampl
         announcement = rig.station.announce()
         rig.station.conclude(release)
         marks.append(time.process_time())
-        rig.answer_alone(alone, announcement)
+        rig.answer_alone(announcement)
         samples["node"].append(time.process_time() - marks[3])
         samples["table"].append((marks[1] - marks[0] - blinding) / sample)
         samples["aggregator"].append(marks[2] - marks[1] + blinding)

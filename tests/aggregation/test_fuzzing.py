@@ -6,8 +6,8 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cora.aggregation.plan import Plan
 from cora.aggregation.task import Task
+from cora.protocols.plan import Plan
 from support import Deployment
 
 feed = runpy.run_path(Path(__file__).with_name("fuzzing.py"))["feed"]

@@ -20,7 +20,7 @@ from cora.crypto import generate_keypair
 from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
 from cora.nodes.node import Node, NodeState
-from cora.replay.network import new_link
+from cora.replay.leaf import new_link
 from support import TEMPERATURE, Deployment, reseed, station_key
 
 

@@ -12,7 +12,8 @@ import pytest
 from cora.basestation.station import Station
 from cora.crypto import PrivateKey
 from cora.nodes.fields import Field
-from cora.replay.run import Options, replay
+from cora.replay.options import Options
+from cora.replay.run import replay
 from cora.sources import Source
 from support import cora
 

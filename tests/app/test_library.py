@@ -2,15 +2,16 @@ import runpy
 import subprocess
 import sys
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
 
 import cora
 from cora import testing
-from cora.aggregation.statistic import Sum
 from cora.fusion import fusion_protocol, gaussian_model, model_source
-from cora.nodes.attacks import Stuck
+from cora.nodes.attacks import Knockout, Stuck
+from cora.protocols.published import Sum
 from support import ROOT
 
 READINGS = np.random.default_rng(0).normal(20, 1, (15, 8))
@@ -91,3 +92,78 @@ def test_the_roles_load_without_the_heavy_libraries():
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
     assert all(getattr(cora, name).__name__ == name for name in cora.__all__)
+
+
+def test_the_runs_seed_draws_the_victims_unless_the_attack_has_its_own():
+    def victims(seed, **attack):
+        zeros, steps = np.zeros((4, 40)), np.arange(40.0) ** 3
+        table = cora.run(zeros + steps, protocol="cora", engine="plain", seed=seed, **attack)
+        return table["mean"].iloc[-1]
+
+    library = [victims(seed, attack=Knockout(victims=1, start=2)) for seed in range(3)]
+    assert len(set(library)) == 3
+    assert library == [victims(seed, attack="knockout", attacked=1) for seed in range(3)]
+    assert {victims(seed, attack=Knockout(victims=1, seed=2)) for seed in range(3)} == {library[2]}
+
+
+class Mean(cora.Estimator):
+    def conclude(self, first, second):
+        whole = cora.Half.both(first, second)
+        return cora.Verdict(whole.sums[0] / whole.size, None)
+
+
+def variant(base, **members):
+    return type("Variant", (base,), members)
+
+
+def protocol(statistic=Sum, estimator=Mean):
+    return cora.Protocol("own", statistic, estimator)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"protcol": "cora"}, "did you mean 'protocol'"),
+        ({"protocol": 5}, "no cora.Protocol"),
+        ({"protocol": "absent:thing"}, "cannot load the protocol"),
+        ({"fanout": "4"}, "fanout must be of type int"),
+        ({"det": "normal"}, "gaussian, empirical"),
+        ({"attack": "heat"}, "unknown attack 'heat'"),
+        ({"protocol": protocol(estimator=variant(Mean, announce=lambda _: None))}, "estimator announced"),
+        ({"protocol": protocol(estimator=variant(Mean, conclude=lambda *_: 1.0))}, "must return a Verdict"),
+        ({"protocol": protocol(variant(Sum, encode=lambda *_: [1]))}, "values and the memory"),
+        ({"protocol": protocol(variant(Sum, encode=lambda *_: ([1.5], None)))}, "not integers"),
+        ({"protocol": protocol(variant(Sum, slots=lambda _: None))}, "list of at least one Slot"),
+        ({"protocol": protocol(variant(Sum, slots=lambda _: [cora.Slot(0, 1.5)]))}, "needs integers"),
+    ],
+)
+def test_a_mistake_is_named(options, cause):
+    with pytest.raises(cora.CoraError, match=cause):
+        cora.run(READINGS, engine="plain", **options)
+
+
+@pytest.mark.parametrize("announced", [7, np.int64(7), 2**60])
+def test_an_announced_integer_arrives_as_one(announced):
+    class Echo(cora.Statistic):
+        def slots(self):
+            return [cora.Slot(0, 2**70)]
+
+        def encode(self, reading, parameters, memory):
+            return parameters, None
+
+    echo = protocol(Echo, variant(Mean, announce=lambda _: (announced,)))
+    assert set(cora.run(READINGS, protocol=echo, engine="plain")["estimate"]) == {announced}
+
+
+class Seen(msgspec.Struct):
+    rounds: int
+
+
+def test_memory_has_its_type_also_after_a_restart():
+    class Counting(Sum):
+        memory_type = Seen
+
+        def encode(self, reading, parameters, memory):
+            return [memory.rounds if memory else 0], Seen(memory.rounds + 1 if memory else 1)
+
+    testing.stored_state_resumes_a_run(protocol(Counting))

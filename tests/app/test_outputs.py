@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import numpy as np
@@ -73,3 +75,25 @@ def test_an_interrupted_write_leaves_the_old_file(log, tmp_path, monkeypatch):
 
 def test_the_log_is_never_overwritten(log):
     assert "also an input" in cora("run", log, "--output", log, ok=False).stderr
+
+
+def shell(line, log):
+    script = f'cora() {{ {sys.executable} -m cora "$@"; }}; {line}'
+    return subprocess.run(["bash", "-c", script], cwd=log.parent, capture_output=True, text=True)
+
+
+def test_nor_is_it_as_standard_input(log):
+    before = log.read_bytes()
+    assert "also an input" in shell("cora run - --output log.csv < log.csv", log).stderr
+    assert log.read_bytes() == before
+
+
+def test_an_open_stream_is_added_to(log):
+    shell("echo before > app.log; cora run log.csv --engine plain --output /dev/stdout >> app.log", log)
+    assert log.with_name("app.log").read_text().startswith("before\ntime,channel")
+
+
+def test_a_job_too_large_for_the_machine_is_refused(monkeypatch):
+    assert "at most 100,000,000" in cora("simulate", "--nodes", 10**9, ok=False).stderr
+    monkeypatch.setattr("cora.replay.run.replay", lambda *_: np.empty(2**59))
+    assert "too little memory" in cora("simulate", ok=False).stderr

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cora.aggregation.statistic import Sum
+from cora.aggregation.protocol import Protocol
 from cora.basestation.det import Det
-from cora.basestation.published import CoraEstimator
 from cora.nodes.attacks import Offset
 from cora.nodes.fields import Field
-from cora.protocols import Protocol
-from cora.replay.run import Options, replay
+from cora.protocols.published import CoraEstimator, Sum
+from cora.replay.options import Options
+from cora.replay.run import replay
 from cora.sources import Source
 from support import cora, data, rows
 

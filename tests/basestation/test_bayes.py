@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cora.aggregation.plan import Plan
 from cora.aggregation.task import Task
 from cora.basestation import bayes
 from cora.basestation.bayes.joint import joint_estimate
 from cora.benchmarks.papers import sihag_tajer as paper
 from cora.common.errors import CoraError
 from cora.fusion import fusion_protocol, gaussian_model, model_source
-from cora.replay.run import Options, replay
+from cora.protocols.plan import Plan
+from cora.replay.options import Options
+from cora.replay.run import replay
 from support import cora, reference, references, rows
 
 TABLE_MODEL = gaussian_model(2, 3, 0.5625, 4, points=64)
@@ -131,7 +132,7 @@ def test_fusion_takes_two_ciphertexts_follows_the_posterior_and_detects():
     model = gaussian_model(200)
     source, protocol = model_source(model, 0.02, 6, seed=0, drift=0.01), fusion_protocol(model, 0.02)
     task = Task(channels=source.channels, station=bytes(32), max_nodes=1000, protocol="fusion", key_bits=3072)
-    assert Plan(task, protocol.statistic).layout.plaintexts == 2
+    assert Plan(task, protocol).layout.plaintexts == 2
     run = replay(source, Options(protocol=protocol, engine="plain"))
     exact = bayes.exact_posterior(model, bayes.Independent(200, 0.02), source.array()[:, :, 0])
     assert run.table["log_ratio"].to_numpy() == pytest.approx(exact.log_ratio, abs=0.2)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from cora.aggregation.settings import Settings
 from cora.basestation.det import Det, Split
-from cora.basestation.estimator import Settings
 from cora.basestation.extrapolation import extrapolate
 
 

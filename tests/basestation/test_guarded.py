@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cora.aggregation.guarded import SUM, Guard, GuardedStatistic
-from cora.aggregation.plan import Plan
 from cora.aggregation.task import Channel, Task
 from cora.aggregation.wire import Refused
-from cora.basestation.estimator import Settings
 from cora.benchmarks import resilience
 from cora.nodes.attacks import Insider, Offset
-from cora.replay.run import Options, replay
+from cora.protocols.guarded.node import SUM, Guard, GuardedStatistic
+from cora.protocols.plan import Plan
+from cora.replay.options import Options
+from cora.replay.run import replay
 from cora.sources import Source, spread
 from support import Deployment, cora, data
 
@@ -122,13 +122,13 @@ def test_an_insider_cannot_widen_the_bands_without_limit(patient):
 @given(st.lists(st.floats(-40, 40) | st.floats(-9000, 9000), min_size=1, max_size=9))
 def test_the_worst_case_bound_of_the_docs(offsets):
     nodes, tampered = 20, len(offsets)
-    net = Deployment(nodes, (Channel("x", -1e4, 1e4, 1e-6),), protocol="guarded", settings=Settings(calibration=20))
+    net = Deployment(nodes, (Channel("x", -1e4, 1e4, 1e-6),), protocol="guarded", calibration=20)
     values = field(26)
     for readings in values[:-1]:
         net.round(readings.tolist())
     estimate = net.round((values[-1] + np.pad(offsets, (0, nodes - tampered))).tolist()).estimate
     width = net.station.estimators[0].state.announced.width
-    expected = max(abs(state.memory[0][2]) + abs(state.memory[0][4]) for state in net.states) * 1e-6
+    expected = max(abs(state.memory[0].offset) + abs(state.memory[0].excess) for state in net.states) * 1e-6
     assert abs(estimate - values[-1, tampered:].mean()) <= tampered / (nodes - tampered) * (2 * expected + 4.5 * width)
 
 
@@ -140,7 +140,7 @@ def test_a_lone_outliers_value_cannot_be_worked_out():
     def half_sum(readings, outlier_memory):
         memories = [outlier_memory] + [(49, 2000, 0.0, 50.0, 0.0, False, False, None)] * 2
         packed = [statistic.encode(round(100 * r), guard, m)[0] for r, m in zip(readings, memories, strict=True)]
-        return [sum(values.get(slot, 0) for values in packed) for slot in range(len(statistic.slots()))]
+        return [sum(values[SUM] for values in packed), *(values[1:] for values in packed)]
 
     fresh, correcting = (49, 2000, 0.0, 50.0, 0.0, False, False, None), (49, 5600, 0.0, 50.0, 3600.0, True, True, None)
     for memory, outliers in [(fresh, np.arange(44.5, 68, 0.37)), (correcting, np.arange(54.5, 57.5, 0.07))]:
@@ -155,8 +155,9 @@ def test_nodes_and_aggregators_refuse_bands_below_the_tasks_floor(protocol, inde
     net = Deployment(channels=(Channel("x", 0, 100, 0.01, min_width=0.5),), protocol=protocol)
     parameters = list(net.station.estimators[0].announce())
     parameters[index] = 0.4
-    net.station.plan.statistics[0].check = lambda given: given
-    sly = net.station.plan.announce(net.signer, 1, b"", [parameters]).announcement
+    lax = Plan(net.task)
+    lax.statistics[0].check = lambda given: given
+    sly = lax.announce(net.signer, 1, b"", [parameters]).announcement
     for role in (net.aggregator.open, lambda announcement: net.nodes[0].step(net.states[0], announcement, [1])):
         with pytest.raises(Refused, match="band width"):
             role(sly)

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from cora.benchmarks import peers
 from support import cora
 
@@ -17,7 +19,8 @@ def test_the_benchmark_runs_and_names_missing_peers(monkeypatch):
 def test_the_scale_benchmark_checks_its_sum_and_times_both_ways():
     found = json.loads(cora("bench", "scale", "--nodes", 300, "--workers", 2, "--json").stdout)
     assert [(each["nodes"], each["workers"]) for each in found["rounds"]] == [(300, 2), (300, 1)]
-    assert found["speedup"] > 0
+    two, one = (each["seconds"]["median"] for each in found["rounds"])
+    assert found["speedup"] == pytest.approx(one / two)
 
 
 def test_the_tradeoff_labels_what_it_projects(tmp_path):

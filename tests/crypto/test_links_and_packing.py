@@ -33,9 +33,11 @@ slots = st.builds(lambda low, span: Slot(low, low + span), st.integers(-(2**70),
 @given(st.lists(st.lists(slots, min_size=1, max_size=6), min_size=2, max_size=4), st.integers(1, 10**6), st.data())
 def test_extreme_sums_survive_beside_a_masked_group(groups, senders, data):
     layout = Layout(groups, senders, capacity=256)
-    values = [[data.draw(st.sampled_from(slot)) for slot in group] for group in groups]
+    values = [[data.draw(st.sampled_from([slot.low, slot.high])) for slot in group] for group in groups]
     masked = data.draw(st.integers(0, len(groups) - 1))
-    one = layout.split(sum(layout.pack(index, each) for index, each in enumerate(values)))
+    one = [0] * layout.plaintexts
+    for block, each in zip(layout.blocks, values, strict=True):
+        block.add(one, block.lift(each).items())
     summed = [plaintext * senders + mask for plaintext, mask in zip(one, layout.mask([masked]), strict=True)]
     counts = [None if index == masked else senders for index in range(len(groups))]
     assert layout.unpack(summed, counts) == [
@@ -50,6 +52,10 @@ def test_a_mask_is_64_bits_wider_than_its_slots():
 
 def test_values_and_sums_beyond_their_slots_are_refused():
     layout = Layout([[Slot(-5, 5)]], senders=10, capacity=256)
-    for impossible in (lambda: layout.pack(0, [6]), lambda: layout.pack(0, []), lambda: layout.unpack([31], [3])):
+    for impossible in (
+        lambda: layout.blocks[0].lift([6]),
+        lambda: layout.blocks[0].lift([]),
+        lambda: layout.unpack([31], [3]),
+    ):
         with pytest.raises(OutOfRange):
             impossible()

@@ -2,7 +2,7 @@
 
 import math
 
-from cora.aggregation.statistic import Statistic
+from cora.aggregation.protocol import Statistic
 from cora.common.errors import CoraError
 
 _MIN_WIDTH_STEPS = 4

@@ -5,9 +5,21 @@ from typing import Any
 
 import msgspec
 
-from cora.aggregation.statistic import Statistic
+from cora.aggregation.protocol import Estimator, Half, Protocol, Slot, Statistic, Status, Values, Verdict
+from cora.aggregation.settings import MIN_CALIBRATION, Settings
 from cora.basestation.det import Det, Split
-from cora.basestation.estimator import MIN_CALIBRATION, Estimator, Half, Settings, Status, Verdict
+
+
+class Sum(Statistic):
+    """The reading itself."""
+
+    parameters_type = tuple[()]
+
+    def slots(self) -> list[Slot]:
+        return [Slot(self.scale.lowest, self.scale.highest)]
+
+    def encode(self, reading: int, parameters: tuple[()], memory: None) -> tuple[Values, None]:
+        return (reading,), None
 
 
 class Calibration(msgspec.Struct):
@@ -52,3 +64,6 @@ class CoraEstimator(Estimator):
         if self.state.det.alarms(split):
             return Verdict(None, mean, Status.EXTRAPOLATED, alarm=True)
         return Verdict(mean, mean)
+
+
+PROTOCOL = Protocol("cora", Sum, CoraEstimator, discloses="a count and a sum")

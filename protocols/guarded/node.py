@@ -9,25 +9,24 @@ from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from cora.aggregation.bands import BandedStatistic, band_of, edges
-from cora.aggregation.statistic import Parameters
 from cora.aggregation.task import Channel
 from cora.common.errors import CoraError
-from cora.crypto.packing import Slot, Values
+from cora.crypto.packing import Flags, Slot, Values
+from cora.protocols.bands import BandedStatistic, band_of, edges
 
 
-def _numbered(outermost: int, first: int) -> dict[int, int]:
+def _numbered(outermost: int) -> dict[int, int]:
     bands = (band for band in range(-outermost, outermost + 1) if band)
-    return {band: slot for slot, band in enumerate(bands, first)}
+    return {band: slot for slot, band in enumerate(bands)}
 
 
 BANDS = 12  # on each side
 CORRECTION_BANDS = 10
 EXACT_BANDS_IN_CALIBRATION = 7
 
-SUM, LEANING_UP, LEANING_DOWN, SURPRISED_UP, SURPRISED_DOWN = range(5)
-BAND_SLOTS = _numbered(BANDS, first=5)
-CORRECTION_SLOTS = _numbered(CORRECTION_BANDS, first=5 + 2 * BANDS)
+SUM, LEANING, SURPRISED, BAND, CORRECTION = range(5)
+UP, DOWN = range(2)
+BAND_FLAGS, CORRECTION_FLAGS = _numbered(BANDS), _numbered(CORRECTION_BANDS)
 
 # The excess is judged in tolerances: the node's own usual deviation and the fleet's, times the announced slack.
 CORRECT_ABOVE = 2.3
@@ -41,7 +40,19 @@ _FOLLOW, _FOLLOW_CORRECTED = 0.08, 0.2  # smoothing rates of the excess
 _HISTORY, _LATE_HISTORY = 256, 24  # rounds that an offset is learned from
 _LATE_OFFSET_SPREADS = 4
 _FAULT_SPREADS = 12
-_NEW_NODE: Any = (-1, 0, 0.0, 0.0, 0.0, False, False, ())
+
+
+class Memory(NamedTuple):
+    """In steps."""
+
+    serial: float = -1
+    reading: int = 0
+    offset: float = 0.0
+    usual: float = 0.0
+    excess: float = 0.0
+    correcting: bool = False
+    filtered: bool = False
+    history: Sequence[float] | None = ()
 
 
 class Guard(NamedTuple):
@@ -79,17 +90,24 @@ def _usual(history: Sequence[float], spread: float) -> tuple[float, float]:
 
 
 class GuardedStatistic(BandedStatistic):
-    """Memory is (serial, reading, offset, usual deviation, excess, correcting, filtered, history), in steps."""
+    parameters_type = tuple[float, ...]
+    memory_type = Memory
 
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel)
         self._reach = 4 * max(self.scale.highest - self.scale.lowest, 4)
         self._min_tolerance = 0.6 * self.min_width * self.scale.steps_per_unit  # one step of the sensor is no excess
 
-    def slots(self) -> Sequence[Slot]:
-        return [Slot(-self._reach, self._reach)] + [Slot(0, 1)] * max(CORRECTION_SLOTS.values())
+    def slots(self) -> Sequence[Slot | Flags]:
+        return [
+            Slot(-self._reach, self._reach),
+            Flags(2),
+            Flags(2),
+            Flags(len(BAND_FLAGS)),
+            Flags(len(CORRECTION_FLAGS)),
+        ]
 
-    def check(self, parameters: Parameters) -> Guard:
+    def check(self, parameters: tuple[float, ...]) -> Guard:
         if len(parameters) != len(Guard._fields):
             raise CoraError(f"this protocol takes {len(Guard._fields)} parameters")
         given = Guard(*parameters)
@@ -104,12 +122,12 @@ class GuardedStatistic(BandedStatistic):
             *given[5:],
         )
 
-    def filtered(self, memory: Any) -> bool:
-        return bool(memory[6])
+    def filtered(self, memory: Memory) -> bool:
+        return memory.filtered
 
-    def encode(self, reading: int, parameters: Guard, memory: Any) -> tuple[Values, Any]:
+    def encode(self, reading: int, parameters: Guard, memory: Memory | None) -> tuple[Values, Memory]:
         prediction, previous, width, unit, spread, slack, serial, calibrating, learn, above, below, reset = parameters
-        last_serial, last, offset, usual, excess, correcting, _, history = memory or _NEW_NODE
+        last_serial, last, offset, usual, excess, correcting, _, history = memory or Memory()
         learn = learn and last_serial == serial - 1
         if history is not None:
             if learn and (not calibrating or abs(last - previous) < width << EXACT_BANDS_IN_CALIBRATION):
@@ -119,7 +137,7 @@ class GuardedStatistic(BandedStatistic):
         tolerance = slack * math.hypot(usual, _FLEET_SHARE * spread)
         if tolerance < self._min_tolerance:
             tolerance = self._min_tolerance
-        filtered, values = False, {}
+        filtered, values = False, list[int | None]([None] * 5)
         if calibrating or reset:
             excess, correcting = 0.0, False
         elif learn:
@@ -127,7 +145,7 @@ class GuardedStatistic(BandedStatistic):
             surprise = deviation - excess
             size = abs(surprise) / tolerance
             if size > _SURPRISING:
-                values[SURPRISED_UP if surprise > 0 else SURPRISED_DOWN] = 1
+                values[SURPRISED] = UP if surprise > 0 else DOWN
             if correcting and 4 * abs(deviation) < abs(surprise):  # back to normal
                 excess, correcting = 0.0, False
             elif size > _JUMP or ((above if surprise > 0 else below) and size > min(_DROPPED, width / tolerance)):
@@ -148,23 +166,23 @@ class GuardedStatistic(BandedStatistic):
         if not correcting:
             residual -= excess
             if abs(excess) > _LEANING * tolerance:
-                values[LEANING_UP if excess > 0 else LEANING_DOWN] = 1
+                values[LEANING] = UP if excess > 0 else DOWN
         elif abs(residual - excess) < abs(residual):
             term, residual, filtered = term - round(excess), residual - excess, True
-            values[CORRECTION_SLOTS[band_of(excess / unit, CORRECTION_BANDS) or (1 if excess > 0 else -1)]] = 1
+            values[CORRECTION] = CORRECTION_FLAGS[band_of(excess / unit, CORRECTION_BANDS) or (1 if excess > 0 else -1)]
         if not -width < residual < width:
             band = band_of(residual / width, BANDS)
-            values[BAND_SLOTS[band]] = 1
+            values[BAND] = BAND_FLAGS[band]
             limit = width << BANDS
             term -= centre(band, width) + round(residual - min(max(residual, -limit), limit))
             term //= shrink(band, calibrating)
         values[SUM] = term if -self._reach < term < self._reach else self._reach * (1 if term > 0 else -1)
-        return values, (serial, reading, offset, usual, excess, correcting, filtered, history)
+        return values, Memory(serial, reading, offset, usual, excess, correcting, filtered, history)
 
     @staticmethod
     def _settle(
-        history: list[float], spread: float, calibrated: bool, rounds: float
-    ) -> tuple[float, float, list[float] | None]:
+        history: Sequence[float], spread: float, calibrated: bool, rounds: float
+    ) -> tuple[float, float, Sequence[float] | None]:
         """(offset, usual deviation, history). A node that joined late can claim only a moderate offset."""
         if calibrated and len(history) >= min(_LATE_HISTORY, rounds / 2) > 0:
             return *_usual(history, spread), None

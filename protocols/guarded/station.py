@@ -1,32 +1,30 @@
 """The station's side of protocol `guarded`. docs/protocols.md explains the method."""
 
 import math
-import operator
 from typing import Any, NamedTuple
 
 import msgspec
 
-from cora.aggregation.bands import edges
-from cora.aggregation.guarded import (
-    BAND_SLOTS,
+from cora.aggregation.protocol import Estimator, Half, Status, Verdict
+from cora.basestation.det import Split
+from cora.protocols.bands import edges
+from cora.protocols.guarded.node import (
+    BAND,
+    BAND_FLAGS,
     BANDS,
-    CORRECTION_SLOTS,
+    CORRECTION,
+    CORRECTION_FLAGS,
     EXACT_BANDS_IN_CALIBRATION,
-    LEANING_DOWN,
-    LEANING_UP,
+    LEANING,
     MAX_SLACK,
     SUM,
-    SURPRISED_DOWN,
-    SURPRISED_UP,
+    SURPRISED,
     Guard,
     GuardedStatistic,
     centre,
     shrink,
 )
-from cora.aggregation.statistic import Parameters
-from cora.basestation.det import Split
-from cora.basestation.estimator import Estimator, Half, Status, Verdict
-from cora.basestation.published import Calibration
+from cora.protocols.published import Calibration
 
 _MIN_WIDTH, _MAX_WIDTH = 3.2, 5.0  # in spreads; the cap keeps tampered sensors from widening the bands at will
 _OUTSIDE_SHARE = 0.02  # of readings that the width leaves outside the central band
@@ -71,7 +69,7 @@ class _Counts(NamedTuple):
 
     @classmethod
     def of(cls, half: Half) -> "_Counts":
-        bands = _occupied(BAND_SLOTS, half.sums)
+        bands = _occupied(BAND_FLAGS, half.sums[BAND])
         if central := half.size - sum(bands.values()):
             bands[0] = central
         return cls(half.sums[SUM], bands)
@@ -118,7 +116,7 @@ class GuardedEstimator(Estimator):
         variance = min(det.own_variance, 9 * state.lasting_variance) if det else state.width**2
         return min(max(math.sqrt(variance), self.statistic.min_width / 4), self.statistic.max_width)
 
-    def announce(self) -> Parameters:
+    def announce(self) -> Guard:
         state, statistic, spread = self.state, self.statistic, self._spread()
         calibrating = state.calibration.det is None
         if state.estimate is None:
@@ -152,11 +150,10 @@ class GuardedEstimator(Estimator):
 
     def conclude(self, first: Half, second: Half) -> Verdict:
         state, value = self.state, self.scale.value
-        assert state.announced is not None
-        guard = self.statistic.check(state.announced)
-        whole = Half(first.size + second.size, list(map(operator.add, first.sums, second.sums)))
+        guard: Guard = self.announced
+        whole = Half.both(first, second)
         counts, halves = _Counts.of(whole), (_Counts.of(first), _Counts.of(second))
-        corrections = _occupied(CORRECTION_SLOTS, whole.sums)
+        corrections = _occupied(CORRECTION_FLAGS, whole.sums[CORRECTION])
         if any(half.bands.get(0, 0) < 0 for half in halves):
             return Verdict(None, None, Status.EXTRAPOLATED, alarm=True)  # a node counted itself in several bands
 
@@ -254,7 +251,7 @@ class GuardedEstimator(Estimator):
             state.width *= math.exp(min(1.0, 0.17 * ((1 - central_share) / _OUTSIDE_SHARE - 1)))
         state.width = min(state.width, _MAX_WIDTH * self._spread() * max(1.0, state.slack / 2))
         # A restless field leans both ways. An attack that drags the estimate makes honest nodes lean one way only.
-        up, down = (whole.sums[slot] / max(1, whole.size - correcting) for slot in (LEANING_UP, LEANING_DOWN))
+        up, down = (count / max(1, whole.size - correcting) for count in whole.sums[LEANING])
         state.lopsided += 0.3 * (up - down - state.lopsided)
         pressure = 2 * min(up, down) - 0.5
         if pressure > 0:
@@ -262,8 +259,8 @@ class GuardedEstimator(Estimator):
             pressure = max(0.0, pressure - dragged - (0.2 if state.slack > _FREE_SLACK else 0.0))
         # So many surprised nodes on each side are more than an attacker has: the field has grown noisier.
         above, below = (
-            share + 0.2 * (whole.sums[slot] / whole.size - share)
-            for share, slot in zip(state.surprised, (SURPRISED_UP, SURPRISED_DOWN), strict=True)
+            share + 0.2 * (count / whole.size - share)
+            for share, count in zip(state.surprised, whole.sums[SURPRISED], strict=True)
         )
         state.surprised = above, below
         if (surplus := min(above, below) - _SURPRISED_SHARE) > 0:

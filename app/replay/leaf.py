@@ -1,0 +1,96 @@
+"""One leaf aggregator with its nodes: the unit of simulated work that can run in any process."""
+
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cora.aggregation.aggregator import Aggregator
+from cora.aggregation.halves import RandomBytes
+from cora.aggregation.plan import Plan
+from cora.aggregation.protocol import Values
+from cora.crypto.links import Link
+from cora.nodes.node import Node, NodeState
+from cora.nodes.seeds import byte_stream
+
+Readings = Sequence[Sequence[Any]]  # by node and channel
+Lies = Mapping[int, Mapping[int, Values]]  # by node and channel: what is sent in place of the honest values
+
+
+@dataclass
+class Tally:
+    """What a run cost, and what the nodes noted for their owners."""
+
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # CPU, by role and "setup"
+    sent: Counter[str] = field(default_factory=Counter)  # bytes by role
+    reports: int = 0
+    saturated: int = 0
+    filtered: Counter[tuple[int, int]] = field(default_factory=Counter)  # rounds by (sensor, channel)
+
+    def add(self, other: "Tally") -> None:
+        for role, seconds in other.seconds.items():
+            self.seconds[role] += seconds
+        self.sent.update(other.sent)
+        self.reports += other.reports
+        self.saturated += other.saturated
+        self.filtered.update(other.filtered)
+
+    def charge(self, role: str, since: float) -> None:
+        self.seconds[role] += time.thread_time() - since
+
+
+class Branch(NamedTuple):
+    """An aggregator's place in the tree."""
+
+    name: str
+    sensors: range
+    upstream: Link
+    root: bool
+
+
+def new_link() -> Link:
+    """Both ends of a simulated link are in one process, so they need no agreement on its key."""
+    return Link(os.urandom(32))
+
+
+def release(aggregator: Aggregator, messages: Sequence[bytes], seed: int | None, tally: Tally) -> bytes:
+    """Hand an aggregator its round's messages, and take its half-sums."""
+    started = time.thread_time()
+    for message in messages:
+        aggregator.receive(message)
+    split: RandomBytes = os.urandom if seed is None else byte_stream(seed, "split", aggregator.round, aggregator.name)
+    released = aggregator.release(split)
+    tally.charge("aggregator", started)
+    tally.sent["aggregator"] += len(released)
+    return released
+
+
+class Leaf:
+    def __init__(self, plan: Plan, branch: Branch, memories: list[Sequence[Any]], tally: Tally) -> None:
+        started = time.thread_time()
+        self.sensors, self.memories, self.tally = branch.sensors, memories, tally
+        self.links = {str(sensor): new_link() for sensor in branch.sensors}
+        self.nodes = [Node(plan, name, link) for name, link in self.links.items()]
+        self.aggregator = Aggregator(plan, branch.name, branch.upstream, self.links, root=branch.root)
+        tally.charge("setup", started)
+
+    def report(self, announcement: bytes, readings: Readings, lies: Lies | None = None) -> list[bytes]:
+        """Open the round, and have the nodes answer it."""
+        self.aggregator.open(announcement)
+        started, reports, memories, tally = time.thread_time(), [], self.memories, self.tally
+        for index, (node, reading) in enumerate(zip(self.nodes, readings, strict=True)):
+            state, report = node.step(NodeState(memory=memories[index]), announcement, reading)
+            if lies and self.sensors[index] in lies:
+                report = node.report(node.plan.read(announcement), lies[self.sensors[index]])
+            if report is not None:
+                reports.append(report)
+                memories[index] = state.memory
+                if state.saturated or state.filtered:
+                    tally.saturated += state.saturated
+                    tally.filtered.update((self.sensors[index], channel) for channel in state.filtered)
+        tally.charge("node", started)
+        tally.sent["node"] += sum(map(len, reports))
+        tally.reports += len(reports)
+        return reports

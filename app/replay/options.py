@@ -1,0 +1,69 @@
+"""The options of a replay, for `cora.run` and the command line alike."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from cora import protocols
+from cora.aggregation.settings import FULL_CALIBRATION, Judging, Settings, default_calibration
+from cora.common.errors import CoraError
+from cora.common.options import check_types, names, option
+from cora.common.plugins import Registry
+
+if TYPE_CHECKING:
+    from cora.aggregation.protocol import Protocol
+    from cora.nodes.attacks import Attack
+
+DEFAULT_SPREADS = 32  # the size of an offset
+ATTACKS = Registry(
+    "attack",
+    {
+        "offset": "cora.nodes.attacks:Offset",
+        "stuck": "cora.nodes.attacks:Stuck",
+        "replay": "cora.nodes.attacks:Replay",
+        "knockout": "cora.nodes.attacks:Knockout",
+        "insider": "cora.nodes.attacks:Insider",
+        "sophisticated": "cora.nodes.sophisticated:Sophisticated",
+        "overwrite": "cora.nodes.sophisticated:Overwrite",
+    },
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Judging):
+    protocol: "str | Protocol" = option(protocols.DEFAULT, protocols.HELP, metavar="NAME")
+    engine: Literal["fast", "phe", "plain"] = option("fast", "The encryption; plain skips it.")
+    key_bits: int = option(2048, "Size of the run's throwaway key.")
+    calibration: int | None = option(None, f"Rounds to learn from.  [default: a fifth, at most {FULL_CALIBRATION}]")
+    min_half: int = option(3, "Fewest readings in a half that may be decrypted.")
+    fanout: int = option(1000, "Most nodes or children per aggregator.")
+    seed: int | None = option(None, "Fixes simulated readings, attacks and splits; never keys.")
+    workers: int | None = option(None, "Local processes to use.  [default: all cores]")
+    scheduler: str | None = option(None, "Use this Dask cluster instead.", metavar="ADDRESS")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fanout < 2 or (self.workers is not None and self.workers < 1):
+            raise CoraError("fanout must be at least 2, and workers at least 1")
+
+    def settings(self, rounds: int) -> Settings:
+        calibration = default_calibration(rounds) if self.calibration is None else self.calibration
+        return Settings(calibration=calibration, **{name: getattr(self, name) for name in names(Judging)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackOptions:
+    """Any one of them turns the attack on."""
+
+    attack: "str | Attack | type[Attack] | None" = option(
+        None, f"{', '.join(ATTACKS.built_in)}, an installed one, or MODULE:OBJECT.", metavar="NAME"
+    )
+    attacked: int | None = option(None, "How many sensors.  [default: a fifth]")
+    offset: float | None = option(
+        None, f"In the readings' unit.  [default: {DEFAULT_SPREADS} times the deviation between sensors]"
+    )
+    offset_sd: float | None = option(None, "Standard deviation of the offsets.  [default: 0]")
+    attack_from: int | None = option(None, "First attacked round, from 0.  [default: half way]")
+    attack_shape: Literal["sustained", "bursts", "ramp"] | None = option(None, "[default: sustained]")
+
+    def __post_init__(self) -> None:
+        check_types(self)

@@ -1,0 +1,106 @@
+"""The calls that a worker process serves: a leaf's round, or noise for another process."""
+
+import pickle
+import threading
+import time
+from collections import deque
+from concurrent.futures import Executor, Future
+from typing import NamedTuple
+
+from cora.aggregation.plan import Plan
+from cora.common.floats import Floats
+from cora.crypto.noise.source import Noise
+from cora.replay.leaf import Branch, Leaf, Lies, Tally, release
+
+_CACHED_NODES = 50_000  # per process; further leaves are built for one round and dropped
+_NOISE_CHUNK = 256
+_CHUNKS_AHEAD = 8  # per worker
+
+
+class Job(NamedTuple):
+    """What a worker knows of a run. It holds no key of the station's but public ones."""
+
+    plan: Plan
+    key: bytes
+    encryptions: int  # expected of each worker
+    seed: int | None
+
+    def prepare_noise(self, tally: Tally) -> None:
+        started = time.thread_time()
+        if noise := self.plan.encryptor(self.key).noise:
+            noise.expect(self.encryptions)
+        tally.charge("setup", started)
+
+
+class _Workplace:
+    """What a worker process keeps between the calls of one run."""
+
+    current: "_Workplace | None" = None
+    _lock = threading.Lock()
+
+    def __init__(self, job: Job, tally: Tally) -> None:
+        self.plan = job.plan
+        self.leaves: dict[str, Leaf] = {}
+        job.prepare_noise(tally)
+
+    @classmethod
+    def of(cls, job: Job, tally: Tally) -> "_Workplace":
+        with cls._lock:  # a Dask worker may have several threads
+            if cls.current is None or cls.current.plan.id != job.plan.id:
+                cls.current = None  # free the last run's table first
+                cls.current = cls(job, tally)
+            return cls.current
+
+
+def forget_run() -> None:
+    _Workplace.current = None
+
+
+def run_leaf(
+    job: Job, branch: Branch, announcement: bytes, readings: Floats, lies: Lies, memories: bytes
+) -> tuple[bytes, bytes, Tally]:
+    """One round of one leaf: its half-sums, its nodes' next memories, and its tally.
+
+    No report leaves the worker. Memories stay pickled elsewhere, which takes a fifth of the space.
+    """
+    tally = Tally()
+    workplace = _Workplace.of(job, tally)
+    leaf = workplace.leaves.get(branch.name) or Leaf(workplace.plan, branch, [], tally)
+    if len(workplace.leaves) * len(branch.sensors) < _CACHED_NODES:
+        workplace.leaves[branch.name] = leaf
+    leaf.memories, leaf.tally = pickle.loads(memories), tally
+    released = release(leaf.aggregator, leaf.report(announcement, readings.tolist(), lies), job.seed, tally)
+    return released, pickle.dumps(leaf.memories), tally
+
+
+def _make_noise(job: Job, count: int) -> tuple[list[Noise], Tally]:
+    tally = Tally()
+    source = _Workplace.of(job, tally).plan.encryptor(job.key).noise
+    started = time.thread_time()
+    made = source.make(count) if source else []
+    tally.charge("node", started)
+    return made, tally
+
+
+class NoiseAhead:
+    """Supplies noise made by workers. Rounds depend on each other, but their noise does not."""
+
+    def __init__(self, pool: Executor, workers: int, job: Job, total: int, tally: Tally) -> None:
+        self._pool, self._job, self._unordered, self._tally = pool, job, total, tally
+        self._orders: deque[Future[tuple[list[Noise], Tally]]] = deque()
+        for _ in range(workers * _CHUNKS_AHEAD):
+            self._order()
+
+    def _order(self) -> None:
+        if count := min(_NOISE_CHUNK, self._unordered):
+            self._unordered -= count
+            self._orders.append(self._pool.submit(_make_noise, self._job, count))
+
+    def __call__(self) -> list[Noise]:
+        """Empty when none is ready, so that the caller makes its own instead of waiting."""
+        if not (self._orders and self._orders[0].done()):
+            return []
+        self._order()
+        noise, tally = self._orders.popleft().result()
+        self._tally.add(tally)
+        return noise
