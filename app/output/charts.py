@@ -1,68 +1,91 @@
 """Chart geometry, in a box of 1000 by 100 that the page stretches to any width."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import MaxNLocator
 
-WIDTH = 1000
+from cora.common.floats import Floats
+
+WIDTH, HEIGHT = 1000, 100
 _STRIP_CELLS = 250
+_WILD = 10  # times the usual range
+_TIME_TICKS = 5
+
+
+class Line(NamedTuple):
+    """For each stretch of rounds the least and the greatest value, so that no spike is lost."""
+
+    least: Floats
+    most: Floats
+
+
+class Tick(NamedTuple):
+    top: float
+    label: str
 
 
 class Chart(NamedTuple):
-    lines: dict[str, str]  # SVG paths by style
-    ticks: list[tuple[float, str]]  # percent from the top, and label
+    paths: dict[str, str]  # in SVG, by style
+    ticks: list[Tick]
     clipped: bool
 
 
-def _ticks(low: float, high: float, whole: bool) -> np.ndarray:
-    rough = (high - low) / 4
-    power = 10.0 ** np.floor(np.log10(rough))
-    step = max(power * next(size for size in (1, 2, 5, 10) if size * power >= rough), whole)
-    return np.asarray(np.arange(np.floor(low / step), np.ceil(high / step) + 0.5) * step + 0.0)
+class Cell(NamedTuple):
+    x: float
+    width: float
+    opacity: float
 
 
-def _path(values: np.ndarray, low: float, high: float) -> str:
-    """With more rounds than pixels, each pixel keeps its lowest and highest value, so that no spike is lost."""
-    heights = pd.Series(np.clip((high - values) / (high - low), 0, 1) * 100)
-    pixels = np.rint(np.linspace(0, WIDTH, len(values))).astype(int)
+def _path(line: Line, low: float, high: float) -> str:
+    tops, bottoms = (HEIGHT * np.clip((high - values) / (high - low), 0, 1) for values in (line.most, line.least))
     parts, pen = [], "M"
-    for x, top, bottom in heights.groupby(pixels).agg(["min", "max"]).itertuples():
-        if top == top:
-            parts.append(f"{pen}{x} {top:.1f}V{bottom:.1f}")
-        pen = "L" if top == top else "M"
+    for x, top, bottom in zip(np.linspace(0, WIDTH, len(tops)), tops, bottoms, strict=True):
+        if np.isnan(top):
+            pen = "M"
+        else:
+            parts.append(f"{pen}{x:.0f} {top:.1f}V{bottom:.1f}")
+            pen = "L"
     return "".join(parts)
 
 
-def chart(series: dict[str, np.ndarray], whole: bool = False) -> Chart:
-    """A few wild values are cut off at the edge, or they would flatten all the rest."""
-    finite = [known for values in series.values() if len(known := values[np.isfinite(values)])] or [np.zeros(1)]
+def chart(lines: Mapping[str, Line], counts: bool = False) -> Chart:
+    """A few wild values are cut off at the edge, or they would flatten all the rest. `counts` start at 0."""
+    values = [np.concatenate(line) for line in lines.values()]
+    finite = [known for each in values if len(known := each[np.isfinite(each)])] or [np.zeros(1)]
     least, most = min(map(np.min, finite)), max(map(np.max, finite))
     usual = np.array([np.quantile(known, [0.01, 0.99], method="nearest") for known in finite])
-    reach = 10 * np.ptp(usual) or np.inf
-    low = 0 if whole else usual.min() if least < usual.min() - reach else least
+    reach = _WILD * np.ptp(usual) or np.inf
+    low = usual.min() if least < usual.min() - reach else least
     high = usual.max() if most > usual.max() + reach else most
-    if high - low <= 1e-9 * abs(high):
-        low, high = (0, 1) if whole else (low - (abs(low) / 100 or 1), high + (abs(high) / 100 or 1))
-    ticks = _ticks(low, high, whole)
-    low, high = ticks[0], ticks[-1]
-    labels = [(100 * (high - tick) / (high - low), f"{tick:,.10g}") for tick in ticks]
-    return Chart({name: _path(each, low, high) for name, each in series.items()}, labels, least < low or most > high)
+    if counts:
+        low, high = 0, max(high, 1)
+    elif high - low <= 1e-9 * abs(high):
+        margin = abs(high) / 100 or 1
+        low, high = low - margin, high + margin
+    levels = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10], integer=counts).tick_values(low, high))
+    low, high = levels[0], levels[-1]
+    ticks = [Tick(HEIGHT * (high - level) / (high - low), f"{level + 0.0:,.10g}") for level in levels]
+    return Chart({style: _path(line, low, high) for style, line in lines.items()}, ticks, least < low or most > high)
 
 
-def strip(flags: np.ndarray) -> list[tuple[float, float, float]]:
-    """(x, width, opacity) for each stretch that holds a flagged round; the more there are, the darker."""
-    cells = min(len(flags), _STRIP_CELLS)
-    shares = pd.Series(flags, dtype=float).groupby(np.arange(len(flags)) * cells // len(flags)).mean()
-    return [(WIDTH * cell / cells, WIDTH / cells, 0.3 + 0.7 * share) for cell, share in shares.items() if share]
+def strip(flagged: pd.Series, rounds: pd.Series) -> list[Cell]:
+    """From each stretch's number of flagged rounds, and of all. The more are flagged, the darker."""
+    cells = min(len(rounds), _STRIP_CELLS)
+    cell_of = np.arange(len(rounds)) * cells // len(rounds)
+    shares = flagged.groupby(cell_of).sum() / rounds.groupby(cell_of).sum()
+    return [Cell(WIDTH * cell / cells, WIDTH / cells, 0.3 + 0.7 * share) for cell, share in shares.items() if share > 0]
 
 
-def time_label(time: Any) -> str:
-    if not isinstance(time, pd.Timestamp):
-        return f"{time:,.10g}"
-    return str(time.strftime("%Y-%m-%d %H:%M:%S")).removesuffix(":00")
+def time_label(time: object) -> str:
+    if isinstance(time, pd.Timestamp):
+        return str(time.strftime("%Y-%m-%d %H:%M:%S")).removesuffix(":00")
+    return f"{time:,.10g}" if isinstance(time, int | float | np.number) else str(time)
 
 
-def time_ticks(times: Sequence[Any]) -> list[str]:
-    return [time_label(times[round(position)]) for position in np.linspace(0, len(times) - 1, 5)]
+def spread_out(times: pd.Series) -> list[str]:
+    """Labels for an axis on which the times stand evenly, one after the other."""
+    positions = np.linspace(0, len(times) - 1, _TIME_TICKS).round().astype(int)
+    return [time_label(time) for time in times.iloc[positions]]

@@ -1,124 +1,200 @@
-"""One self-contained page about a run."""
+"""One self-contained page about a replay or a station's results."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import base64
+import hashlib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import jinja2
 import numpy as np
 import pandas as pd
 
 from cora.aggregation.plan import Plan
+from cora.aggregation.task import Channel
 from cora.output import charts
+from cora.output.digest import FLAGS, Digest
 from cora.output.tables import opened
 from cora.output.units import duration, size
 
 if TYPE_CHECKING:
     from cora.replay.run import Run
 
-_SHOWN_SENSORS = _SHOWN_SPELLS = 10
+_SHOWN_SENSORS = 10
+_DRAWN_GROUPS = 6  # page.html has this many colours
 
 
 @dataclass(frozen=True)
 class Findings:
-    """A live station knows only the first four."""
-
     title: str
     plan: Plan
-    table: pd.DataFrame
+    tables: Iterable[pd.DataFrame]  # the results, in parts of whole rounds
     summary: Sequence[str]
     run: "Run | None" = None
+    units: Mapping[str, str] = field(default_factory=dict)  # by channel
+
+
+class Refresh(NamedTuple):
+    """What a running station adds to its page."""
+
+    seconds: float
+    problems: Sequence[str]
+
+
+class _Cost(NamedTuple):
+    role: str
+    parties: int
+    time_each: str
+    sent_each: str
+    time_in_all: str
 
 
 def of_run(run: "Run", title: str, summary: Sequence[str] = ()) -> Findings:
-    return Findings(title, run.station.plan, run.table, summary, run)
+    return Findings(title, run.station.plan, [_with_what_was_read(run)], summary, run)
 
 
-def _spells(rows: pd.DataFrame, gaps: np.ndarray) -> list[dict[str, Any]]:
-    """The longest runs of alarms, in the order of time."""
-    edges = np.flatnonzero(np.diff(rows["alarm"].to_numpy(), prepend=0, append=0)).reshape(-1, 2)
-    longest = sorted(sorted(edges.tolist(), key=lambda edge: edge[0] - edge[1])[:_SHOWN_SPELLS])
-    return [
-        {
-            "first": charts.time_label(rows["time"].iloc[start]),
-            "last": charts.time_label(rows["time"].iloc[stop - 1]),
-            "rounds": stop - start,
-            "gap": np.fmax.reduce(np.abs(gaps[start:stop])),
+def _with_what_was_read(run: "Run") -> pd.DataFrame:
+    """The table, with the means that only a replay knows. Each round has the same rows."""
+    table, rounds = run.table, len(run.source.times)
+    round_of = np.arange(len(table)) * rounds // len(table)
+    scalars = {channel.name: number for number, channel in enumerate(run.task.channels) if not _elements(channel)}
+    channel_of = table["channel"].map(scalars)
+    column = channel_of.fillna(0).to_numpy(dtype=int)
+    return table.assign(
+        plain=table["mean"].mask(channel_of.notna(), run.plain_means[round_of, column]),
+        clean=np.where(channel_of.notna(), run.clean_means[round_of, column], np.nan),
+        attacked=run.attacked[round_of],
+    )
+
+
+def _elements(channel: Channel) -> list[str]:
+    """What a vector's rows are called."""
+    return [f"{channel.name}[{index}]" for index in range(getattr(channel, "length", None) or 0)]
+
+
+def _line(stretches: pd.DataFrame, name: str) -> charts.Line:
+    return charts.Line(*(stretches[f"{end}_{name}"].to_numpy(dtype=float) for end in ("least", "most")))
+
+
+class _Section:
+    """What run.html shows of one channel. Of a vector it draws the last round, and follows the first element."""
+
+    def __init__(self, channel: Channel, digest: Digest, findings: Findings) -> None:
+        self.name, self.unit = channel.name, findings.units.get(channel.name, "")
+        self.adds_up = getattr(channel, "kind", "level") != "level"  # its totals can be added over time
+        elements = _elements(channel)
+        self.followed = elements[0] if elements else channel.name
+        stretches = digest.stretches[digest.stretches["channel"] == self.followed]
+        self._fleet = fleet = stretches[stretches["group"] == ""]
+        self.rounds = int(fleet["rounds"].sum())
+        self.times = charts.spread_out(fleet["time"])
+        self.mean_count = fleet["readings"].sum() / self.rounds
+        self.flagged = {flag: int(fleet[flag].sum()) for flag in FLAGS}
+        self.strips = {flag: charts.strip(fleet[flag], fleet["rounds"]) for flag in FLAGS}
+        if not self.flagged["attacked"]:
+            del self.strips["attacked"]
+
+        last = digest.latest
+        self.latest = list(last[last["channel"] == self.followed].sort_values("group").to_dict("records"))
+        self.sums = stretches.groupby("group")["sum"].sum().to_dict()
+        spells = digest.spells
+        self.spells = list(spells[spells["shown"] & (spells["channel"] == self.followed)].to_dict("records"))
+
+        groups = stretches[stretches["group"] != ""].groupby("group")
+        self.groups = {f"group-{index}": name for index, name in enumerate(list(groups.groups)[:_DRAWN_GROUPS])}
+        self.more_groups = len(groups) - len(self.groups)
+        self._groups = {
+            style: groups.get_group(name).set_index("stretch").reindex(fleet["stretch"])
+            for style, name in self.groups.items()
         }
-        for start, stop in longest
-    ]
+        vector = last.loc[last["channel"].isin(elements) & (last["group"] == ""), "estimate"].to_numpy(dtype=float)
+        self.vector = charts.chart({"estimate": charts.Line(vector, vector)}) if len(vector) else None
+        self.places = charts.spread_out(pd.Series(range(len(vector)))) if len(vector) else []
+
+        run, number = findings.run, findings.plan.task.channels.index(channel)
+        self.errors = run.errors(number) if run and self.flagged["attacked"] and not elements else None
+        filtered = run.most_filtered() if run else []
+        self.filtered = [(sensor, rounds) for sensor, name, rounds in filtered if name == channel.name][:_SHOWN_SENSORS]
+
+    @property
+    def is_exact(self) -> bool:
+        return not (self._fleet["most_uncertainty"] > 0).any()
+
+    def chart(self, *names: str) -> charts.Chart:
+        """Of the whole fleet."""
+        return charts.chart({name: _line(self._fleet, name) for name in names}, counts=names == ("count",))
+
+    def chart_with_groups(self, name: str) -> charts.Chart:
+        lines = {style: _line(stretches, name) for style, stretches in self._groups.items()}
+        return charts.chart({**lines, "total": _line(self._fleet, name)})
 
 
-def _channel(number: int, name: str, rows: pd.DataFrame, run: "Run | None") -> dict[str, Any]:
-    estimate, status = rows["estimate"].to_numpy(), rows["status"].to_numpy()
-    plain = run.plain_means[:, number] if run else rows["mean"].to_numpy()
-    lines, errors = {"plain": plain, "estimate": estimate}, None
-    strips = {"alarm": rows["alarm"].to_numpy() == 1}
-    strips |= {each: status == each for each in ("filtered", "extrapolated", "withheld", "calibrating")}
-    if run and run.attacked.any():
-        lines, strips = {"clean": run.clean_means[:, number], **lines}, {"attacked": run.attacked, **strips}
-        errors = run.errors(number)
-    gaps = plain - estimate
-    gaps[np.abs(gaps) <= 1e-9 * np.abs(plain)] = 0  # rounding
-    return {
-        "name": name,
-        "rounds": len(rows),
-        "times": charts.time_ticks(rows["time"].array),
-        "levels": charts.chart(lines),
-        "gaps": charts.chart({"gap": gaps}),
-        "participation": charts.chart({"count": rows["count"].to_numpy(dtype=float)}, whole=True),
-        "mean_count": rows["count"].mean(),
-        "totals": {label: int(flags.sum()) for label, flags in strips.items()},
-        "strips": {label: charts.strip(flags) for label, flags in strips.items()},
-        "errors": errors,
-        "spells": _spells(rows, gaps),
-        "filtered": [(s, n) for s, c, n in (run.most_filtered() if run else ()) if c == name][:_SHOWN_SENSORS],
-    }
-
-
-def _costs(run: "Run") -> list[tuple[str, str, str, str, str]]:
+def _costs(run: "Run") -> list[_Cost]:
     tally, rounds = run.tally, len(run.source.times)
-    turns = {"node": max(1, tally.reports), "aggregator": rounds * run.aggregators, "station": rounds}
     parties = {"node": len(run.source.sensors), "aggregator": run.aggregators, "station": 1}
+    turns = {"node": max(1, tally.reports), "aggregator": rounds * run.aggregators, "station": rounds}
     return [
-        (
+        _Cost(
             role,
-            f"{parties[role]:,}",
-            duration(tally.seconds[role] / n),
-            size(tally.sent[role] / n),
-            duration(tally.seconds[role]),
+            parties[role],
+            time_each=duration(tally.seconds[role] / turns[role]),
+            sent_each=size(tally.sent[role] / turns[role]),
+            time_in_all=duration(tally.seconds[role]),
         )
-        for role, n in turns.items()
+        for role in parties
     ]
 
 
-def render(template: str, **values: Any) -> str:
+def _number(value: float, digits: int = 4) -> str:
+    """With at least this many digits, and all those before the point."""
+    if math.isnan(value):
+        return "none"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:,.{digits}g}"
+
+
+def _resource(name: str) -> str:
+    return resources.files("cora.output").joinpath(name).read_text("utf-8")
+
+
+def render(template: str, **values: object) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: resources.files("cora.output").joinpath(name).read_text("utf-8")),
+        loader=jinja2.FunctionLoader(_resource),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["n"] = lambda value: (
-        f"{value:,}" if isinstance(value, int) else f"{value:,.4g}" if value == value else "none"
-    )
+    environment.filters.update(n=_number, time=charts.time_label)
     return environment.get_template(template).render(values)
 
 
-def write_report(findings: Findings, path: Path) -> None:
-    run, by_channel = findings.run, findings.table.groupby("channel", sort=False)
+def to_page(findings: Findings, refresh: Refresh | None = None) -> bytes:
+    run, channels = findings.run, findings.plan.task.channels
+    digest = Digest(only_latest=[name for channel in channels for name in _elements(channel)[1:]])
+    for table in findings.tables:
+        digest.add(table)
+    known = set(digest.stretches.get("channel", ()))
+    script = _resource("refresh.js")
     page = render(
         "run.html",
         title=findings.title,
         task=findings.plan.task,
         summary=findings.summary,
-        channels=[_channel(number, name, rows, run) for number, (name, rows) in enumerate(by_channel)],
+        channels=[_Section(each, digest, findings) for each in channels if known & {each.name, *_elements(each)}],
         disclosure=findings.plan.protocol.discloses,
         costs=_costs(run) if run else None,
         setup=duration(run.tally.seconds["setup"]) if run else None,
+        refresh=refresh,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+    return page.encode(errors="replace")
+
+
+def write_report(findings: Findings, path: Path) -> None:
+    page = to_page(findings)
     with opened(path) as stream:
-        stream.write(page.encode(errors="replace"))
+        stream.write(page)

@@ -1,10 +1,11 @@
 """Results as a table, and that table as a file."""
 
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import BinaryIO
 
 import msgspec
 import pandas as pd
@@ -12,8 +13,10 @@ import pandas as pd
 from cora.basestation.station import Result
 from cora.common.files import writing
 
+_NAMES = ("channel", "group")
 
-def to_frame(times: Sequence[Any], results: Sequence[Result]) -> pd.DataFrame:
+
+def to_frame(times: Sequence[object], results: Sequence[Result]) -> pd.DataFrame:
     """One row per result; a protocol's extras follow the fixed columns."""
     table = pd.DataFrame(
         {
@@ -44,38 +47,59 @@ def _is_open_stream(path: Path) -> bool:
     return path.is_symlink() and path.exists() and _is_open_stream(path.parent / path.readlink())
 
 
-def _with_text_times(table: pd.DataFrame) -> pd.DataFrame:
+def _with_text_times(table: pd.DataFrame, fractions: bool) -> pd.DataFrame:
     if table["time"].dtype.kind != "M":
         return table
     codes, times = pd.factorize(table["time"])
     # One width throughout, because many readers take the format from the first row.
-    digits = "microseconds" if times.microsecond.any() else "seconds"
+    digits = "microseconds" if fractions or times.microsecond.any() else "seconds"
     return table.assign(time=pd.Index([time.isoformat(timespec=digits) for time in times])[codes])
 
 
-def write_csv(table: pd.DataFrame, target: IO[Any], separator: str = ",", header: bool = True) -> None:
+def to_csv(table: pd.DataFrame, separator: str = ",", *, header: bool = True, fractions: bool = False) -> str:
+    """With `fractions`, times show parts of a second even if this table's have none."""
     # A spreadsheet would run a name that begins like a formula.
-    names = table["channel"].str.replace(r"^(\s*[=+@-])", r"'\1", regex=True)
-    text = _with_text_times(table).assign(channel=names)
-    text.to_csv(target, sep=separator, header=header, index=False, lineterminator="\n")
+    names = {name: table[name].str.replace(r"^(\s*[=+@-])", r"'\1", regex=True) for name in _NAMES if name in table}
+    text = _with_text_times(table, fractions).assign(**names)
+    return str(text.to_csv(sep=separator, header=header, index=False, lineterminator="\n"))
 
 
-def to_json_lines(table: pd.DataFrame) -> bytes:
-    return msgspec.json.Encoder().encode_lines(_with_text_times(table).to_dict("records"))
+def to_json(table: pd.DataFrame, *, fractions: bool = False) -> list[bytes]:
+    """An object for each row."""
+    return [msgspec.json.encode(row) for row in _with_text_times(table, fractions).to_dict("records")]
 
 
 def write_table(table: pd.DataFrame, path: Path | None) -> None:
-    """In the format that the extension names, and otherwise as CSV."""
-    if path is None:
-        write_csv(table, sys.stdout)
-        return
-    suffix = path.suffix.lower()
-    with opened(path) as stream:
+    write_tables([table], path)
+
+
+def write_tables(tables: Iterable[pd.DataFrame], path: Path | None, *, fractions: bool = False) -> None:
+    """The parts of one table, with only one in memory. In the format that the extension names, and otherwise CSV."""
+    suffix = path.suffix.lower() if path else ""
+    with opened(path) if path else nullcontext(sys.stdout.buffer) as stream:
         if suffix == ".parquet":
-            table.to_parquet(stream, index=False)
+            _write_parquet(tables, stream)
         elif suffix in (".jsonl", ".ndjson"):
-            stream.write(to_json_lines(table))
+            for table in tables:
+                stream.writelines(row + b"\n" for row in to_json(table, fractions=fractions))
         elif suffix == ".json":
-            stream.write(b"[%b]" % b",\n".join(to_json_lines(table).splitlines()))
+            stream.write(b"[")
+            for index, table in enumerate(tables):
+                stream.write((b",\n" if index else b"") + b",\n".join(to_json(table, fractions=fractions)))
+            stream.write(b"]")
         else:
-            write_csv(table, stream, "\t" if suffix == ".tsv" else ",")
+            separator = "\t" if suffix == ".tsv" else ","
+            for index, table in enumerate(tables):
+                stream.write(to_csv(table, separator, header=index == 0, fractions=fractions).encode())
+        stream.flush()
+
+
+def _write_parquet(tables: Iterable[pd.DataFrame], stream: BinaryIO) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    parts = (pa.Table.from_pandas(table, preserve_index=False) for table in tables)
+    first = next(parts)
+    with pq.ParquetWriter(stream, first.schema) as writer:
+        for part in chain([first], parts):
+            writer.write_table(part)

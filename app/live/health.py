@@ -1,0 +1,72 @@
+"""What a running service notes about itself, for `cora status`. It never holds a reading or a result."""
+
+import logging
+import time
+from pathlib import Path
+
+import msgspec
+
+from cora.common.files import write_file
+
+_FILE = "health.json"
+_MAX_REFUSALS = 1000  # senders' names come from the network
+_MAX_TEXT = 300
+_log = logging.getLogger("cora")
+
+
+class Refusal(msgspec.Struct):
+    sender: str  # as the message's topic names it; empty if it has none, like a device's reading
+    reason: str
+    count: int = 0
+    last: float = 0.0
+    detail: str = ""  # of the last one
+
+
+class Problem(msgspec.Struct, frozen=True):
+    cause: str
+    fix: str
+    since: float
+
+
+class Health(msgspec.Struct):
+    """Times are seconds since 1970, by this party's clock."""
+
+    round: int = 0  # the last that this party took up
+    heard: dict[str, float] = {}  # when each peer last sent something that was accepted
+    refusals: dict[str, Refusal] = {}  # since the service started, the latest last
+    problems: dict[str, Problem] = {}  # those that last, by subject, such as "clock"
+
+    def hear(self, peer: str) -> None:
+        self.heard[peer] = time.time()
+
+    def refuse(self, reason: str, sender: str = "", detail: str = "") -> Refusal:
+        sender = sender[:_MAX_TEXT]
+        key = f"{sender}/{reason}"
+        refusal = self.refusals[key] = self.refusals.pop(key, None) or Refusal(sender, str(reason))
+        refusal.count += 1
+        refusal.last, refusal.detail = time.time(), detail[:_MAX_TEXT]
+        if len(self.refusals) > _MAX_REFUSALS:
+            del self.refusals[next(iter(self.refusals))]
+        return refusal
+
+    def problem(self, subject: str, cause: str, fix: str) -> None:
+        """Note a problem until it is `solved`. It is logged when it begins, and when its cause changes."""
+        known = self.problems.get(subject)
+        if known is None or known.cause != cause:
+            _log.warning("%s; %s", cause, fix)
+        self.problems[subject] = Problem(cause, fix, known.since if known else time.time())
+
+    def solved(self, subject: str) -> None:
+        self.problems.pop(subject, None)
+
+
+def write_health(folder: Path, health: Health) -> None:
+    write_file(folder / _FILE, msgspec.json.encode(health), mode=0o600, replace=True)
+
+
+def read_health(folder: Path) -> Health:
+    """Empty if the service has never run. These are only notes, so a damaged file counts as none."""
+    try:
+        return msgspec.json.decode((folder / _FILE).read_bytes(), type=Health)
+    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+        return Health()
