@@ -31,7 +31,9 @@ class Problem(msgspec.Struct, frozen=True):
 class Health(msgspec.Struct):
     """Times are seconds since 1970, by this party's clock."""
 
+    started: float = msgspec.field(default_factory=time.time)
     round: int = 0  # the last that this party took up
+    epsilon_spent: float = 0.0  # the sum of the task's epsilon over all rounds that it answered or released
     heard: dict[str, float] = {}  # when each peer last sent something that was accepted
     refusals: dict[str, Refusal] = {}  # since the service started, the latest last
     problems: dict[str, Problem] = {}  # those that last, by subject, such as "clock"
