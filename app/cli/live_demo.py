@@ -45,7 +45,7 @@ def live_demo(seed: int, report: Path | None) -> None:
         click.echo(f"\nThese found themselves filtered, and said so in their own logs only: {', '.join(noticed)}.")
         if report:
             station = live.folder(STATION)
-            write_report(Findings("Cora live demo", station.plan, stored_results(station), []), report)
+            write_report(Findings("Cora live demo", station.plan, [stored_results(station)], []), report)
     click.echo("All processes are stopped, and their folders removed.")
 
 

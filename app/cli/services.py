@@ -97,7 +97,7 @@ def station(
         if report:
             from cora.output.report import Findings, write_report
 
-            write_report(Findings(f"Cora: task {own.card().task}", own.plan, table, ["Times are in UTC."]), report)
+            write_report(Findings(f"Cora: task {own.card().task}", own.plan, [table], ["Times are in UTC."]), report)
         return
     host, _, port = (metrics or "").rpartition(":")
     listen = (host or "127.0.0.1", click.IntRange(1, 65_535)(port)) if metrics else None

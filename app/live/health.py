@@ -41,15 +41,15 @@ class Health(msgspec.Struct):
     def hear(self, peer: str) -> None:
         self.heard[peer] = time.time()
 
-    def refuse(self, reason: str, sender: str = "", detail: str = "") -> Refusal:
+    def refuse(self, reason: str, sender: str = "", detail: str = "") -> None:
         sender = sender[:_MAX_TEXT]
         key = f"{sender}/{reason}"
-        refusal = self.refusals[key] = self.refusals.pop(key, None) or Refusal(sender, str(reason))
+        refusal = self.refusals.pop(key, Refusal(sender, str(reason)))
+        self.refusals[key] = refusal
         refusal.count += 1
         refusal.last, refusal.detail = time.time(), detail[:_MAX_TEXT]
         if len(self.refusals) > _MAX_REFUSALS:
             del self.refusals[next(iter(self.refusals))]
-        return refusal
 
     def problem(self, subject: str, cause: str, fix: str) -> None:
         """Note a problem until it is `solved`. It is logged when it begins, and when its cause changes."""

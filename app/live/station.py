@@ -27,7 +27,7 @@ from cora.live.folder import STATION, Folder
 from cora.live.keyfiles import Passphrase
 from cora.live.service import Service, log
 from cora.live.store import Store
-from cora.output.tables import to_frame, to_json_lines, write_csv
+from cora.output.tables import to_csv, to_frame, to_json
 
 _PATIENCE_INTERVALS, _MIN_PATIENCE = 10, 60.0
 
@@ -170,7 +170,7 @@ class StationService(Service):
         self.store.save(_Stored(self.station.state, self._announced_at), [row(result) for result in results])
         table, first = _table([self._announced_at] * len(results), results), not self.latest
         self._open, self.latest = None, results
-        write_csv(table.iloc[:, :7], sys.stdout, header=first)
+        sys.stdout.write(to_csv(table.iloc[:, :7], header=first))
         sys.stdout.flush()
-        for line in to_json_lines(table).splitlines() if self._publish else ():
+        for line in to_json(table) if self._publish else ():
             self.connection.publish(f"{self.folder.topic}/results", line, retain=True)

@@ -62,8 +62,7 @@ def test_a_report_survives_rounds_without_answers(tmp_path):
 
 
 def test_an_interrupted_write_leaves_the_old_file(log, tmp_path, monkeypatch):
-    def interrupted(_, target, **__):
-        target.write(b"half")
+    def interrupted(*_, **__):
         raise KeyboardInterrupt
 
     (output := tmp_path / "out.csv").write_text("old")
