@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from cora.cli import analyze, bench, demo, parties, replay, services
+from cora.cli import analyze, bench, demo, node, parties, replay, services
 from cora.common.errors import CoraError
 
 
@@ -30,5 +30,5 @@ for command in (demo.demo, replay.run, replay.simulate, analyze.analyze, bench.b
     main.add_command(command)
 for command in (parties.init, parties.enroll, parties.revoke, parties.rotate):
     main.add_command(command)
-for command in (services.node, services.aggregator, services.station):
+for command in (node.node, services.aggregator, services.station):
     main.add_command(command)
