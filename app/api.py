@@ -14,6 +14,7 @@ from cora.common.options import names, refuse_unknown, take
 from cora.logs import Hints, Input, Log, load
 from cora.nodes.seeds import seed_or_random
 from cora.replay.attacks import build_attacks
+from cora.replay.counters import increases
 from cora.replay.options import AttackOptions, Options
 from cora.replay.run import replay
 from cora.sources import Source, channel_names
@@ -30,6 +31,7 @@ def read_log(data: Input, **options: Any) -> Log:
 def run(
     data: Input | Log | Source | ArrayLike,
     *,
+    counter: bool = False,
     report: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -38,17 +40,20 @@ def run(
     `data` is a path or several, a wide or long DataFrame, or an array of rounds by sensors (by channels). The options
     are those of `cora run`. What was left out is logged as a warning, and kept in the result's `attrs["summary"]`.
     """
-    refuse_unknown(options, [*names(Hints), *names(AttackOptions), *names(Options)])
+    refuse_unknown(options, ["counter", "report", *names(Hints), *names(AttackOptions), *names(Options)])
     hints, attack = take(Hints, options), AttackOptions(**take(AttackOptions, options))
     settings = Options(**options)
-    if isinstance(data, pd.DataFrame) or _is_paths(data):
+    is_read_here = isinstance(data, pd.DataFrame) or _is_paths(data)
+    if is_read_here:
         data = load(data, Hints(**hints), settings.min_half)
-        for sentence in data.summary[1:]:
-            _log.warning(sentence)
     elif hints:
         raise CoraError(f"{', '.join(hints)} applies only to files and DataFrames")
     summary = data.summary if isinstance(data, Log) else []
     source = data.source if isinstance(data, Log) else data if isinstance(data, Source) else _array_source(data)
+    if counter:
+        source, summary = increases(source, summary, settings.min_half)
+    for sentence in summary[1:] if is_read_here else ():
+        _log.warning(sentence)
     done = replay(source, settings, build_attacks(attack, source, seed_or_random(settings.seed)))
     if report is not None:
         from cora.output.report import of_run, write_report

@@ -36,12 +36,13 @@ options = together(
 )
 
 
-def take_log(paths: Sequence[Path], given: dict[str, Any]) -> "Log":
+def take_log(paths: Sequence[Path], given: dict[str, Any], *, quiet: bool = False) -> "Log":
     """Remove these options from `given`, read the log, and say what was read."""
     from cora.cli.terminal import say
     from cora.logs import Hints, load
 
     hints = Hints(**{field.name: given.pop(field.name) for field in dataclasses.fields(Hints)})
     log = load(paths, hints, given.get("min_half", 3))
-    say("\n".join(log.summary))
+    if not quiet:
+        say("\n".join(log.summary))
     return log

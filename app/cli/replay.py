@@ -44,19 +44,25 @@ def _execute(
 @click.argument("logs", nargs=-1, required=True, type=click.Path(exists=True, allow_dash=True, path_type=Path))
 @options.output
 @reading.options
+@click.option("--counter", is_flag=True, help="The readings are meters' running counts; use each round's increase.")
 @options.of(AttackOptions)
 @options.of(Options)
-def run(logs: tuple[Path, ...], **given: Any) -> None:
+def run(logs: tuple[Path, ...], counter: bool, **given: Any) -> None:
     """Replay sensor logs through the encrypted pipeline.
 
     LOGS are files or folders, or - for standard input: delimited text, gzip, xlsx or Parquet, wide or long.
     """
+    from cora.cli.terminal import say
+    from cora.replay.counters import increases
+
     options.check_outputs([given["output"], given["report"]], logs)
-    log = reading.take_log(logs, given)
-    attacks = _take_attacks(given, log.source, given["seed"])
-    _execute(
-        log.source, attacks, f"Cora: {logs[0].resolve().name}{' and others' * (len(logs) > 1)}", log.summary, **given
-    )
+    log = reading.take_log(logs, given, quiet=counter)
+    source, summary = log.source, log.summary
+    if counter:
+        source, summary = increases(source, summary, given["min_half"])
+        say("\n".join(summary))
+    attacks = _take_attacks(given, source, given["seed"])
+    _execute(source, attacks, f"Cora: {logs[0].resolve().name}{' and others' * (len(logs) > 1)}", summary, **given)
 
 
 @click.command()

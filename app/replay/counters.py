@@ -1,0 +1,101 @@
+"""`--counter`: a log of meters' running counts, as the increases that their nodes would report."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
+from cora.nodes.counter import Count, Event, Limit, Register, exact
+from cora.sources import Source
+
+_MOST_FALLS = 1 / 3  # of a channel's changes; with more it is no count
+_HEADROOM = 2
+_NAMED = 3
+_NEWS = {
+    Event.GLITCH: "Skipped as a glitch, since the count came back",
+    Event.WRAPPED: "The count wrapped around",
+    Event.RESTARTED: "The count began again from zero",
+    Event.REPLACED: "The meter goes on from another count, and the step between the two is left out",
+}
+
+
+def increases(
+    source: Source, summary: Sequence[str], min_half: int, groups: Sequence[str] = ()
+) -> tuple[Source, list[str]]:
+    """With the log's `summary`, which then says what was done. `groups` names each sensor's group, if there are any.
+
+    The first round only gives the counts to start from. A channel that is no count stays as it is.
+    """
+    counts = source.array()
+    if len(counts) < 2 or counts.ndim != 3:
+        raise CoraError("--counter needs at least two rounds, with one number for each sensor and channel")
+    values = counts[1:].copy()
+    notes = [sentence for sentence in summary if "--counter" not in sentence]
+    places: defaultdict[Event, list[str]] = defaultdict(list)
+    names = [channel.name for channel in source.channels]
+    changes = [[np.diff(each[np.isfinite(each)]) for each in counts[:, :, index].T] for index in range(len(names))]
+    counters = [index for index, own in enumerate(changes) if _is_count(np.concatenate(own))]
+    if not counters:
+        raise CoraError(f"--counter is for running counts, but the readings of {', '.join(names)} often fall")
+    for index in counters:
+        limit = Limit(exact(_HEADROOM * _greatest_use(changes[index])), interval=1)
+        for sensor, name in enumerate(source.sensors):
+            values[:, sensor, index], events = _follow(counts[:, sensor, index], limit)
+            for round_index, event in events:
+                places[event].append(f"{name} at {source.times[round_index]}")
+        for group in set(groups) or {""}:
+            members = np.flatnonzero(np.array(groups) == group) if groups else slice(None)
+            values[:, members, index] = _carry(values[:, members, index], 2 * min_half)
+    counted = ", ".join(names[index] for index in counters)
+    notes.append(f"Each row of {counted} is the increase up to its time, so the first round has none.")
+    if others := [name for index, name in enumerate(names) if index not in counters]:
+        notes.append(f"Left as they are, since they often fall: {', '.join(others)}.")
+    for event, where in places.items():
+        more = f" and {len(where) - _NAMED:,} more" if len(where) > _NAMED else ""
+        notes.append(f"{_NEWS[event]}: {', '.join(where[:_NAMED])}{more}.")
+    return Source.of_array(values, source.times[1:], source.sensors, names), notes
+
+
+def _is_count(changes: Floats) -> bool:
+    return bool(np.sum(changes < 0) <= _MOST_FALLS * np.count_nonzero(changes))
+
+
+def _greatest_use(changes: list[Floats]) -> float:
+    """It stands in for a live channel's range: the greatest rise that some meter made twice in a row."""
+    rises = [each[each > 0] for each in changes]
+    repeated = np.concatenate([np.minimum(each[1:], each[:-1]) for each in rises])
+    return float(repeated.max() if repeated.size else np.concatenate(rises).max(initial=0))
+
+
+def _follow(counts: Floats, limit: Limit) -> tuple[Floats, list[tuple[int, Event]]]:
+    """One meter's increases from the second round on, and the rounds in which something happened to it."""
+    rises, events = np.full(len(counts), np.nan), []
+    register: Register | None = None
+    doubted: list[int] = []
+    for index in np.flatnonzero(np.isfinite(counts)).tolist():
+        count = Count(exact(float(counts[index])), index)
+        if register is None:
+            register = Register(count)
+            continue
+        increase, event = register.read(count, limit)
+        if event:
+            events.append((doubted[0] if doubted else index, event))
+        if register.doubted and not event:
+            doubted.append(index)
+            continue
+        # Unlike a live node, a replay can go back, and share the increase with the rounds whose counts it doubted.
+        rises[[*doubted, index]] = float(increase / (len(doubted) + 1))
+        doubted = []
+    return rises[1:], events
+
+
+def _carry(rises: Floats, minimum: int) -> Floats:
+    """Rounds by meters. What a round with too few of them holds is withheld, so they report it again."""
+    carried, owed = rises.copy(), np.zeros(rises.shape[1])
+    for row in carried:
+        present = np.isfinite(row)
+        row += owed
+        owed[present] = row[present] if present.sum() < minimum else 0
+    return carried
