@@ -1,10 +1,12 @@
-"""One MQTT 5 connection. Its network thread only passes events on, so no message can stop it."""
+"""One MQTT connection. Its network thread only passes events on, so no message can stop it."""
 
 import functools
 import ipaddress
 import logging
+import secrets
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
@@ -15,17 +17,19 @@ from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.common.errors import CoraError
 from cora.live.folder import Broker
+from cora.live.health import Health
 
 IN_FLIGHT = 2000  # messages that the broker may send ahead of our acknowledgements
 
 Events = SimpleQueue[Any]  # of messages, and of calls to make on the service's own thread
 
 _MAX_PACKET_BYTES = 16_000_000
-_MAX_PAYLOAD_BYTES = 1_000_000
+_ECHO_SECONDS = 3.0
 _SESSION_SECONDS = 86_400
 _log = logging.getLogger("cora")
 
@@ -35,6 +39,7 @@ class Message(NamedTuple):
     payload: bytes
     missing: bytes | None  # a reminder's senders; None means all
     receipt: tuple[int, int, int]  # the connection's number, the message's, and its QoS
+    retained: bool = False  # the broker had kept it from before we subscribed
 
 
 def address(broker: Broker) -> tuple[str, int, bool]:
@@ -56,7 +61,12 @@ def address(broker: Broker) -> tuple[str, int, bool]:
 
 
 class Connection:
-    """With a `session`, the broker queues messages while we are away, and each waits for `acknowledge`."""
+    """With a `session`, the broker queues messages while we are away, and each waits for `acknowledge`.
+
+    What goes wrong is noted in `health`, under `subject`. A broker may grant a subscription and then deliver nothing,
+    so on connecting we send ourselves a message on the topic `echo`. A `device` broker is spoken to in MQTT 3.1.1,
+    which every broker knows; Cora's own needs MQTT 5.
+    """
 
     def __init__(
         self,
@@ -68,14 +78,29 @@ class Connection:
         session: str = "",
         on_connect: Callable[[], object] = lambda: None,
         on_message: Callable[[Message], object] | None = None,
+        health: Health | None = None,
+        subject: str = "broker",
+        max_bytes: int = 1_000_000,
+        echo: str = "",
+        device: bool = False,
     ) -> None:
         host, port, tls = address(broker)
         self._url, self._events, self._topics = broker.url, events, list(topics)
         self._on_connect, self._on_message = on_connect, on_message
-        self._number, self._complaint, self.connected = 0, "", False
+        self._health, self._subject = health or Health(), subject
+        self._max_bytes, self._echo, self._device = max_bytes, echo, device
+        self._number, self.connected, self._closed = 0, False, False
         self._last: MQTTMessageInfo | None = None
+        self._topic_of: dict[int, str] = {}  # by the number of the message that we published
+        self._denied: set[str] = set()
+        self._subscribed: list[str] = []
+        self._echo_timer: threading.Timer | None = None
         self._client = client = Client(
-            CallbackAPIVersion.VERSION2, session, protocol=MQTTProtocolVersion.MQTTv5, manual_ack=bool(session)
+            CallbackAPIVersion.VERSION2,
+            session or f"cora{secrets.token_hex(8)}",  # every broker must accept 23 letters and digits
+            clean_session=not session if device else None,
+            protocol=MQTTProtocolVersion.MQTTv311 if device else MQTTProtocolVersion.MQTTv5,
+            manual_ack=bool(session),
         )
         if login:
             client.username_pw_set(*login)
@@ -83,38 +108,106 @@ class Connection:
             client.tls_set(broker.ca_file or None)
         client.reconnect_delay_set(0.1, 5)  # type: ignore[arg-type]
         client.on_socket_open = lambda _, __, sock: sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # type: ignore[attr-defined]
-        client.on_connect, client.on_disconnect, client.on_message = self._connected, self._lost, self._received
-        client.on_connect_fail = lambda *_: self._complain(f"cannot reach {self._url}: {sys.exception()}")
-        properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        properties.ReceiveMaximum, properties.MaximumPacketSize = IN_FLIGHT, _MAX_PACKET_BYTES
-        properties.SessionExpiryInterval = _SESSION_SECONDS if session else 0
-        client.connect_async(host, port, clean_start=not session, properties=properties)
+        client.on_connect, client.on_connect_fail, client.on_disconnect = self._connected, self._unreached, self._lost
+        client.on_subscribe, client.on_publish, client.on_message = self._granted, self._published, self._received
+        if device:
+            client.connect_async(host, port)
+        else:
+            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            properties.ReceiveMaximum, properties.MaximumPacketSize = IN_FLIGHT, max(_MAX_PACKET_BYTES, 2 * max_bytes)
+            properties.SessionExpiryInterval = _SESSION_SECONDS if session else 0
+            client.connect_async(host, port, clean_start=not session, properties=properties)
         client.loop_start()
 
-    def _complain(self, complaint: str) -> None:
-        if complaint != self._complaint:
-            self._complaint = complaint
-            _log.warning("%s; trying again", complaint)
+    def _unreached(self, *_: object) -> None:
+        cause = f"cannot reach {self._url}: {sys.exception()}"
+        fix = "check that the broker runs at that address and, for TLS, that its certificate names it. Trying again"
+        self._health.problem(self._subject, cause, fix)
 
-    def _connected(self, client: Client, _: Any, __: Any, reason: Any, ___: Any) -> None:
+    def _connected(self, client: Client, _: object, __: object, reason: ReasonCode, offer: Properties | None) -> None:
         if reason.is_failure:
-            self._complain(f"{self._url} refuses the connection: {reason}")
+            if self._device:
+                fix = "check --device-user and --device-password-file"
+            elif reason == "Unsupported protocol version":
+                fix = "Cora's broker must speak MQTT 5"
+            else:
+                fix = "the broker's owner must enroll this party's card, and reload the broker"
+            self._health.problem(self._subject, f"{self._url} refuses the connection: {reason}", f"{fix}. Trying again")
             return
         _log.info("connected to %s", self._url)
-        if self._topics:
-            client.subscribe(self._topics)
-        self.connected, self._complaint = True, ""
+        # paho ignores the broker's Receive Maximum, and its public setter refuses once connected.
+        allowed = getattr(offer, "ReceiveMaximum", client.max_inflight_messages)
+        client._max_inflight_messages = min(client.max_inflight_messages, allowed)
+        self._health.solved(self._subject)
+        self._subscribe()
+        self.connected = True
+        if self._echo:
+            self._echo_timer = threading.Timer(_ECHO_SECONDS, self._no_echo)
+            self._echo_timer.daemon = True
+            self._echo_timer.start()
+            self._events.put(functools.partial(self.publish, self._echo, b"echo"))
         self._events.put(self._on_connect)
 
-    def _lost(self, _: Any, __: Any, ___: Any, reason: Any, ____: Any) -> None:
-        if self.connected and reason.is_failure:
-            self._complain(f"lost the connection to {self._url}")
+    def _subscribe(self) -> None:
+        topics = self._topics + ([(self._echo, SubscribeOptions(qos=0))] if self._echo else [])
+        self._subscribed = [topic for topic, _ in topics]
+        if topics:
+            self._client.subscribe([(topic, options.QoS) for topic, options in topics] if self._device else topics)
+
+    def _granted(self, _: object, __: object, ___: object, reasons: list[ReasonCode], ____: object) -> None:
+        denied = [topic for topic, reason in zip(self._subscribed, reasons, strict=False) if reason.is_failure]
+        if denied:
+            self._denies("reading", f"{self._url} denies subscribing to {', '.join(denied)}")
+        else:
+            self._health.solved(f"{self._subject} reading")
+
+    def _no_echo(self) -> None:
+        if self._echo not in self._denied:
+            self._denies("reading", f"{self._url} denies reading: a message that we sent ourselves did not come back")
+
+    def _published(self, _: object, __: object, number: int, reason: ReasonCode, ___: object) -> None:
+        if reason.is_failure or self._denied:
+            # On the service's thread, where `publish` has noted the topic by then.
+            self._events.put(functools.partial(self._note_answer, number, reason))
+
+    def _note_answer(self, number: int, reason: ReasonCode) -> None:
+        if (topic := self._topic_of.pop(number, None)) is None:
+            return
+        if reason.is_failure:
+            self._denied.add(topic)
+            self._denies("writing", f"{self._url} denies publishing on {min(self._denied)}: {reason}")
+            return
+        self._denied -= {topic, self._echo}
+        if not self._denied:
+            self._health.solved(f"{self._subject} writing")
+
+    def _denies(self, what: str, cause: str) -> None:
+        self._health.problem(f"{self._subject} {what}", cause, "the broker's owner must allow that in its access list")
+
+    def _stop_waiting_for_echo(self) -> None:
+        if self._echo_timer:
+            self._echo_timer.cancel()
+
+    def _lost(self, _: object, __: object, ___: object, reason: ReasonCode, ____: object) -> None:
+        self._stop_waiting_for_echo()
+        fix = "if that repeats, look in the broker's log for a second client with this login. Trying again"
+        if self.connected:
+            self._health.problem(self._subject, f"lost the connection to {self._url}", fix)
+        elif not self._closed and self._subject not in self._health.problems:
+            fix = "check that it is a broker, and whether it wants mqtt:// or mqtts://. Trying again"
+            self._health.problem(self._subject, f"{self._url} hangs up without an answer", fix)
         self.connected, self._number = False, self._number + 1
 
-    def _received(self, _: Any, __: Any, received: MQTTMessage) -> None:
-        payload = bytes(received.payload) if len(received.payload) <= _MAX_PAYLOAD_BYTES else b"oversized"
+    def _received(self, _: object, __: object, received: MQTTMessage) -> None:
+        if self._echo:
+            self._stop_waiting_for_echo()
+            if received.topic == self._echo:
+                self._health.solved(f"{self._subject} reading")
+                self._client.ack(received.mid, received.qos)
+                return
+        payload = bytes(received.payload) if len(received.payload) <= self._max_bytes else b"oversized"
         missing = getattr(received.properties, "CorrelationData", None)
-        message = Message(received.topic, payload, missing, (self._number, received.mid, received.qos))
+        message = Message(received.topic, payload, missing, (self._number, received.mid, received.qos), received.retain)
         self._events.put(functools.partial(self._on_message, message) if self._on_message else message)
         while self._events.qsize() > 2 * IN_FLIGHT and self.connected:  # a flood waits at the broker, not in memory
             time.sleep(0.01)
@@ -125,21 +218,27 @@ class Connection:
         if number == self._number:
             self._client.ack(*receipt)
 
-    def publish(self, topic: str, payload: bytes, *, retain: bool = False, missing: bytes | None = None) -> None:
+    def publish(
+        self, topic: str, payload: bytes, *, qos: int = 1, retain: bool = False, missing: bytes | None = None
+    ) -> None:
         """Nothing queues up while the broker is away: each role sends again what still matters."""
         properties = None
         if missing:
             properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
             properties.CorrelationData = missing
         if self.connected:
-            self._last = self._client.publish(topic, payload, 1, retain, properties)
+            self._last = self._client.publish(topic, payload, qos, retain, properties)
+            if qos:
+                self._topic_of[self._last.mid] = topic
+                if len(self._topic_of) > IN_FLIGHT:
+                    del self._topic_of[next(iter(self._topic_of))]
 
     def listen(self, topics: Sequence[tuple[str, SubscribeOptions]]) -> None:
         """To these instead of the ones before."""
         for topic in {name for name, _ in self._topics} - {name for name, _ in topics}:
             self._client.unsubscribe(topic)
         self._topics = list(topics)
-        self._client.subscribe(self._topics)
+        self._subscribe()
 
     def flush(self, seconds: float) -> None:
         """Wait until the broker has all that was published."""
@@ -148,6 +247,7 @@ class Connection:
 
     def close(self) -> None:
         self.flush(2)
-        self.connected = False
+        self.connected, self._closed = False, True
+        self._stop_waiting_for_echo()
         self._client.disconnect()
         self._client.loop_stop()
