@@ -1,4 +1,4 @@
-"""What can be wrong with a key, a ciphertext or a seal."""
+"""What can be wrong with a key, a ciphertext, a proof or a seal."""
 
 from cora.common.errors import CoraError
 
@@ -21,3 +21,7 @@ class OutOfRange(CoraError):
 
 class BadSeal(CoraError):
     """A seal or signature does not verify."""
+
+
+class InvalidProof(CoraError):
+    """A proof is malformed, or does not hold."""

@@ -125,6 +125,10 @@ class PublicKey:
         n = self._n
         return (low * plaintext + high) % n * n + low
 
+    def raw_add(self, value: mpz, plaintext: int) -> mpz:
+        """Add to what a ciphertext holds, without checks or fresh noise."""
+        return (value + value * plaintext % self._n * self._n) % self.n_squared
+
     def raw_sum(self, values: Iterable[mpz]) -> mpz:
         total, n_squared = mpz(1), self.n_squared
         for value in values:

@@ -9,7 +9,7 @@ BATCH = 256  # powers made together: enough to hide numpy's cost per call, and f
 _SQUARING = 1.2
 _BUILDING_AN_ENTRY = 4
 _BUILDING_ANY_TABLE = 75_000  # importing numpy, and a first batch
-_EXPONENT_BIT_WITHOUT_TABLE = 4
+_EXPONENT_BIT_IN_SMALL_TABLE = 0.4
 _MAX_ROWS = 40  # the v's are summed in 62 bits: 16 for a limb, and the rest for rows and columns
 
 
@@ -54,7 +54,7 @@ def _shapes(key_bits: int, max_bytes: int) -> list[Shape]:
 def best_shape(key_bits: int, work: int, current: Shape | None, max_bytes: int) -> Shape | None:
     """The table that finishes `work` encryptions soonest, given that `current` is already built."""
     best = current
-    least = work * (current.cost if current else _EXPONENT_BIT_WITHOUT_TABLE * key_bits / 2)
+    least = work * (current.cost if current else _EXPONENT_BIT_IN_SMALL_TABLE * key_bits / 2)
     if least > _BUILDING_ANY_TABLE:
         for shape in _shapes(key_bits, max_bytes):
             if (total := shape.cost_to_build + work * shape.cost) < least:

@@ -1,47 +1,54 @@
 """The random factor of a Paillier ciphertext, which is nearly all the cost of encrypting."""
 
-import os
 import secrets
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gmpy2 import mpz, powmod, powmod_sec
 
+from cora.crypto.forks import forget_on_fork
+from cora.crypto.noise.entries import Noise
 from cora.crypto.noise.shape import BATCH, MAX_TABLE_BYTES, best_shape
+from cora.crypto.noise.small import FEWEST_TEETH, SMALL_TABLE_BYTES, SmallComb, most_teeth
 
 if TYPE_CHECKING:
     from cora.crypto.noise.comb import Comb
 
-Noise = tuple[mpz, mpz]  # (low, high) with noise = low + n·high
+__all__ = ["Noise", "NoiseSource"]
 
 _IDLE_SECONDS = 2.0
+_POWERS_THAT_REPAY_MOST_TEETH = 100
 
 
 class NoiseSource:
     """Hands out each noise value once, also across threads, fork and pickling.
 
     With `hs`, noise is hs^a for a fresh `a` half as long as n (Damgård-Jurik-Nielsen); without, it is r^n.
+    Tables grow with the work: none for the first power, then a small one, and for bulk work a large one on numpy.
     """
 
     def __init__(self, n: mpz, hs: mpz | None) -> None:
         self._n, self._hs = n, hs
+        self.exponent_bits: int = n.bit_length() // 2
         self.max_table_bytes = MAX_TABLE_BYTES
-        self._table: Comb | None = None
-        self._forget()
-        _SOURCES.add(self)
+        self._small: SmallComb | None = None
+        self._bulk: Comb | None = None
+        self._single_powers = 0
+        self.forget()
+        forget_on_fork(self)
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
+        """Drop all noise in stock."""
         self.supplier: Callable[[], list[Noise]] | None = None  # fresh noise made elsewhere; empty when it runs out
         self._ready: deque[Noise] = deque()
         self._lock = threading.Lock()
         self._ahead = self._streak = 0
         self._last_made = 0.0
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["NoiseSource"], tuple[mpz, mpz | None]]:
         return NoiseSource, (self._n, self._hs)
 
     @property
@@ -50,13 +57,19 @@ class NoiseSource:
 
     @property
     def table_bytes(self) -> int:
-        return self._table.size if self._table else 0
+        return sum(table.size for table in (self._small, self._bulk) if table)
+
+    def stay_small(self) -> None:
+        """For a live service: build the best table within 5 MB now, and never load numpy for a larger one."""
+        self.max_table_bytes = SMALL_TABLE_BYTES
+        self._bulk = None
+        self._fit_small_table(_POWERS_THAT_REPAY_MOST_TEETH)
 
     def expect(self, count: int) -> None:
         """Build the table that suits `count` further encryptions."""
         with self._lock:
             self._ahead = max(self._ahead, count)
-            self._fit_table(max(self._ahead, self._lengthen_streak(0)))
+            self._fit_bulk_table(max(self._ahead, self._lengthen_streak(0)))
 
     def precompute(self, count: int) -> None:
         """Make noise now, until `count` values are ready."""
@@ -68,7 +81,7 @@ class NoiseSource:
                 return self._ready.popleft()
             except IndexError:
                 supplied = self.supplier() if self.supplier else None
-                refill = min(max(self._ahead, self._streak, 1), BATCH) if self._table else 1
+                refill = min(max(self._ahead, self._streak, 1), BATCH) if self._bulk else 1
                 self._ready.extend(supplied or self.make(refill))
 
     def make(self, count: int) -> list[Noise]:
@@ -77,12 +90,31 @@ class NoiseSource:
             return []
         with self._lock:
             streak = self._lengthen_streak(count)
-            self._fit_table(self._ahead or streak)
+            self._fit_bulk_table(self._ahead or streak)
+            work = max(self._ahead, count)
             self._ahead = max(0, self._ahead - count)
-            made = self._table.random_powers(count) if self._table else []
-        made = made or [self._without_table() for _ in range(count)]
+            made = self._bulk.random_powers(count) if self._bulk else []
+        if not made:
+            self._fit_small_table(self._single_powers + work)
+            made = [self._single() for _ in range(count)]
         self._last_made = time.monotonic()
         return made
+
+    def power(self, exponent: int) -> Noise:
+        """hs^exponent, for a proof, which must know its exponents."""
+        self._single_powers += 1
+        if small := self._fit_small_table(self._single_powers):
+            return small.power(exponent)
+        return self._split(powmod_sec(self._hs, exponent, self._n**2) if exponent else mpz(1))
+
+    def _single(self) -> Noise:
+        if self._hs is None:
+            return self._split(powmod(secrets.randbelow(int(self._n) - 1) + 1, self._n, self._n**2))
+        return self.power(secrets.randbits(self.exponent_bits))
+
+    def _split(self, noise: mpz) -> Noise:
+        high, low = divmod(noise, self._n)
+        return low, high
 
     def _lengthen_streak(self, count: int) -> int:
         """The work done without a pause. With no word on what lies ahead, such a streak is taken to be half over."""
@@ -90,34 +122,23 @@ class NoiseSource:
         self._streak = count if idle else self._streak + count
         return self._streak
 
-    def _fit_table(self, work: int) -> None:
-        if self._hs is None:
+    def _fit_small_table(self, powers: int) -> SmallComb | None:
+        if self._hs is None or powers <= 1:
+            return self._small
+        teeth = most_teeth(self._n.bit_length(), min(self.max_table_bytes, SMALL_TABLE_BYTES))
+        if powers < _POWERS_THAT_REPAY_MOST_TEETH:
+            teeth = min(teeth, FEWEST_TEETH)
+        if teeth > (self._small.teeth if self._small else 0):
+            self._small = SmallComb(self._hs, self._n, self.exponent_bits, teeth)
+        return self._small
+
+    def _fit_bulk_table(self, work: int) -> None:
+        if self._hs is None or self.max_table_bytes <= SMALL_TABLE_BYTES:
             return
-        current = self._table.shape if self._table else None
+        current = self._bulk.shape if self._bulk else None
         shape = best_shape(self._n.bit_length(), work, current, self.max_table_bytes)
         if shape and shape != current:
             from cora.crypto.noise.comb import Comb  # only bulk work pays for importing numpy
 
-            self._table = None  # free the old table first
-            self._table = Comb(self._hs, self._n, shape)
-
-    def _without_table(self) -> Noise:
-        n = self._n
-        if self._hs is None:
-            noise = powmod(secrets.randbelow(int(n) - 1) + 1, n, n * n)
-        else:
-            noise = powmod_sec(self._hs, secrets.randbits(n.bit_length() // 2) or 1, n * n)
-        high, low = divmod(noise, n)
-        return low, high
-
-
-_SOURCES: weakref.WeakSet[NoiseSource] = weakref.WeakSet()
-
-
-def _forget_inherited_noise() -> None:
-    for source in _SOURCES:
-        source._forget()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_inherited_noise)
+            self._bulk = None  # free the old table first
+            self._bulk = Comb(self._hs, self._n, shape)

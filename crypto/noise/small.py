@@ -1,0 +1,70 @@
+"""Powers of one base modulo n², one at a time, from a Lim-Lee comb of a few megabytes. It needs only gmpy2.
+
+The exponent is cut into blocks, and each block into `teeth` runs of `rows` bits. A tooth is the base's power for the
+lowest bit of a run, and a block's table holds the product of every subset of its teeth. One look-up therefore serves
+the same bit of all its runs, and `rows` squarings, shared by all blocks, move each such bit to its place.
+"""
+
+from functools import cache
+
+from gmpy2 import mpz, powmod
+
+from cora.crypto.noise.entries import Entries, Noise, subset_products
+
+SMALL_TABLE_BYTES = 5_000_000
+FEWEST_TEETH = 5  # such a table costs little more to build than one power without it
+
+_NOISE_BLOCKS = 6  # hold a noise exponent
+_BLOCKS = _NOISE_BLOCKS + 1  # hold the longer exponent of a proof
+_BYTES_AROUND_A_NUMBER = 80  # Python's object, the allocator's header and a list's pointer
+
+
+def table_bytes(key_bits: int, teeth: int) -> int:
+    return (_BLOCKS << teeth) * 2 * (key_bits // 8 + _BYTES_AROUND_A_NUMBER)
+
+
+@cache
+def most_teeth(key_bits: int, max_bytes: int) -> int:
+    """Of a table within `max_bytes`; 0 if none fits."""
+    return max((teeth for teeth in range(FEWEST_TEETH, 16) if table_bytes(key_bits, teeth) <= max_bytes), default=0)
+
+
+class SmallComb:
+    """It never changes, so threads may share it."""
+
+    def __init__(self, base: mpz, n: mpz, exponent_bits: int, teeth: int) -> None:
+        self.teeth = teeth
+        self.size = table_bytes(n.bit_length(), teeth)
+        self._n, self._n_squared = n, n * n
+        self._rows = -(-exponent_bits // (_NOISE_BLOCKS * teeth))
+        self._block_bits = self._rows * teeth
+        self._blocks: list[Entries] = []
+        tooth = base
+        for _ in range(_BLOCKS):
+            block_teeth = []
+            for _ in range(teeth):
+                block_teeth.append(tooth)
+                tooth = powmod(tooth, 1 << self._rows, self._n_squared)
+            self._blocks.append(subset_products(mpz(1), block_teeth, n))
+        self._next_tooth = tooth
+
+    def power(self, exponent: int) -> Noise:
+        n, n_squared, rows, block_bits = self._n, self._n_squared, self._rows, self._block_bits
+        blocks = []
+        for us, vs in self._blocks:
+            if not exponent:
+                break
+            exponent, block = divmod(exponent, 1 << block_bits)
+            blocks.append((f"{block:0{block_bits}b}", us, vs))
+        product, v_sum = mpz(1), mpz(0)
+        for row in range(rows):
+            product = product * product % n_squared
+            v_sum *= 2
+            for bits, us, vs in blocks:
+                index = int(bits[row::rows], 2)  # this row's bit of each run, the highest run first
+                product = product * us[index] % n_squared
+                v_sum += vs[index]
+        if exponent:  # only a verifier's sum of exponents outgrows the table
+            product = product * powmod(self._next_tooth, exponent, n_squared) % n_squared
+        high, low = divmod(product, n)
+        return low, (high + low * v_sum) % n
