@@ -4,15 +4,18 @@ Sealed links and signatures are in `cora.crypto.links`, slot packing in `cora.cr
 """
 
 from cora.common.errors import CoraError
-from cora.crypto.errors import InvalidCiphertext, InvalidKey, KeyMismatch, OutOfRange
+from cora.crypto.errors import InvalidCiphertext, InvalidKey, InvalidProof, KeyMismatch, OutOfRange
 from cora.crypto.keygen import generate_keypair
 from cora.crypto.paillier import Ciphertext, PrivateKey, PublicKey
+from cora.crypto.proofs.ranges import IntegerRange
 
 __all__ = [
     "Ciphertext",
     "CoraError",
+    "IntegerRange",
     "InvalidCiphertext",
     "InvalidKey",
+    "InvalidProof",
     "KeyMismatch",
     "OutOfRange",
     "PrivateKey",

@@ -73,10 +73,10 @@ class PublicKey:
 
     def encrypt(self, value: SupportsIndex) -> Ciphertext:
         """Encrypt an integer of magnitude up to `max_int`."""
-        return Ciphertext(self, self.raw_encrypt(self._plaintext(value)))
+        return Ciphertext(self, self.raw_encrypt(self.plaintext(value)))
 
     def encrypt_many(self, values: Iterable[SupportsIndex]) -> list[Ciphertext]:
-        plaintexts = [self._plaintext(value) for value in values]
+        plaintexts = [self.plaintext(value) for value in values]
         self.noise.expect(len(plaintexts) - self.noise.ready)
         return [Ciphertext(self, self.raw_encrypt(plaintext)) for plaintext in plaintexts]
 
@@ -146,7 +146,8 @@ class PublicKey:
             raise KeyMismatch("the ciphertext was made under another key")
         return ciphertext._value
 
-    def _plaintext(self, value: SupportsIndex) -> int:
+    def plaintext(self, value: SupportsIndex) -> int:
+        """The integer, if this key can encrypt it."""
         plaintext = value if type(value) is int else _integer(value)
         if abs(plaintext) > self.max_int:
             raise OutOfRange(f"an integer of {plaintext.bit_length()} bits is beyond the range of this key")
@@ -198,7 +199,7 @@ class Ciphertext:
         return -self + other
 
     def __mul__(self, factor: SupportsIndex) -> Ciphertext:
-        power = powmod(self._value, self.key._plaintext(factor), self.key.n_squared)
+        power = powmod(self._value, self.key.plaintext(factor), self.key.n_squared)
         return Ciphertext(self.key, power).rerandomized()
 
     __rmul__ = __mul__

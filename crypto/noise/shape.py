@@ -9,7 +9,7 @@ BATCH = 256  # powers made together: enough to hide numpy's cost per call, and f
 _SQUARING = 1.2
 _BUILDING_AN_ENTRY = 4
 _BUILDING_ANY_TABLE = 75_000  # importing numpy, and a first batch
-_EXPONENT_BIT_IN_SMALL_TABLE = 0.4
+_EXPONENT_BIT_IN_SMALL_TABLE = 0.2
 _MAX_ROWS = 40  # the v's are summed in 62 bits: 16 for a limb, and the rest for rows and columns
 
 

@@ -7,7 +7,7 @@ the same bit of all its runs, and `rows` squarings, shared by all blocks, move e
 
 from functools import cache
 
-from gmpy2 import mpz, powmod
+from gmpy2 import mpz, powmod, xmpz
 
 from cora.crypto.noise.entries import Entries, Noise, subset_products
 
@@ -56,13 +56,15 @@ class SmallComb:
                 break
             exponent, block = divmod(exponent, 1 << block_bits)
             blocks.append((f"{block:0{block_bits}b}", us, vs))
-        product, v_sum = mpz(1), mpz(0)
+        product, v_sum = xmpz(1), xmpz(0)  # these change in place, which saves a tenth of the time
         for row in range(rows):
-            product = product * product % n_squared
+            product *= product
+            product %= n_squared
             v_sum *= 2
             for bits, us, vs in blocks:
                 index = int(bits[row::rows], 2)  # this row's bit of each run, the highest run first
-                product = product * us[index] % n_squared
+                product *= us[index]
+                product %= n_squared
                 v_sum += vs[index]
         if exponent:  # only a verifier's sum of exponents outgrows the table
             product = product * powmod(self._next_tooth, exponent, n_squared) % n_squared

@@ -21,6 +21,7 @@ __all__ = ["Noise", "NoiseSource"]
 
 _IDLE_SECONDS = 2.0
 _POWERS_THAT_REPAY_MOST_TEETH = 100
+_SMALLEST_BATCH = 16  # fewer powers come sooner from the small table
 
 
 class NoiseSource:
@@ -93,7 +94,7 @@ class NoiseSource:
             self._fit_bulk_table(self._ahead or streak)
             work = max(self._ahead, count)
             self._ahead = max(0, self._ahead - count)
-            made = self._bulk.random_powers(count) if self._bulk else []
+            made = self._bulk.random_powers(count) if self._bulk and count >= _SMALLEST_BATCH else []
         if not made:
             self._fit_small_table(self._single_powers + work)
             made = [self._single() for _ in range(count)]

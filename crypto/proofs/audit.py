@@ -19,7 +19,7 @@ class AuditKey:
         if len(seed) < _MIN_SEED_BYTES:
             raise InvalidKey(f"an audit key needs a secret seed of at least {_MIN_SEED_BYTES} bytes")
         self._secret = int.from_bytes(hashed(2 * SCALAR_BYTES, b"cora audit key", seed)) % (ORDER - 1) + 1
-        self.public = curve.encode(curve.times(generator("H"), self._secret))
+        self.public = curve.compress(curve.times(generator("H"), self._secret))
 
     def confirms(self, part: Part, commitments: Iterable[bytes], handle_sum: bytes, sums: Sequence[int]) -> bool:
         """Whether `sums`, one for each field, are the totals of what the commitments hold."""
@@ -29,7 +29,7 @@ class AuditKey:
         if not all(0 <= total < 1 << field.width for field, total in zip(part.fields, sums, strict=True)):
             return False
         try:
-            committed, handles = _add(commitments), curve.decode(handle_sum)
+            committed, handles = _add(commitments), curve.decompress(handle_sum)
         except InvalidProof:
             return False
         chunks = part.chunks(sums)
@@ -40,7 +40,7 @@ class AuditKey:
 
 def add_handles(handles: Iterable[bytes]) -> bytes:
     """Raises InvalidProof if one is malformed."""
-    return curve.encode(_add(handles))
+    return curve.compress(_add(handles))
 
 
 def prove_bounds(setting: Setting, part: Part, context: bytes, values: Sequence[int]) -> tuple[bytes, bytes]:
@@ -49,7 +49,7 @@ def prove_bounds(setting: Setting, part: Part, context: bytes, values: Sequence[
     prepared = prover.prepare(claim)
     proof = prover.prove(claim, context, [values], prepared)
     [blind] = prepared.blinds.opening.part_blinds
-    return encoding.encode(proof, claim.counts), curve.encode(curve.times(setting.audit, blind))
+    return encoding.encode(proof, claim.counts), curve.compress(curve.times(setting.audit, blind))
 
 
 def check_bounds(part: Part, context: bytes, proof: bytes) -> bytes:
@@ -58,7 +58,7 @@ def check_bounds(part: Part, context: bytes, proof: bytes) -> bytes:
     decoded = encoding.decode(proof, claim.counts, None)
     if verifier.failing(claim, [(context, decoded)]):
         raise InvalidProof("the proof that an addition is within its bounds does not hold")
-    return curve.encode(decoded.secret.parts[0])
+    return curve.compress(decoded.secret.parts[0])
 
 
 def _bounds_claim(part: Part) -> Claim:
@@ -66,4 +66,4 @@ def _bounds_claim(part: Part) -> Claim:
 
 
 def _add(points: Iterable[bytes]) -> Point:
-    return sum(map(curve.decode, points), curve.IDENTITY)
+    return sum(map(curve.decompress, points), curve.IDENTITY)

@@ -35,7 +35,7 @@ class Claim:
 
     def seed(self, context: bytes, secret: Image, mask: Image) -> bytes:
         key = bytes(self.key) if self.key else b""
-        audit = curve.encode(self.audit) if self.audit else b""
+        audit = curve.compress(self.audit) if self.audit else b""
         images = encode_image(secret, self.counts), encode_image(mask, self.counts)
         return hashed(_SEED_BYTES, b"cora proof seed", context, self.statement.digest, key, audit, *images)
 

@@ -47,9 +47,9 @@ def blind(claim: Claim, opening: Opening) -> Committed:
         ciphertexts = [low + claim.key.n * high for low, high in powers]
     image = Image(
         ciphertexts=ciphertexts,
-        bits=curve.times(generator("H"), opening.bits_blind),
-        parts=[curve.times(generator("H"), each) for each in opening.part_blinds],
-        handles=[curve.times(claim.audit, each) for each in opening.part_blinds] if claim.audit else [],
+        bits=curve.commit([generator("H")], [opening.bits_blind]),
+        parts=[curve.commit([generator("H")], [each]) for each in opening.part_blinds],
+        handles=[curve.commit([claim.audit], [each]) for each in opening.part_blinds] if claim.audit else [],
     )
     return Committed(opening, image)
 
@@ -62,10 +62,10 @@ def with_bits(claim: Claim, blinds: Committed, bits: list[int]) -> Committed:
         plaintexts = zip(statement.packed(fields), image.ciphertexts, strict=True)
         ciphertexts = [key.raw_add(noise, plaintext) for plaintext, noise in plaintexts]
     parts = [
-        blinded + curve.combine(generators("J", len(chunks)), chunks)
+        blinded + curve.commit(generators("J", len(chunks)), chunks)
         for blinded, chunks in zip(image.parts, statement.chunks(fields), strict=True)
     ]
-    committed_bits = image.bits + curve.combine(generators("G", len(bits)), bits)
+    committed_bits = image.bits + curve.commit(generators("G", len(bits)), bits)
     return Committed(blinds.opening._replace(bits=bits), Image(ciphertexts, committed_bits, parts, image.handles))
 
 
@@ -80,8 +80,8 @@ def respond(claim: Claim, context: bytes, secret: Committed, prepared: Prepared)
         linear += weight * rule_mask * (1 - 2 * rule)
         constant -= weight * rule_mask * rule_mask
     bases = [generator("K"), generator("H")]
-    rules_linear = curve.combine(bases, [linear, prepared.linear_blind])
-    rules_constant = curve.combine(bases, [constant, prepared.constant_blind])
+    rules_linear = curve.commit(bases, [linear, prepared.linear_blind])
+    rules_constant = curve.commit(bases, [constant, prepared.constant_blind])
 
     e = challenge(seed, rules_linear, rules_constant)
 

@@ -20,7 +20,7 @@ class Setting:
 
     def __init__(self, key: PublicKey, audit_public: bytes) -> None:
         try:
-            self.audit = curve.decode(audit_public)
+            self.audit = curve.decompress(audit_public)
         except InvalidProof as error:
             raise InvalidKey(f"the audit key is malformed: {error}") from None
         if self.audit == curve.IDENTITY or not curve.in_group(self.audit):
@@ -75,12 +75,12 @@ class Proven:
     @property
     def commitments(self) -> list[bytes]:
         """Each part's V, which hides its values from everyone."""
-        return [curve.encode(point) for point in self.proof.secret.parts]
+        return [curve.compress(point) for point in self.proof.secret.parts]
 
     @property
     def handles(self) -> list[bytes]:
         """Each part's U. With its V it shows the values to the station, so only sums of them may go there."""
-        return [curve.encode(point) for point in self.proof.secret.handles]
+        return [curve.compress(point) for point in self.proof.secret.handles]
 
 
 def prove(setting: Setting, statement: Statement, context: bytes, values: Sequence[Sequence[int]]) -> Proven:
