@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import operator
 import threading
 from collections.abc import Iterable
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, SupportsIndex
 
 import gmpy2
 from gmpy2 import gcd, invert, mpz, powmod, powmod_sec
@@ -14,10 +15,15 @@ from gmpy2 import gcd, invert, mpz, powmod, powmod_sec
 from cora.crypto.errors import InvalidCiphertext, InvalidKey, KeyMismatch, OutOfRange
 from cora.crypto.noise.source import NoiseSource
 
+if TYPE_CHECKING:
+    from cora.crypto.phe_interop import EncryptedNumber, PaillierPrivateKey, PaillierPublicKey
+
 MIN_KEY_BITS = 2048
 MAX_KEY_BITS = 8192
 
 _CIPHERTEXT_VERSION = b"\x01"
+_FINGERPRINT_BYTES = 16
+_SMALL_ORDERS = math.lcm(*range(1, 257))
 _SUM_HEADROOM_BITS = 42  # 2^40 plaintexts of the largest size still add up to less than n/3
 
 
@@ -45,15 +51,24 @@ class PublicKey:
             raise InvalidKey("the modulus must be positive and odd")
         self._n = mpz(self.n)
         self.n_squared = self._n * self._n
-        if self.hs is not None and not (1 < self.hs < self.n_squared and self.is_unit(self.hs)):
-            raise InvalidKey("the noise base does not belong to this modulus")
+        if self.hs is not None:
+            self._check_noise_base(self.hs)
         self.max_int = self.n >> _SUM_HEADROOM_BITS
         self.ciphertext_bytes = self.bits // 4
-        self.fingerprint = hashlib.sha256(self.n.to_bytes(self.bits // 8)).digest()[:16]
+        # A ciphertext names only the modulus, since a key that has been through phe has lost its `hs`.
+        self.modulus_id = hashlib.sha256(self.n.to_bytes(self.bits // 8)).digest()[:_FINGERPRINT_BYTES]
+        self.fingerprint = hashlib.sha256(bytes(self)).digest()[:_FINGERPRINT_BYTES] if self.hs else self.modulus_id
         self.noise = NoiseSource(self._n, None if self.hs is None else mpz(self.hs))
 
+    def _check_noise_base(self, hs: int) -> None:
+        if not (0 < hs < self.n_squared and self.is_unit(hs)):
+            raise InvalidKey("the noise base does not belong to this modulus")
+        # A small order modulo n leaves few noise values to try. Modulo one prime alone, it gives that prime away.
+        if not self.is_unit(powmod(hs, _SMALL_ORDERS, self._n) - 1):
+            raise InvalidKey("the noise base has a small order, so anyone could read what this key encrypts")
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, PublicKey) and self.n == other.n
+        return isinstance(other, PublicKey) and (self.n, self.hs) == (other.n, other.hs)
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)
@@ -91,7 +106,7 @@ class PublicKey:
     def ciphertext(self, value: SupportsIndex | bytes) -> Ciphertext:
         """Validate a ciphertext from elsewhere: `int(ciphertext)`, or `bytes(ciphertext)`, which names its key."""
         if isinstance(value, bytes):
-            header = _CIPHERTEXT_VERSION + self.fingerprint
+            header = _CIPHERTEXT_VERSION + self.modulus_id
             if value[:1] == _CIPHERTEXT_VERSION and len(value) > len(header) and not value.startswith(header):
                 raise KeyMismatch("the ciphertext was made under another key")
             if len(value) != len(header) + self.ciphertext_bytes or not value.startswith(header):
@@ -102,16 +117,16 @@ class PublicKey:
             raise InvalidCiphertext("a ciphertext lies between 0 and n², and shares no factor with n")
         return Ciphertext(self, number)
 
-    def to_phe(self) -> Any:
+    def to_phe(self) -> PaillierPublicKey:
         from cora.crypto import phe_interop
 
         return phe_interop.public_key(self.n)
 
     @classmethod
-    def from_phe(cls, key: Any) -> PublicKey:
+    def from_phe(cls, key: PaillierPublicKey) -> PublicKey:
         return cls(key.n)
 
-    def ciphertext_from_phe(self, number: Any) -> Ciphertext:
+    def ciphertext_from_phe(self, number: EncryptedNumber) -> Ciphertext:
         """Convert a `phe.EncryptedNumber` that holds an integer."""
         if number.public_key.n != self.n:
             raise KeyMismatch("the ciphertext was made under another key")
@@ -142,9 +157,13 @@ class PublicKey:
         """The ciphertext's value, if it belongs to this key."""
         if not isinstance(ciphertext, Ciphertext):
             raise TypeError(f"expected a Ciphertext, not {type(ciphertext).__name__}; see PublicKey.ciphertext")
-        if ciphertext.key != self:
-            raise KeyMismatch("the ciphertext was made under another key")
+        self.check_same(ciphertext.key)
         return ciphertext._value
+
+    def check_same(self, other: PublicKey) -> None:
+        """Raises KeyMismatch unless `other` is this key, or one of the two is the other without `hs`."""
+        if other.n != self.n or (self.hs and other.hs and self.hs != other.hs):
+            raise KeyMismatch("the ciphertext was made under another key")
 
     def plaintext(self, value: SupportsIndex) -> int:
         """The integer, if this key can encrypt it."""
@@ -170,10 +189,10 @@ class Ciphertext:
         return int(self._value)
 
     def __bytes__(self) -> bytes:
-        return _CIPHERTEXT_VERSION + self.key.fingerprint + bytes(self._value.to_bytes(self.key.ciphertext_bytes))
+        return _CIPHERTEXT_VERSION + self.key.modulus_id + bytes(self._value.to_bytes(self.key.ciphertext_bytes))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Ciphertext) and self.key == other.key and bool(self._value == other._value)
+        return isinstance(other, Ciphertext) and self.key.n == other.key.n and bool(self._value == other._value)
 
     def __hash__(self) -> int:
         return hash(self._value)
@@ -208,7 +227,7 @@ class Ciphertext:
         """The same plaintext under fresh noise."""
         return self + 0
 
-    def to_phe(self) -> Any:
+    def to_phe(self) -> EncryptedNumber:
         from cora.crypto import phe_interop
 
         return phe_interop.encrypted_number(self.key.to_phe(), int(self))
@@ -239,6 +258,8 @@ class PrivateKey:
             raise InvalidKey("a factor of this key is not prime")
         self._p, self._q = _Prime(mpz(self.p), mpz(self.q)), _Prime(mpz(self.q), mpz(self.p))
         self._p_inverse = invert(self.p, self.q)
+        if public.hs and self.raw_decrypt(mpz(public.hs)):
+            raise InvalidKey("the noise base is no encryption of zero, so it would change every plaintext")
 
     def __repr__(self) -> str:
         return f"<PrivateKey for {self.public!r}>"
@@ -263,11 +284,11 @@ class PrivateKey:
             modulo_p, modulo_q = self._p.decrypt(value), self._q.decrypt(value)
         return int((modulo_q - modulo_p) * self._p_inverse % self._q.value * self._p.value + modulo_p)
 
-    def to_phe(self) -> Any:
+    def to_phe(self) -> PaillierPrivateKey:
         from cora.crypto import phe_interop
 
         return phe_interop.private_key(self.p, self.q)
 
     @classmethod
-    def from_phe(cls, key: Any) -> PrivateKey:
+    def from_phe(cls, key: PaillierPrivateKey) -> PrivateKey:
         return cls(PublicKey.from_phe(key.public_key), key.p, key.q)

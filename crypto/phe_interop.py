@@ -1,21 +1,29 @@
 """The one module that imports python-paillier, which is GPLv3. It is loaded only when asked for."""
 
-from typing import Any
+from phe import EncryptedNumber, PaillierPrivateKey, PaillierPublicKey, generate_paillier_keypair
 
-import phe
-
-
-def generate(bits: int) -> Any:
-    return phe.generate_paillier_keypair(n_length=bits)[1]
-
-
-def public_key(n: int) -> Any:
-    return phe.PaillierPublicKey(n)
-
-
-def private_key(p: int, q: int) -> Any:
-    return phe.PaillierPrivateKey(public_key(p * q), p, q)
+__all__ = [
+    "EncryptedNumber",
+    "PaillierPrivateKey",
+    "PaillierPublicKey",
+    "encrypted_number",
+    "generate",
+    "private_key",
+    "public_key",
+]
 
 
-def encrypted_number(key: Any, value: int) -> Any:
-    return phe.EncryptedNumber(key, value)
+def generate(bits: int) -> PaillierPrivateKey:
+    return generate_paillier_keypair(n_length=bits)[1]
+
+
+def public_key(n: int) -> PaillierPublicKey:
+    return PaillierPublicKey(n)
+
+
+def private_key(p: int, q: int) -> PaillierPrivateKey:
+    return PaillierPrivateKey(public_key(p * q), p, q)
+
+
+def encrypted_number(key: PaillierPublicKey, value: int) -> EncryptedNumber:
+    return EncryptedNumber(key, value)

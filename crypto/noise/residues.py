@@ -5,11 +5,11 @@ modulo two sets of small primes, whose products are A and B. Multiplying is then
 Montgomery's division by A is a product with a fixed matrix.
 
 A digit's axes are (set of primes, place in the batch, prime). Remainders are signed, and every value is a whole number
-below 2^53, so float64 never rounds one.
+below 2^53, so float64 never rounds one. docs/noise.md derives each step.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from gmpy2 import invert, legendre, mpz, prev_prime
@@ -19,17 +19,27 @@ from cora.crypto.noise import limbs
 from cora.crypto.noise.shape import BATCH
 
 _A, _B = 0, 1
+_LEAST_PRIME_BITS = 22
+_EXACT_BITS = 53  # of a float64
 
 
 def choose_primes(n: int) -> tuple[list[int], list[int]]:
     """Sets of k and k + 1 primes. With A > 8·k·n, a low digit stays below k·n and a high one below k·A, far below B."""
-    most_terms = n.bit_length() // 22 + 8  # in one sum of products of two remainders
-    prime, primes = math.isqrt((1 << 55) // most_terms), list[int]()
-    while len(primes) % 2 == 0 or math.prod(primes[1::2]) <= 4 * len(primes) * n:
+    most_terms = n.bit_length() // _LEAST_PRIME_BITS + 8  # in one sum of products of two remainders
+    # A signed remainder is at most half its prime, so a product is at most a quarter of the prime's square.
+    candidates = _primes_below(math.isqrt((4 << _EXACT_BITS) // most_terms), n)
+    a, b = list[int](), [next(candidates)]
+    while math.prod(a) <= 4 * (len(a) + len(b)) * n:
+        a.append(next(candidates))
+        b.append(next(candidates))
+    return a, b
+
+
+def _primes_below(prime: int, n: int) -> Iterator[int]:
+    while True:
         prime = int(prev_prime(prime))
         if n % prime and prime % 4 == 3:  # of any number and its negative, one then has a square root
-            primes.append(prime)
-    return primes[1::2], primes[::2]
+            yield prime
 
 
 class Residues:
@@ -37,18 +47,27 @@ class Residues:
 
     def __init__(self, n: int) -> None:
         a, b = choose_primes(n)
-        all_a, all_b, self.width = math.prod(a), math.prod(b), len(b) + 1
+        all_a, all_b = math.prod(a), math.prod(b)
+        self.width = len(b) + 1  # see `_coefficients` for the spare place
         self._n, self.montgomery, self._over_a = mpz(n), mpz(all_a), invert(all_a, n)
         self._primes = self._for_batch(a, b)
         self._reciprocals = self._for_batch(1 / np.array(a), 1 / np.array(b))
-        self._scratch = np.empty((4, BATCH, self.width))
+        scratch = np.empty((4, BATCH, self.width))
+        self._multiples, self._added, self._crt = scratch[:3]
+        self._cross = scratch[2:]  # used up before `_crt` is needed; sharing memory keeps both in the cache
 
         # Remainders are stored times a weight. In set A its square is -1 / (n·cofactor), so that a product comes out as
         # Montgomery's quotient; the cofactor takes the sign for which that has a root. In set B the weight is 1 / A.
-        cofactors_a = [-legendre(n * all_a // prime, prime) * all_a // prime for prime in a]
+        cofactors_a, weights_a = [], []
+        for prime in a:
+            unsigned = all_a // prime
+            cofactor = unsigned * legendre(-n * unsigned, prime)
+            square_root = pow(-n * cofactor, (prime + 1) // 4, prime)
+            cofactors_a.append(cofactor)
+            weights_a.append(pow(square_root, -1, prime))
         cofactors_b = [all_b // prime for prime in b]
-        weights_a = [pow(-n * each, -(prime + 1) // 4, prime) for each, prime in zip(cofactors_a, a, strict=True)]
         weights_b = [pow(all_a, -1, prime) for prime in b]
+
         self._a_to_b = self._matrix(cofactors_a, [n * pow(all_a, -2, prime) for prime in b], b)
         self._b_to_a = self._matrix([*cofactors_b, -all_b], weights_a, a)
         self._to_high = self._for_batch(
@@ -59,11 +78,12 @@ class Residues:
             _remainders((all_a * pow(each, -1, prime) for each, prime in zip(cofactors_b, b, strict=True)), b)
         )
 
-        count = limbs.count_for(all_b.bit_length())
-        places = [1 << limbs.BITS * place for place in range(count)]
-        self._from_limbs = np.stack([self._matrix(places, weights_a, a), self._matrix(places, weights_b, b)])[:, :count]
-        self._b_to_limbs = limbs.split([*cofactors_b, all_b], count).astype(float)
-        self._b_to_limbs[-1] *= -1
+        limb_count = limbs.count_for(all_b.bit_length())
+        places = [1 << (limbs.BITS * place) for place in range(limb_count)]
+        from_limbs = [self._matrix(places, weights_a, a), self._matrix(places, weights_b, b)]
+        self._from_limbs = np.stack([matrix[:limb_count] for matrix in from_limbs])
+        self._b_to_limbs = limbs.split([*cofactors_b, all_b], limb_count).astype(float)
+        self._b_to_limbs[-1] *= -1  # the multiple of B is taken off
         self._one = np.stack([self.encode([1]), self.encode([0])])
 
     def encode(self, digits: Sequence[int | mpz]) -> Floats:
@@ -78,31 +98,41 @@ class Residues:
         low, high = pair
         to_high = self._to_high[:, : low.shape[1]]
         low *= high
-        np.multiply(self._reduce(low[_A], _A), to_high[_A], out=high[_A])
-        np.multiply(self._reduce(self._divide(low), _B), to_high[_B], out=high[_B])
+        quotient = self._reduce(low[_A], _A)
+        np.multiply(quotient, to_high[_A], out=high[_A])  # the high digit is minus Montgomery's quotient
+        added = self._reduce(self._divide(low), _B)
+        np.multiply(added, to_high[_B], out=high[_B])
         for prime_set, values in enumerate(high):
             self._reduce(values, prime_set)
 
     def multiply(self, number: Floats, factor: Floats) -> None:
         """Replace `number` by its product with `factor`, over A. The two may be the same."""
-        (low, high), count = number, number.shape[2]
-        cross = np.multiply(low, factor[1], out=self._scratch[2:, :count])
-        high *= factor[0]
+        low, high = number
+        factor_low, factor_high = factor
+        count = low.shape[1]
+        cross = np.multiply(low, factor_high, out=self._cross[:, :count])
+        high *= factor_low
         high += cross
-        low *= factor[0]
+        low *= factor_low
         self._reduce(low[_A], _A)
         carry = self._reduce(self._divide(low), _B)
         carry *= self._to_high[_B, :count]
-        high[_B] += carry
+        high[_B] += carry  # a multiple of A, so nothing changes in set A
         self._reduce(high[_A], _A)
         self._divide(high)
 
     def decode(self, number: Floats) -> list[tuple[mpz, mpz]]:
         """Each number over A as low + n·high, with 0 ≤ low < n and `high` unreduced. This overwrites `number`."""
         self.multiply(number, self._one)
-        lows, highs = (limbs.join(self._coefficients(digit[_B]) @ self._b_to_limbs) for digit in number)
-        pairs = zip((divmod(low, self._n) for low in lows), highs, strict=True)
-        return [(low, high * self._over_a + carry) for (carry, low), high in pairs]
+        lows, highs = (self._integers(digit) for digit in number)
+        decoded = []
+        for low, high in zip(lows, highs, strict=True):
+            carry, low = divmod(low, self._n)
+            decoded.append((low, high * self._over_a + carry))
+        return decoded
+
+    def _integers(self, digit: Floats) -> list[mpz]:
+        return limbs.join(self._coefficients(digit[_B]) @ self._b_to_limbs)
 
     def _divide(self, digit: Floats) -> Floats:
         """Add the multiple of n that makes a product divisible by A, and divide. Returns that multiple, in set B.
@@ -110,15 +140,17 @@ class Residues:
         Set A, reduced, gives the multiple. Only set B can divide, and then restores set A.
         """
         in_a, in_b = digit
-        added = np.matmul(in_a, self._a_to_b, out=self._scratch[1, : len(in_a)])
+        added: Floats = np.matmul(in_a, self._a_to_b, out=self._added[: len(in_a)])
         in_b += added
-        self._reduce(np.matmul(self._coefficients(self._reduce(in_b, _B)), self._b_to_a, out=in_a), _A)
+        self._reduce(in_b, _B)
+        np.matmul(self._coefficients(in_b), self._b_to_a, out=in_a)
+        self._reduce(in_a, _A)
         return added
 
     def _coefficients(self, in_b: Floats) -> Floats:
         """Those of the Chinese remainder theorem and, in the spare last place, the multiple of B to take off."""
         count = len(in_b)
-        coefficients: Floats = np.multiply(in_b, self._to_coefficients[:count], out=self._scratch[2, :count])
+        coefficients: Floats = np.multiply(in_b, self._to_coefficients[:count], out=self._crt[:count])
         self._reduce(coefficients, _B)
         coefficients[:, -1] = np.rint(coefficients @ self._reciprocals[_B, 0])
         return coefficients
@@ -126,7 +158,7 @@ class Residues:
     def _reduce(self, values: Floats, prime_set: int) -> Floats:
         """In place, to the remainders nearest zero."""
         count = len(values)
-        multiples = np.multiply(values, self._reciprocals[prime_set, :count], out=self._scratch[0, :count])
+        multiples = np.multiply(values, self._reciprocals[prime_set, :count], out=self._multiples[:count])
         np.rint(multiples, out=multiples)
         multiples *= self._primes[prime_set, :count]
         values -= multiples
@@ -146,4 +178,9 @@ class Residues:
 
 
 def _remainders(values: Iterable[int | mpz], primes: list[int]) -> list[int]:
-    return [(int(value % prime) + prime // 2) % prime - prime // 2 for value, prime in zip(values, primes, strict=True)]
+    """Each value's remainder nearest zero, by its own prime."""
+    remainders = []
+    for value, prime in zip(values, primes, strict=True):
+        remainder = int(value % prime)
+        remainders.append(remainder - prime if 2 * remainder > prime else remainder)
+    return remainders

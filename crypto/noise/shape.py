@@ -1,5 +1,6 @@
 """Which noise table pays off for an amount of work. Costs are in units of one table look-up in a batch."""
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -20,7 +21,11 @@ class Shape(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return -(-self.digits // self.columns)
+        return math.ceil(self.digits / self.columns)
+
+    def height(self, column: int) -> int:
+        """How many digits this column holds, since the last row may be short."""
+        return len(range(column, self.digits, self.columns))
 
     @property
     def entries(self) -> int:
@@ -42,7 +47,10 @@ class Shape(NamedTuple):
 @cache
 def _shapes(key_bits: int, max_bytes: int) -> list[Shape]:
     """The shapes that no cheaper one beats."""
-    shapes = [Shape(t, c, 2 * -(-key_bits // 4 // t)) for t in range(4, 17) for c in range(2, 33, 2)]
+    shapes = []
+    for teeth in range(4, 17):
+        pairs_of_digits = math.ceil(key_bits / 2 / (2 * teeth))
+        shapes += [Shape(teeth, columns, 2 * pairs_of_digits) for columns in range(2, 33, 2)]
     frontier: list[Shape] = []
     for shape in sorted(shapes, key=lambda shape: shape.cost_to_build):
         fits = shape.rows <= _MAX_ROWS and shape.size(key_bits) <= max_bytes
@@ -52,7 +60,7 @@ def _shapes(key_bits: int, max_bytes: int) -> list[Shape]:
 
 
 def best_shape(key_bits: int, work: int, current: Shape | None, max_bytes: int) -> Shape | None:
-    """The table that finishes `work` encryptions soonest, given that `current` is already built."""
+    """The table that finishes `work` encryptions soonest, given that `current` is built. None is the small table."""
     best = current
     least = work * (current.cost if current else _EXPONENT_BIT_IN_SMALL_TABLE * key_bits / 2)
     if least > _BUILDING_ANY_TABLE:

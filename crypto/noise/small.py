@@ -29,6 +29,11 @@ def most_teeth(key_bits: int, max_bytes: int) -> int:
     return max((teeth for teeth in range(FEWEST_TEETH, 16) if table_bytes(key_bits, teeth) <= max_bytes), default=0)
 
 
+def _compact(numbers: list[mpz]) -> list[mpz]:
+    """Copies of just the right size. A remainder keeps the room of the product that it came from."""
+    return [number + 0 for number in numbers]
+
+
 class SmallComb:
     """It never changes, so threads may share it."""
 
@@ -45,7 +50,8 @@ class SmallComb:
             for _ in range(teeth):
                 block_teeth.append(tooth)
                 tooth = powmod(tooth, 1 << self._rows, self._n_squared)
-            self._blocks.append(subset_products(mpz(1), block_teeth, n))
+            entries = subset_products(mpz(1), block_teeth, n)
+            self._blocks.append(Entries(_compact(entries.us), _compact(entries.vs)))
         self._next_tooth = tooth
 
     def power(self, exponent: int) -> Noise:

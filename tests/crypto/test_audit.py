@@ -116,7 +116,10 @@ def test_any_changed_byte_of_a_proof_of_bounds_is_refused(setting):
             check_bounds(part, CONTEXT, bytes(changed))
 
 
-@given(st.binary(max_size=60) | st.builds(bytes.__add__, st.sampled_from([b"\x80", b"\xa0", b"\xc0"]), st.binary(min_size=47, max_size=47)))
+@given(
+    st.binary(max_size=60)
+    | st.builds(bytes.__add__, st.sampled_from([b"\x80", b"\xa0", b"\xc0"]), st.binary(min_size=47, max_size=47))
+)
 def test_fuzzed_points_confirm_nothing(data):
     audit_key = AuditKey(bytes(32))
     assert not audit_key.confirms(READING, [data], audit_key.public, [1, 0, 0, 0])

@@ -1,10 +1,12 @@
 import copy
+import json
 import math
 import os
 import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from cora.crypto import (
     PublicKey,
     generate_keypair,
     phe_interop,
+    pheutil,
 )
 from support import reseed
 
@@ -50,9 +53,44 @@ def test_bad_keys_are_refused_on_loading(public, private, stranger):
     for p, q in [(1, public.n), (stranger.p, stranger.q)]:
         with pytest.raises(InvalidKey):
             PrivateKey(public, p, q)
-    for hs in (1, private.p):
-        with pytest.raises(InvalidKey):
-            PublicKey(public.n, hs)
+
+
+def test_weak_noise_bases_are_refused(public, private):
+    n, p, q = public.n, private.p, private.q
+
+    def joined(modulo_p, modulo_q):
+        return (modulo_p * q * pow(q, -1, p) + modulo_q * p * pow(p, -1, q)) % n
+
+    for hs in (1, n * n - 1, n + 1, 5 * n - 1, joined(1, -1), joined(-1, public.hs)):
+        with pytest.raises(InvalidKey, match="small order"):
+            PublicKey(n, hs)
+    with pytest.raises(InvalidKey, match="small order"):
+        PublicKey(2**2048 - 1, 2**16)  # its 128th power is 1
+    for hs in (0, -public.hs, p, n * n + public.hs):
+        with pytest.raises(InvalidKey, match="does not belong"):
+            PublicKey(n, hs)
+    with pytest.raises(InvalidKey, match="no encryption of zero"):
+        PrivateKey(PublicKey(n, int(public.encrypt(1))), p, q)
+
+
+def test_another_noise_base_is_another_key(public, private):
+    other, bare = PublicKey(public.n, int(public.encrypt(0))), PublicKey.from_phe(public.to_phe())
+    assert len({public, other, bare}) == len({key.fingerprint for key in (public, other, bare)}) == 3
+    assert public != other
+    assert public == PublicKey.from_bytes(bytes(public))
+    with pytest.raises(KeyMismatch):
+        private.decrypt(other.encrypt(1))
+    assert private.decrypt(bare.encrypt(1) + bare.ciphertext(bytes(public.encrypt(2))) + public.encrypt(3)) == 6
+    assert PrivateKey.from_phe(private.to_phe()).decrypt(public.encrypt(4)) == 4
+
+
+def test_what_the_first_release_stored_still_opens():
+    stored = json.loads((Path(__file__).parent / "vectors" / "release-0.1.0.json").read_text())
+    private = pheutil.load_private_key(stored["private key"])
+    public = PublicKey.from_bytes(bytes.fromhex(stored["public key"]))
+    ciphertext = public.ciphertext(bytes.fromhex(stored["ciphertext of -25"]))
+    assert (public, private.decrypt(ciphertext)) == (private.public, -25)
+    assert bytes(ciphertext).hex() == stored["ciphertext of -25"]
 
 
 @pytest.mark.parametrize("value", [1.0, np.float32(2), "3", None])
@@ -147,7 +185,7 @@ def test_secret_exponents_go_through_the_constant_time_power(public, private, mo
     assert moduli == [public.n**2, private.p**2, private.q**2]
 
 
-@pytest.mark.parametrize("count", [1, 100], ids=["without a table", "with one"])
+@pytest.mark.parametrize("count", [1, 3], ids=["without a table", "with one"])
 def test_no_seed_fixes_the_noise(public, count):
     def first_ciphertext():
         reseed()

@@ -27,8 +27,17 @@ def test_we_read_pheutils_keys_and_numbers(tmp_path):
     tool("encrypt", tmp_path / "public", 21.25, "--output", tmp_path / "a")
     public = pheutil.load_public_key((tmp_path / "public").read_text())
     theirs, ours = pheutil.load_number((tmp_path / "a").read_text(), public), pheutil.encrypt(public, 1)
-    total = pheutil.Scaled(theirs.ciphertext + ours.ciphertext, ours.exponent)
+    total = theirs + ours
     assert pheutil.decrypt(pheutil.load_private_key((tmp_path / "private").read_bytes()), total) == 22.25
+
+
+def test_numbers_add_whatever_their_scales(public, private, stranger):
+    first, second, whole = pheutil.encrypt(public, 2.5), pheutil.encrypt(public, -1), pheutil.Scaled(public.encrypt(7))
+    results = [first + second, whole + first, first - whole, sum([first, second, whole]), 2 * first, first + 0.25]
+    assert [pheutil.decrypt(private, each) for each in results] == [1.5, 9.5, -4.5, 8.5, 5, 2.75]
+    for other in (pheutil.encrypt(stranger.public, 1), pheutil.Scaled(public.encrypt(1), 400)):
+        with pytest.raises(CoraError, match=r"another key|overflow"):
+            first + other
 
 
 @pytest.mark.parametrize(

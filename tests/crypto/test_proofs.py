@@ -14,7 +14,19 @@ from hypothesis import strategies as st
 
 from cheating import CONTEXT, SMALL_ORDER, STATEMENT, VALUES, add_plaintexts, change, forge, forgeries, shifted
 from cora.crypto import CoraError, InvalidKey, InvalidProof, OutOfRange, PrivateKey, PublicKey, phe_interop
-from cora.crypto.proofs import Field, Part, Proven, Setting, Statement, curve, encoding, failing, prove, prover, verifier
+from cora.crypto.proofs import (
+    Field,
+    Part,
+    Proven,
+    Setting,
+    Statement,
+    curve,
+    encoding,
+    failing,
+    prove,
+    prover,
+    verifier,
+)
 from cora.crypto.proofs.claim import challenge
 from cora.crypto.proofs.curve import ORDER, generator
 from support import reseed
