@@ -54,6 +54,7 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     key_bits: int = 3072
     min_half: int = 3
     min_interval: float = 0.0  # seconds between rounds
+    groups: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         _make_floats(self, "min_interval")

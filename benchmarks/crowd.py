@@ -6,7 +6,7 @@ from cora.basestation.station import Result, Station
 from cora.crypto import pheutil
 from cora.crypto.engines import Decryptor
 from cora.crypto.links import Identity, Signer
-from cora.live import parties
+from cora.live import enrolment, parties
 from cora.live.folder import STATION
 from cora.live.trial import Trial
 from cora.nodes.node import Node, NodeState
@@ -20,7 +20,7 @@ class Crowd:
         self._live, root, keyring = live, live.folder("root"), live.folder(STATION).keyring(str)
         self.topic, (own,), card = root.topic, keyring.secrets, root.card()
         identities = {f"n{number}": Identity() for number in range(nodes)}
-        parties.revoke(root, list(root.members()))
+        enrolment.revoke(root, list(root.members()))
         blank = replace(card, role="node", nodes=())
         parties.enroll(root, [replace(blank, name=name, keys=(each.public,)) for name, each in identities.items()])
         self.plan, key = Plan(root.terms.task), Decryptor.of(pheutil.load_private_key(own.paillier or ""))

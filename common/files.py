@@ -3,18 +3,31 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 
+def _keep_owner(made: Path | int, model: Path) -> None:
+    """What root writes into a service's folder, as under sudo, must stay readable for that service."""
+    if os.name == "posix" and os.geteuid() == 0:
+        owner = model.stat()
+        # Some file systems, and containers that lack the capability, allow no other owner.
+        with suppress(PermissionError):
+            os.chown(made, owner.st_uid, owner.st_gid)
+
+
 @contextmanager
 def writing(path: Path, *, mode: int = 0o666, replace: bool = True) -> Iterator[BinaryIO]:
-    """A stream whose bytes appear at `path` once it is complete. A replaced file keeps its permissions."""
+    """A stream whose bytes appear at `path` once it is complete.
+
+    A replaced file keeps its permissions and its owner, and a new one belongs to its folder's owner.
+    """
     path = path.resolve()
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".cora-") as folder:
         scratch = Path(folder, path.name)
         with open(scratch, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+            _keep_owner(stream.fileno(), path if path.exists() else path.parent)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
@@ -30,3 +43,10 @@ def writing(path: Path, *, mode: int = 0o666, replace: bool = True) -> Iterator[
 def write_file(path: Path, data: bytes, *, mode: int = 0o644, replace: bool = False) -> None:
     with writing(path, mode=mode, replace=replace) as stream:
         stream.write(data)
+
+
+def make_subfolder(path: Path, mode: int = 0o755) -> None:
+    """Unless it exists. It belongs to the owner of the folder that it is in."""
+    if not path.is_dir():
+        path.mkdir(mode)
+        _keep_owner(path, path.parent)

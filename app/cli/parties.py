@@ -117,7 +117,7 @@ def init(folder: Path, role: str | None, name: str | None, task: Path | None, **
 @click.option("--replace", is_flag=True, help="Accept a new key in place of a pinned one.")
 def enroll(folder: Path, cards: tuple[Path, ...], parent: bool, replace: bool) -> None:
     """Pin other parties' public CARDS in FOLDER. A running service takes them up by itself."""
-    from cora.live import parties
+    from cora.live import mosquitto, parties
     from cora.live.folder import Folder
 
     own = Folder(folder)
@@ -125,7 +125,7 @@ def enroll(folder: Path, cards: tuple[Path, ...], parent: bool, replace: bool) -
     parties.enroll(own, read, parent=parent, replacing=replace)
     for card in read:
         click.echo(f"Enrolled {card.role} {card.name} with the fingerprint {card.fingerprint}.")
-    if parties.is_broker(own):
+    if mosquitto.is_broker(own):
         click.echo(_RELOAD)
 
 
@@ -134,11 +134,11 @@ def enroll(folder: Path, cards: tuple[Path, ...], parent: bool, replace: bool) -
 @click.argument("names", nargs=-1, required=True)
 def revoke(folder: Path, names: tuple[str, ...]) -> None:
     """Take NAMES off the roster of the aggregator, or the logins of the broker, in FOLDER."""
-    from cora.live import parties
+    from cora.live import enrolment, mosquitto
     from cora.live.folder import Folder
 
-    parties.revoke(own := Folder(folder), names)
-    click.echo(f"Revoked {', '.join(names)}. {_RELOAD * parties.is_broker(own)}".strip())
+    enrolment.revoke(own := Folder(folder), names)
+    click.echo(f"Revoked {', '.join(names)}. {_RELOAD * mosquitto.is_broker(own)}".strip())
 
 
 @click.command()

@@ -1,98 +1,29 @@
 """A party's folder: the task, its own card and keys, and the cards of its peers."""
 
-import hashlib
-import math
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
-from cora.aggregation.task import Task
 from cora.common.errors import CoraError
-from cora.common.files import write_file
 from cora.crypto.errors import BadSeal
-from cora.crypto.links import Identity, Link
+from cora.crypto.links import Identity, Link, Signer
+from cora.live.documents import STATION as STATION
+from cora.live.documents import Broker as Broker
+from cora.live.documents import Card as Card
+from cora.live.documents import Offer, OwnProtocols, from_fields, parse_fields
+from cora.live.documents import Role as Role
+from cora.live.documents import TaskFile as TaskFile
+from cora.live.documents import read_toml as read_toml
+from cora.live.documents import write_toml as write_toml
 from cora.live.keyfiles import Passphrase, Secrets, read_secrets
+from cora.live.topics import Topics
 from cora.protocols.plan import Plan
 
-FORMAT = 1
-STATION = "station"
-
-Role = Literal["node", "aggregator", "station"]
-_File = TypeVar("_File", bound=msgspec.Struct)
-_MAX_FILE_BYTES = 100_000_000
-
-
-class TaskFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    format: int = FORMAT
-    interval: float  # seconds from one round to the next
-    task: Task
-
-    def __post_init__(self) -> None:
-        if not 0 < self.task.min_interval <= self.interval < math.inf:
-            raise CoraError("the interval must be positive, and min_interval must lie between 0 and the interval")
-        if self.task.engine == "plain":
-            raise CoraError("a live task cannot use the plain engine, which does not encrypt")
-
-
-class Card(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """All that a party makes public."""
-
-    format: int = FORMAT
-    task: str
-    role: Role
-    name: str
-    keys: tuple[bytes, ...]  # for links, oldest first; two during a rotation
-    login: str  # the hash of its random broker password
-    nodes: tuple[str, ...] = ()  # all that are below an aggregator
-    height: int = 0  # levels of aggregators below it
-
-    def __post_init__(self) -> None:
-        check_name(self.name, self.role)
-        if not 1 <= len(self.keys) <= 2 or any(len(key) != 32 for key in self.keys):
-            raise CoraError("a card has one or two keys of 32 bytes")
-        if not re.fullmatch(r"[\w$+/=]+", self.login) or not 0 <= self.height <= 16:
-            raise CoraError("the card's login or height is malformed")
-
-    @property
-    def fingerprint(self) -> str:
-        return (
-            hashlib.sha256(msgspec.json.encode([self.task, self.role, self.name, self.keys])).digest()[:16].hex(" ", 2)
-        )
-
-
-class Broker(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    format: int = FORMAT
-    url: str
-    ca_file: str = ""  # by default the system's certificates
-    insecure: bool = False  # allows a broker beyond loopback without TLS
-
-
-def check_name(name: str, role: str) -> None:
-    """Names become topics, logins and file names."""
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,63}", name):
-        raise CoraError(f"a name has up to 64 lower-case letters, digits and _.-, so {name!r} will not do")
-    if (name == STATION) != (role == STATION):
-        raise CoraError(f"the station, and only the station, is named {STATION!r}")
-
-
-def read_toml(path: Path, kind: type[_File]) -> _File:
-    if path.stat().st_size > _MAX_FILE_BYTES:
-        raise CoraError(f"{path} is larger than {_MAX_FILE_BYTES:,} bytes")
-    try:
-        fields = msgspec.toml.decode(path.read_text("utf-8-sig"))
-        if fields.get("format") != FORMAT:
-            raise CoraError(f"it has format {fields.get('format')}, and this release reads format {FORMAT}")
-        return msgspec.convert(fields, kind)
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise CoraError(f"{path}: {error}") from None
-
-
-def write_toml(path: Path, value: msgspec.Struct) -> None:
-    write_file(path, msgspec.toml.encode(value), replace=True)
+_MAX_OFFER_BYTES = 200_000  # enough for the most channels and groups
 
 
 class _AnyLink(Link):
@@ -117,6 +48,13 @@ class Keyring(NamedTuple):
     identities: list[Identity]
     locked: bool
 
+    @property
+    def signer(self) -> Signer:
+        secret = self.secrets[-1].signing
+        if secret is None:
+            raise CoraError("these keys hold no signing key")
+        return Signer(secret)
+
     def link_to(self, peer: Card) -> Link:
         return self.identities[0].link_to(peer.keys[-1])
 
@@ -125,33 +63,78 @@ class Keyring(NamedTuple):
         return links[0] if len(links) == 1 else _AnyLink(links)
 
 
+def make_plan(terms: TaskFile, source: str | None) -> Plan:
+    """`source` is MODULE:OBJECT, from the owner of this party and from nobody else."""
+    return Plan(terms.task, source)
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    """Changes whenever a file is replaced, or a folder's list of files changes."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_mtime_ns, status.st_ino
+
+
 class Folder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.task_file, self.card_file, self.broker_file = (
-            path / f"{name}.toml" for name in ("task", "card", "broker")
-        )
-        self.upstream_file, self.state_file = path / "upstream.toml", path / "state.db"
-        self.keys, self.roster = path / "keys", path / "roster"
+    """`protocol` is MODULE:OBJECT, in place of what the owner named when the folder was made."""
+
+    def __init__(self, path: Path, protocol: str | None = None) -> None:
+        self.path, self._protocol = path, protocol
+        self.task_file = path / "task.toml"
+        self.card_file = path / "card.toml"
+        self.broker_file = path / "broker.toml"
+        self.upstream_file = path / "upstream.toml"
+        self.protocol_file = path / "protocols.toml"
+        self.offer_file = path / "offer.toml"
+        self.state_file = path / "state.db"
+        self.keys = path / "keys"
+        self.roster = path / "roster"  # the cards of those who send to this party
+        self.nodes = path / "nodes"  # at the station: the cards of all nodes that may count
+        self.accepted = path / "accepted"  # terms that wait for the station to put them in force
+        self._terms_version: tuple[int, int] | None = None
 
     @cached_property
     def terms(self) -> TaskFile:
-        if not self.task_file.exists():
-            raise CoraError(f"{self.path} is not a party's folder; `cora init` makes one")
+        self._terms_version = _version(self.task_file)
+        if self._terms_version is None:
+            raise CoraError(f"{self.path} is not a party's folder; `cora init` or `cora join` makes one")
         return read_toml(self.task_file, TaskFile)
+
+    def own_protocols(self) -> dict[str, str]:
+        return read_toml(self.protocol_file, OwnProtocols).sources if self.protocol_file.exists() else {}
+
+    def name_protocol(self, name: str, source: str) -> None:
+        write_toml(self.protocol_file, OwnProtocols(sources=self.own_protocols() | {name: source}))
 
     @cached_property
     def plan(self) -> Plan:
-        return Plan(self.terms.task)
+        return make_plan(self.terms, self._protocol or self.own_protocols().get(self.terms.task.protocol))
 
     @property
     def topic(self) -> str:
-        return f"cora/{self.plan.id.hex()}"
+        return f"cora/{self.terms.id}"
+
+    @property
+    def topics(self) -> Topics:
+        return Topics(self.topic)
+
+    @property
+    def owner(self) -> str:
+        """Whose state `state_file` must hold."""
+        return f"{self.terms.id}/{self.card().name}"
+
+    def broker(self) -> Broker:
+        """With absolute paths."""
+        stored, here = read_toml(self.broker_file, Broker), self.path.resolve()
+        ca_file = stored.ca_file and str(here / stored.ca_file)
+        return replace(stored, ca_file=ca_file, folder=stored.folder and str((here / stored.folder).resolve()))
 
     def read_card(self, path: Path) -> Card:
-        task, card = self.plan.id.hex(), read_toml(path, Card)
+        task, card = self.terms.id, read_toml(path, Card)
         if card.task != task:
-            raise CoraError(f"{path} belongs to another task than {self.task_file}, or that file was changed")
+            raise CoraError(f"{path} belongs to another task than {self.task_file}")
         return card
 
     def card(self) -> Card:
@@ -167,9 +150,21 @@ class Folder:
     def member_file(self, name: str) -> Path:
         return self.roster / f"{name}.toml"
 
-    def members(self) -> dict[str, Card]:
-        cards = map(self.read_card, sorted(self.roster.glob("*.toml")))
+    def node_file(self, name: str) -> Path:
+        return self.nodes / f"{name}.toml"
+
+    def _cards_in(self, folder: Path) -> dict[str, Card]:
+        cards = map(self.read_card, sorted(folder.glob("*.toml")))
         return {card.name: card for card in cards}
+
+    def members(self) -> dict[str, Card]:
+        """An aggregator's nodes and children, or the station's root."""
+        return self._cards_in(self.roster)
+
+    def node_cards(self) -> dict[str, Card]:
+        """The station's own roster. A node whose group has left the terms belongs to none."""
+        groups, cards = self.terms.task.groups, self._cards_in(self.nodes)
+        return {name: card if card.group in groups else replace(card, group="") for name, card in cards.items()}
 
     def key_files(self) -> list[Path]:
         files = sorted(
@@ -183,9 +178,41 @@ class Folder:
         secrets, locked = zip(*(read_secrets(path, passphrase) for path in self.key_files()), strict=True)
         return Keyring(list(secrets), [Identity(each.link) for each in secrets], any(locked))
 
-    def stamp(self) -> Any:
-        """Changes whenever a key or a peer does."""
-        watched = (
-            path.stat() for path in (self.keys, self.roster, self.upstream_file, self.card_file) if path.exists()
-        )
-        return [(each.st_mtime_ns, each.st_ino) for each in watched]
+    def stamp(self) -> object:
+        """Changes whenever a key, a peer, the terms or an offer does."""
+        watched = self.keys, self.roster, self.nodes, self.upstream_file, self.card_file, self.task_file
+        return [_version(path) for path in (*watched, self.offer_file)]
+
+    def outdated(self) -> bool:
+        """Whether other terms have come into force since `terms` was read. A new `Folder` has them."""
+        return self._terms_version not in (None, _version(self.task_file))
+
+    def offered(self) -> TaskFile | None:
+        """Terms that the station has offered, and that are not in force here yet."""
+        if not self.offer_file.exists():
+            return None
+        offer = read_toml(self.offer_file, Offer)
+        offer.check(self.terms)
+        return offer.terms if offer.terms.revision > self.terms.revision else None
+
+    def keep_offer(self, payload: bytes) -> None:
+        """Store the station's latest offer for the owner to read. Anything else is ignored."""
+        if len(payload) > _MAX_OFFER_BYTES:
+            return
+        with suppress(CoraError):
+            offer = from_fields(parse_fields(payload), Offer)
+            offer.check(self.terms)
+            if offer.terms.revision > (self.offered() or self.terms).revision:
+                write_toml(self.offer_file, offer)
+
+    def accepted_file(self, task_id: bytes) -> Path:
+        return self.accepted / f"{task_id.hex()}.toml"
+
+    def switch_terms(self, task_id: bytes) -> bool:
+        """The station now announces rounds under `task_id`. Follow it, if the owner has accepted those terms."""
+        path = self.accepted_file(task_id)
+        if not path.exists() or read_toml(path, TaskFile).revision <= self.terms.revision:
+            return False
+        write_toml(self.task_file, read_toml(path, TaskFile))
+        path.unlink()
+        return True

@@ -1,4 +1,4 @@
-"""Files that hold a party's secrets: private to their owner, never overwritten, and optionally under a passphrase."""
+"""Files that hold a party's secrets: private to their owner, and optionally under a passphrase."""
 
 import os
 from collections.abc import Callable
@@ -19,7 +19,7 @@ Passphrase = Callable[[], str]  # asked only if a file needs one
 class Secrets(msgspec.Struct, frozen=True, omit_defaults=True):
     link: bytes
     password: str  # for the broker
-    signing: bytes | None = None
+    signing: bytes | None = None  # of a node or the station; it stays the same through rotations
     paillier: str | None = None  # as pheutil writes it
 
     def __repr__(self) -> str:
@@ -38,14 +38,14 @@ def _lock(passphrase: str, salt: bytes) -> Link:
     return Link(Scrypt(salt, 32, n=2**14, r=8, p=5).derive(passphrase.encode()))
 
 
-def write_secrets(path: Path, secrets: Secrets, passphrase: str | None = None) -> None:
+def write_secrets(path: Path, secrets: Secrets, passphrase: str | None = None, *, replace: bool = False) -> None:
     stored = _KeyFile(FORMAT, secrets)
     if passphrase is not None:
         if not passphrase:
             raise InvalidKey("the passphrase is empty")
         salt = os.urandom(16)
         stored = _KeyFile(FORMAT, None, salt, _lock(passphrase, salt).seal(msgspec.json.encode(secrets), b""))
-    write_file(path, msgspec.json.encode(stored), mode=0o600)
+    write_file(path, msgspec.json.encode(stored), mode=0o600, replace=replace)
 
 
 def read_secrets(path: Path, passphrase: Passphrase) -> tuple[Secrets, bool]:

@@ -1,21 +1,41 @@
-"""A Mosquitto configuration in which each party can write only as itself."""
+"""The broker's folder: a Mosquitto configuration in which each party writes only as itself, and reads only its own."""
 
 import base64
 import getpass
 import hashlib
+import ipaddress
 import os
 import shutil
-from collections.abc import Mapping
+import signal
+import socket
+import subprocess
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from cora.common.errors import CoraError
 from cora.common.files import write_file
-from cora.live.folder import STATION, Folder
+from cora.live import certificates
+from cora.live.connection import address
+from cora.live.documents import STATION, Broker
+from cora.live.folder import Folder
+from cora.live.topics import DISCOVERY, Topics
 
-CONFIG = "mosquitto.conf"
+CONFIG, RULES, PASSWORDS, PID, AUTHORITY = "mosquitto.conf", "acl", "passwords", "mosquitto.pid", "ca.pem"
 INSTALL = "install it with `apt install mosquitto` or `brew install mosquitto`"
+# It holds for one listener only. Without it, any login could take over another party's session by its client id.
+OWN_SESSIONS = "use_username_as_clientid true"
 
+USUAL_PORT = 1883
+_SPARE_PORTS = 10
 _HASH_ROUNDS = 101  # Mosquitto's own number; the passwords are random, so none is needed
+
+
+class Certificate(NamedTuple):
+    """One that the broker's owner already has."""
+
+    file: Path
+    key_file: Path
 
 
 def program() -> str:
@@ -25,22 +45,89 @@ def program() -> str:
     return found
 
 
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def local_url() -> str:
+    """For a new broker on this machine, where Mosquitto's package may have started one on the usual port."""
+    port = next(filter(is_free, range(USUAL_PORT, USUAL_PORT + _SPARE_PORTS)), USUAL_PORT)
+    return f"mqtt://127.0.0.1:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def is_broker(folder: Folder) -> bool:
+    return (folder.path / CONFIG).exists()
+
+
 def password_hash(password: str) -> str:
     salt = os.urandom(12)
     digest = hashlib.pbkdf2_hmac("sha512", password.encode(), salt, _HASH_ROUNDS)
     return f"$7${_HASH_ROUNDS}${base64.b64encode(salt).decode()}${base64.b64encode(digest).decode()}"
 
 
-def configure(folder: Folder, port: int) -> None:
-    path, topic = folder.path.resolve(), folder.topic
+def _listener(path: Path, broker: Broker, certificate: Certificate | None) -> str:
+    host, port, tls = address(broker)
+    lines = [f"listener {port} {host}" if is_loopback(host) else f"listener {port}", OWN_SESSIONS]
+    if tls and certificate is None:
+        certificate, issued = Certificate(path / "broker.pem", path / "broker.key"), certificates.issue(host)
+        write_file(path / AUTHORITY, issued.authority)
+        write_file(certificate.file, issued.certificate)
+        write_file(certificate.key_file, issued.key, mode=0o600)
+    if certificate:
+        # Not resolved: a renewal points the same links at new files.
+        lines += [f"certfile {certificate.file.absolute()}", f"keyfile {certificate.key_file.absolute()}"]
+    return "\n".join(lines)
+
+
+def party_rules(topics: Topics) -> str:
+    """%u is the login's name."""
+    return f"""\
+pattern write {topics.up("+", "%u")}
+pattern read {topics.up("%u", "+")}
+pattern write {topics.down("+", "%u")}/#
+pattern read {topics.down("%u", "+")}/#
+pattern read {topics.offer}
+
+user {STATION}
+topic write {topics.offer}
+topic write {topics.results}/#
+topic write {DISCOVERY}/#
+topic read {DISCOVERY}/status
+"""
+
+
+def reader_rules(topics: Topics, name: str) -> str:
+    return f"""
+user {name}
+topic read {topics.results}/#
+topic read {DISCOVERY}/#
+topic write {DISCOVERY}/status
+"""
+
+
+def configure(folder: Folder, broker: Broker, certificate: Certificate | None = None) -> None:
+    """Under TLS, and without a `certificate`, this makes one; `AUTHORITY` then vouches for it."""
+    path = folder.path.resolve()
     config = f"""\
-# For other machines, add a listener with a certfile and a keyfile.
-listener {port} 127.0.0.1
+# Every listener needs its own line `{OWN_SESSIONS}`.
+{_listener(path, broker, certificate)}
+
 user {getpass.getuser()}
 allow_anonymous false
-use_username_as_clientid true
-password_file {path / "passwords"}
-acl_file {path / "acl"}
+password_file {path / PASSWORDS}
+acl_file {path / RULES}
+pid_file {path / PID}
 persistence true
 persistence_location {path}/
 autosave_interval 5
@@ -48,25 +135,73 @@ autosave_interval 5
 max_queued_messages {max(10_000, 10 * folder.terms.task.max_nodes)}
 set_tcp_nodelay true
 """
-    rules = f"""\
-pattern write {topic}/to/+/%u
-pattern read {topic}/to/%u/+
-pattern write {topic}/from/%u
-pattern read {topic}/from/+
-pattern read {topic}/results
+    for name, text in ((RULES, party_rules(folder.topics)), (PASSWORDS, ""), (CONFIG, config)):
+        write_text(folder, name, text)
 
-user {STATION}
-topic write {topic}/results
-"""
-    for name, text in ((CONFIG, config), ("acl", rules), ("passwords", "")):
-        write_file(path / name, text.encode(), mode=0o600)
+
+def read_text(folder: Folder, name: str) -> str:
+    return (folder.path / name).read_text("utf-8", "surrogateescape")
+
+
+def write_text(folder: Folder, name: str, text: str) -> None:
+    write_file(folder.path / name, text.encode("utf-8", "surrogateescape"), mode=0o600, replace=True)
+
+
+def with_own_sessions(config: str) -> str:
+    """`config`, with `OWN_SESSIONS` under every listener that lacks it."""
+    sections: list[list[str]] = [[]]
+    for line in config.splitlines():
+        if line.split()[:1] == ["listener"]:
+            sections.append([])
+        sections[-1].append(line)
+    for section in sections[1:]:
+        if not any(line.split() == OWN_SESSIONS.split() for line in section):
+            section.insert(1, OWN_SESSIONS)
+    return "".join(f"{line}\n" for section in sections for line in section)
 
 
 def logins(folder: Folder) -> dict[str, str]:
-    lines = (folder.path / "passwords").read_text().splitlines()
-    return dict(line.split(":", 1) for line in lines if ":" in line)
+    lines = read_text(folder, PASSWORDS).splitlines()
+    return dict(line.split(":", 1) for line in lines if ":" in line and not line.startswith("#"))
 
 
 def set_logins(folder: Folder, hashes: Mapping[str, str]) -> None:
-    text = "".join(f"{name}:{each}\n" for name, each in hashes.items())
-    write_file(Path(folder.path, "passwords"), text.encode(), mode=0o600, replace=True)
+    write_text(folder, PASSWORDS, "".join(f"{name}:{each}\n" for name, each in hashes.items()))
+
+
+def readers(folder: Folder) -> list[str]:
+    """The logins that may read results."""
+    rules = read_text(folder, RULES)
+    users = [line.removeprefix("user ") for line in rules.splitlines() if line.startswith("user ")]
+    return [name for name in dict.fromkeys(users) if reader_rules(folder.topics, name) in rules]
+
+
+def set_readers(folder: Folder, names: Collection[str]) -> None:
+    """Rules that the owner has added stay as they are."""
+    rules = read_text(folder, RULES)
+    for name in readers(folder):
+        rules = rules.replace(reader_rules(folder.topics, name), "")
+    write_text(folder, RULES, rules + "".join(reader_rules(folder.topics, name) for name in sorted(names)))
+
+
+def running_process(folder: Folder) -> int | None:
+    """The id of the Mosquitto that runs on this folder. After a kill, its file may name some other process."""
+    try:
+        pid = int(read_text(folder, PID))
+        command = subprocess.run(["ps", "-ww", "-p", str(pid), "-o", "args="], capture_output=True, check=False).stdout
+    except (OSError, ValueError):
+        return None
+    words = os.fsdecode(command).split()
+    return pid if words and Path(words[0]).name == "mosquitto" and any(CONFIG in word for word in words) else None
+
+
+def reload(folder: Folder) -> bool:
+    """Have a running Mosquitto read its logins and rules again. False if none was reached."""
+    pid = running_process(folder)
+    if pid is None:
+        return False
+    try:
+        os.kill(pid, signal.SIGHUP)
+    except OSError:
+        return False
+    return True

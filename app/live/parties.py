@@ -1,29 +1,36 @@
-"""Making, enrolling, revoking and rotating parties. Only cards ever pass between them."""
+"""Making parties' folders, and rotating their keys. Only public files ever pass between them."""
 
+import os
 import secrets
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from cora.aggregation.task import Task
 from cora.common.errors import CoraError
+from cora.common.files import make_subfolder, write_file
 from cora.crypto import generate_keypair, pheutil
 from cora.crypto.links import Identity, Signer
 from cora.live import mosquitto, store
 from cora.live.connection import address
-from cora.live.folder import STATION, Broker, Card, Folder, Role, TaskFile, check_name, write_toml
+from cora.live.documents import STATION, Broker, Card, Role, TaskFile, check_name, read_toml, write_toml
+from cora.live.enrolment import check_group
+from cora.live.enrolment import enroll as enroll
+from cora.live.folder import Folder, make_plan
 from cora.live.keyfiles import Passphrase, Secrets, write_secrets
-from cora.protocols.plan import Plan
+
+BROKER = "broker"  # the name of its folder in a trial
+
+
+def check_empty(path: Path) -> None:
+    if path.exists() and any(path.iterdir()):
+        raise CoraError(f"{path} is not empty, and keys are never overwritten")
 
 
 def _new_folder(path: Path, terms: TaskFile) -> Folder:
-    if path.exists() and any(path.iterdir()):
-        raise CoraError(f"{path} is not empty, and keys are never overwritten")
-    Plan(terms.task)
+    check_empty(path)
     path.mkdir(0o700, parents=True, exist_ok=True)
     folder = Folder(path)
     write_toml(folder.task_file, terms)
@@ -34,10 +41,18 @@ def _paillier(terms: TaskFile) -> str:
     return pheutil.dumps(generate_keypair(terms.task.key_bits)[1])
 
 
-def new_task(interval: float, **terms: Any) -> tuple[TaskFile, Signer]:
+def least_interval(interval: float) -> float:
     """Nodes accept rounds at twice the planned pace, which leaves room for delays."""
+    return interval / 2
+
+
+def new_task(
+    interval: float, *, pace: float | None = None, units: dict[str, str] | None = None, **terms: Any
+) -> tuple[TaskFile, Signer]:
+    """`terms` are those of `Task`."""
     signer = Signer()
-    return TaskFile(interval=interval, task=Task(station=signer.public, min_interval=interval / 2, **terms)), signer
+    task = Task(station=signer.public, min_interval=least_interval(interval), **terms)
+    return TaskFile(id=secrets.token_hex(8), interval=interval, pace=pace, units=units or {}, task=task), signer
 
 
 def create(
@@ -48,131 +63,113 @@ def create(
     broker: Broker,
     passphrase: str | None = None,
     signer: Signer | None = None,
+    *,
+    group: str = "",
+    protocol: str | None = None,
 ) -> Folder:
-    """Only the station has a `signer`."""
+    """Only the station is given a `signer`. `protocol` is the MODULE:OBJECT of a protocol that is not installed."""
     check_name(name, role)
+    check_group(group, terms.task)
+    if group and role != "node":
+        raise CoraError("only a node belongs to a group")
     address(broker)
+    make_plan(terms, protocol)
     folder, identity, password = _new_folder(path, terms), Identity(), secrets.token_urlsafe(24)
-    folder.keys.mkdir(0o700)
     own = Secrets(identity.secret, password)
-    own = replace(own, signing=signer.secret, paillier=_paillier(terms)) if signer else own
+    card = Card(task=terms.id, role=role, name=name, keys=(identity.public,), login=mosquitto.password_hash(password))
+    if role == "node":
+        signer = Signer()
+        own, card = replace(own, signing=signer.secret), replace(card, signing=signer.public, group=group)
+    elif signer:
+        own = replace(own, signing=signer.secret, paillier=_paillier(terms))
+    make_subfolder(folder.keys, 0o700)
     write_secrets(folder.keys / "1.key", own, passphrase)
     if role != "node":
-        folder.roster.mkdir()
-    login = mosquitto.password_hash(password)
-    card = Card(task=folder.plan.id.hex(), role=role, name=name, keys=(identity.public,), login=login)
-    store.create(folder.state_file, f"{card.task}/{name}")
+        make_subfolder(folder.roster)
+    if protocol:
+        folder.name_protocol(terms.task.protocol, protocol)
+    store.create(folder.state_file, f"{terms.id}/{name}")
     write_toml(folder.broker_file, broker)
     write_toml(folder.card_file, card)
     return folder
 
 
-def create_broker(path: Path, terms: TaskFile, broker: Broker) -> Folder:
+def create_broker(
+    path: Path, terms: TaskFile, broker: Broker, certificate: mosquitto.Certificate | None = None
+) -> Folder:
+    if certificate and not address(broker)[2]:
+        raise CoraError("a certificate is for a broker with TLS, whose address begins with mqtts://")
+    address(broker)
     folder = _new_folder(path, terms)
-    mosquitto.configure(folder, urlsplit(broker.url).port or 1883)
+    mosquitto.configure(folder, broker, certificate)
+    own_authority = (path / mosquitto.AUTHORITY).exists()
+    write_toml(folder.broker_file, replace(broker, ca_file=mosquitto.AUTHORITY) if own_authority else broker)
     return folder
 
 
+def trust(folder: Folder, certificates: bytes) -> None:
+    """Have the party accept the broker that these vouch for, and no other."""
+    write_file(folder.path / mosquitto.AUTHORITY, certificates, replace=True)
+    write_toml(folder.broker_file, replace(read_toml(folder.broker_file, Broker), ca_file=mosquitto.AUTHORITY))
+
+
+def _trust_broker(folder: Folder, broker: Folder) -> None:
+    if (authority := broker.path / mosquitto.AUTHORITY).exists():
+        trust(folder, authority.read_bytes())
+
+
+def adopt_broker(folder: Folder, broker: Folder) -> None:
+    """From now on, whoever `folder` enrolls or revokes gains or loses a login at `broker` too."""
+    enroll(broker, [folder.card()])
+    _trust_broker(folder, broker)
+    beside = os.path.relpath(broker.path.resolve(), folder.path.resolve())
+    write_toml(folder.broker_file, replace(read_toml(folder.broker_file, Broker), folder=beside))
+
+
 def create_trial(
-    path: Path, terms: TaskFile, signer: Signer, broker: Broker, nodes: int, leaves: int, passphrase: str | None = None
+    path: Path,
+    terms: TaskFile,
+    signer: Signer,
+    broker: Broker,
+    nodes: int,
+    leaves: int,
+    passphrase: str | None = None,
+    *,
+    protocol: str | None = None,
+    certificate: mosquitto.Certificate | None = None,
 ) -> None:
     """A folder for each party and the broker, all enrolled. A single aggregator is itself the root."""
-    if not (leaves <= nodes and 2 * terms.task.min_half <= nodes <= terms.task.max_nodes):
-        raise CoraError(
-            f"a trial needs {2 * terms.task.min_half} to {terms.task.max_nodes} nodes, and no more aggregators"
-        )
-    address(broker)
-    _new_folder(path, terms)
+    task = terms.task
+    if not (leaves <= nodes and 2 * task.min_half <= nodes <= task.max_nodes):
+        raise CoraError(f"a trial needs {2 * task.min_half} to {task.max_nodes} nodes, and no more aggregators")
+    check_empty(path)
+    make_plan(terms, protocol)
+    server = create_broker(path / BROKER, terms, broker, certificate)
+    path.chmod(0o700)
+    write_toml(Folder(path).task_file, terms)
 
-    def party(role: Role, name: str) -> Folder:
-        return create(path / name, terms, role, name, broker, passphrase, signer if role == STATION else None)
+    def party(role: Role, name: str, group: str = "") -> Folder:
+        own_signer = signer if role == STATION else None
+        made = create(path / name, terms, role, name, broker, passphrase, own_signer, group=group, protocol=protocol)
+        _trust_broker(made, server)
+        return made
 
     def connect(upper: Folder, lower: Sequence[Folder]) -> None:
         enroll(upper, [each.card() for each in lower])
+        parent = upper.card()
         for each in lower:
-            enroll(each, [upper.card()], parent=True)
+            enroll(each, [parent], parent=True)
 
     station, root = party("station", STATION), party("aggregator", "root")
     below = [party("aggregator", f"aggregator-{number + 1}") for number in range(leaves)] if leaves > 1 else []
-    sensors = [party("node", f"node-{number + 1}") for number in range(nodes)]
+    groups = task.groups or ("",)
+    sensors = [party("node", f"node-{number + 1}", groups[number % len(groups)]) for number in range(nodes)]
     for number, leaf in enumerate(below):
         connect(leaf, sensors[number::leaves])
     connect(root, below or sensors)
     connect(station, [root])
-    enroll(create_broker(path / "broker", terms, broker), [each.card() for each in (station, root, *below, *sensors)])
-
-
-def is_broker(folder: Folder) -> bool:
-    return (folder.path / mosquitto.CONFIG).exists()
-
-
-def enroll(folder: Folder, cards: Sequence[Card], *, parent: bool = False, replacing: bool = False) -> None:
-    """All or none. A key that is pinned changes only with `replacing`, or by a rotation's finish."""
-    if is_broker(folder):
-        logins = mosquitto.logins(folder)
-        if not replacing and (
-            taken := [card.name for card in cards if logins.get(card.name, card.login) != card.login]
-        ):
-            raise CoraError(f"{taken[0]} is enrolled with another password; pass --replace")
-        mosquitto.set_logins(folder, logins | {card.name: card.login for card in cards})
-        return
-    own, members = folder.card(), folder.members()
-    upstream = folder.upstream() if folder.upstream_file.exists() else None
-    writes: dict[Path, Card] = {}
-    for card in cards:
-        if card.name == own.name or (own.role != "aggregator" and card.role != "aggregator"):
-            raise CoraError(f"{own.role} {own.name} has no use for the card of {card.role} {card.name}")
-        above = card.role == STATION or (
-            card.role == own.role and (parent or bool(upstream and upstream.name == card.name))
-        )
-        if above or own.role == "node":
-            old, upstream = upstream, card
-            writes[folder.upstream_file] = card
-        else:
-            old = members.popitem()[1] if own.role == STATION and members else members.get(card.name)
-            members[card.name] = writes[folder.member_file(card.name)] = card
-        if old and not replacing and ((old.role, old.name) != (card.role, card.name) or set(card.keys) - set(old.keys)):
-            raise CoraError(
-                f"{old.name} is pinned with the fingerprint {old.fingerprint}, and this card has {card.fingerprint}; "
-                "check that with its owner, then pass --replace"
-            )
-    if upstream and upstream.name in members:
-        raise CoraError(f"{upstream.name} cannot be both above and below {own.name}")
-    summary = _summarised(own, members, folder.terms.task)
-    for path, card in writes.items():
-        write_toml(path, card)
-    for former in set(folder.members()) - set(members) if own.role == STATION else ():
-        folder.member_file(former).unlink()
-    write_toml(folder.card_file, summary)
-
-
-def _summarised(own: Card, members: dict[str, Card], task: Task) -> Card:
-    """An aggregator's card lists the nodes below it, so that its parent can keep the rosters disjoint."""
-    if own.role != "aggregator":
-        return own
-    nodes = Counter(name for card in members.values() for name in ([card.name] if card.role == "node" else card.nodes))
-    if twice := [name for name, count in nodes.items() if count > 1]:
-        raise CoraError(
-            f"node {twice[0]} would be on two rosters; revoke it at one aggregator, and enroll that one again"
-        )
-    if len(nodes) > task.max_nodes:
-        raise CoraError(f"that makes {len(nodes):,} nodes, and the task has room for {task.max_nodes:,}")
-    height = max((card.height + 1 for card in members.values() if card.role != "node"), default=0)
-    return replace(own, nodes=tuple(sorted(nodes)), height=height)
-
-
-def revoke(folder: Folder, names: Sequence[str]) -> None:
-    enrolled = mosquitto.logins(folder) if is_broker(folder) else folder.members()
-    if unknown := [name for name in names if name not in enrolled]:
-        raise CoraError(f"{unknown[0]} is not enrolled in {folder.path}")
-    if is_broker(folder):
-        mosquitto.set_logins(
-            folder, {name: each for name, each in mosquitto.logins(folder).items() if name not in names}
-        )
-        return
-    for name in set(names):
-        folder.member_file(name).unlink()
-    write_toml(folder.card_file, _summarised(folder.card(), folder.members(), folder.terms.task))
+    enroll(station, [each.card() for each in sensors])
+    enroll(server, [each.card() for each in (station, root, *below, *sensors)])
 
 
 def rotate(folder: Folder, passphrase: Passphrase, *, finish: bool = False) -> None:
