@@ -22,7 +22,7 @@ from cora.benchmarks.timing import Figure
 from cora.live.aggregator import AggregatorService
 from cora.live.connection import IN_FLIGHT, Message
 from cora.live.folder import STATION
-from cora.live.station import stored_results
+from cora.live.results import stored_results
 from cora.live.trial import BROKER, TAPS, Trial, trial
 
 _MODULUS, _ABSENT_BELOW = 1009, 101  # a tenth of the readings are missing

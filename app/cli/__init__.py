@@ -30,5 +30,5 @@ for command in (demo.demo, replay.run, replay.simulate, analyze.analyze, bench.b
     main.add_command(command)
 for command in (parties.init, parties.enroll, parties.revoke, parties.rotate):
     main.add_command(command)
-for command in (node.node, services.aggregator, services.station):
+for command in (node.node, services.aggregator, services.station, services.recalibrate):
     main.add_command(command)

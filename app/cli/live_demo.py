@@ -6,7 +6,7 @@ import click
 
 from cora.aggregation.task import Channel
 from cora.live.folder import STATION
-from cora.live.station import stored_results
+from cora.live.results import stored_results
 from cora.live.trial import Trial, trial
 from cora.nodes.attacks import Offset
 from cora.nodes.fields import Field

@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from cora.cli.services import _SECONDS, _serve, _service
+from cora.cli.services import SECONDS, serve, service_options
 
 
 @click.command()
-@_service
+@service_options
 @click.option("--command", help="A shell command that prints a reading; it runs once for each round.")
 @click.option("--topic", "topics", multiple=True, help="A device's topic on the device broker.")
 @click.option(
@@ -21,7 +21,7 @@ from cora.cli.services import _SECONDS, _serve, _service
 @click.option("--device-password-file", type=click.File(), help="Holds that login's password.")
 @click.option("--device-ca-file", default="", help="Certificates that vouch for it.")
 @click.option("--insecure", is_flag=True, help="Allow a device broker beyond loopback without TLS.")
-@click.option("--max-age", type=_SECONDS, help="Seconds for which a reading may wait.  [default: two intervals]")
+@click.option("--max-age", type=SECONDS, help="Seconds for which a reading may wait.  [default: two intervals]")
 def node(
     folder: Path, passphrase_file: Path | None, command: str | None, topics: tuple[str, ...], **given: Any
 ) -> None:
@@ -40,4 +40,4 @@ def node(
     password = given["device_password_file"].read().rstrip("\r\n") if given["device_password_file"] else ""
     login = (given["device_user"], password) if given["device_user"] else None
     inputs = Inputs(command, topics, broker if topics else None, login, given["paths"], given["max_age"])
-    _serve(NodeService, folder, passphrase_file, inputs)
+    serve(lambda own, passphrase: NodeService(own, passphrase, inputs), folder, passphrase_file, given["protocol"])

@@ -1,8 +1,11 @@
-"""`cora aggregator` and `station`."""
+"""`cora aggregator`, `station` and `recalibrate`, and what `cora node` shares with them."""
 
 import logging
+import sys
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -10,60 +13,131 @@ from cora.aggregation.settings import Settings
 from cora.cli import options
 from cora.cli.parties import FOLDER, passphrase_file, passphrase_from
 
-_SECONDS = click.FloatRange(min=0, min_open=True)
-_service = options.together(click.argument("folder", type=FOLDER), passphrase_file)
-
-
-def _serve(kind: Any, folder: Path, passphrase: Path | None, *arguments: Any, **named: Any) -> None:
+if TYPE_CHECKING:
     from cora.live.folder import Folder
+    from cora.live.keyfiles import Passphrase
+    from cora.live.service import Service
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    kind(Folder(folder), passphrase_from(passphrase), *arguments, **named).run()
+SECONDS = click.FloatRange(min=0, min_open=True)
+service_options = options.together(
+    click.argument("folder", type=FOLDER),
+    passphrase_file,
+    click.option("--protocol", metavar="MODULE:OBJECT", help="Your code for the task's protocol, if it is your own."),
+)
+
+
+def serve(
+    make: "Callable[[Folder, Passphrase], Service]", folder: Path, passphrase_file: Path | None, protocol: str | None
+) -> None:
+    """Run the service that `make` gives, and a new one whenever other terms come into force."""
+    from cora.live.folder import Folder
+    from cora.live.outlet import Outlet
+
+    passphrase, logger = passphrase_from(passphrase_file), logging.getLogger("cora")
+    with closing(Outlet(sys.__stderr__)) as outlet:
+        handler = logging.StreamHandler(outlet)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        try:
+            while make(Folder(folder, protocol), passphrase).run():
+                pass
+        finally:
+            logger.removeHandler(handler)
 
 
 @click.command()
-@_service
-@click.option("--deadline", type=_SECONDS, help="Seconds to wait for reports.  [default: half an interval; more above]")
-def aggregator(folder: Path, passphrase_file: Path | None, deadline: float | None) -> None:
-    """Sum the reports of each round in two secret halves."""
+@service_options
+@click.option("--deadline", type=SECONDS, help="Seconds to wait for reports.  [default: half an interval; more above]")
+def aggregator(folder: Path, passphrase_file: Path | None, protocol: str | None, deadline: float | None) -> None:
+    """Check the reports of each round, and sum them in two secret halves."""
     from cora.live.aggregator import AggregatorService
 
-    _serve(AggregatorService, folder, passphrase_file, deadline)
+    serve(lambda own, passphrase: AggregatorService(own, passphrase, deadline), folder, passphrase_file, protocol)
+
+
+def _listening_address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    host, _colon, port = text.rpartition(":")
+    return host.removeprefix("[").removesuffix("]") or "127.0.0.1", click.IntRange(1, 65_535)(port)
 
 
 @click.command()
-@_service
+@service_options
 @options.of(Settings)
-@click.option("--publish", is_flag=True, help="Publish each result as JSON on cora/TASK/results.")
-@click.option("--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics; on loopback unless a host is given.")
+@click.option(
+    "--metrics",
+    "site",
+    metavar="[HOST:]PORT",
+    callback=_listening_address,
+    help="Serve a page of the results, and metrics for Prometheus; on loopback unless a host is given.",
+)
+@click.option("--publish", is_flag=True, help="Publish results as JSON over MQTT, and announce them to Home Assistant.")
+@click.option("--publish-to", metavar="URL", help="Publish on this broker of your own.  [default: the task's]")
+@click.option("--publish-user", help="The login there.")
+@click.option("--publish-password-file", type=click.File(), help="Holds that login's password.")
+@click.option("--publish-ca-file", default="", help="Certificates that vouch for it.")
+@click.option("--insecure", is_flag=True, help="Allow that broker beyond loopback without TLS.")
 @click.option("--export", is_flag=True, help="Write the stored results and exit; implied by --output and --report.")
 @options.output
 def station(
     folder: Path,
     passphrase_file: Path | None,
+    protocol: str | None,
+    site: tuple[str, int] | None,
     publish: bool,
-    metrics: str | None,
+    publish_to: str | None,
+    publish_user: str | None,
+    publish_password_file: TextIO | None,
+    publish_ca_file: str,
+    insecure: bool,
     export: bool,
     output: Path | None,
     report: Path | None,
     **settings: Any,
 ) -> None:
     """Announce rounds, and print and store their results."""
-    from cora.live.folder import Folder
-    from cora.live.station import StationService, stored_results
-    from cora.output.tables import write_table
+    from cora.live.folder import Broker, Folder
 
     if export or output or report:
-        own = Folder(folder)
-        options.check_outputs([output, report], [own.state_file, own.keys, own.roster, *folder.glob("*.toml")])
-        table = stored_results(own)
-        if export or output:
-            write_table(table, output)
-        if report:
-            from cora.output.report import Findings, write_report
-
-            write_report(Findings(f"Cora: task {own.card().task}", own.plan, [table], ["Times are in UTC."]), report)
+        _export(Folder(folder, protocol), export, output, report)
         return
-    host, _, port = (metrics or "").rpartition(":")
-    listen = (host or "127.0.0.1", click.IntRange(1, 65_535)(port)) if metrics else None
-    _serve(StationService, folder, passphrase_file, Settings(**settings), publish=publish, metrics=listen)
+    from cora.live.feeds import Wanted
+    from cora.live.publishing import OwnBroker
+    from cora.live.station import StationService
+
+    own_broker = None
+    if publish_to:
+        password = publish_password_file.read().rstrip("\r\n") if publish_password_file else ""
+        broker = Broker(url=publish_to, ca_file=publish_ca_file, insecure=insecure)
+        own_broker = OwnBroker(broker, (publish_user, password) if publish_user else None)
+    elif publish_user or publish_password_file or publish_ca_file:
+        raise click.UsageError("a login and certificates belong to the broker that --publish-to names")
+    chosen, wanted = Settings(**settings), Wanted(publish, own_broker, site)
+    serve(lambda own, passphrase: StationService(own, passphrase, chosen, wanted), folder, passphrase_file, protocol)
+
+
+def _export(folder: "Folder", to_standard_output: bool, output: Path | None, report: Path | None) -> None:
+    from cora.live import results
+
+    kept = [*folder.path.glob("state.*"), *folder.path.glob("*.toml"), folder.keys, folder.roster, folder.nodes]
+    options.check_outputs([output, report], kept)
+    if to_standard_output or output:
+        results.export(folder, output)
+    if report:
+        results.report(folder, report)
+
+
+@click.command()
+@click.argument("station", type=FOLDER)
+def recalibrate(station: Path) -> None:
+    """Accept a real, lasting change: have the station learn anew what is usual.
+
+    Nothing needs a restart. While it learns, results are plain means, so first make sure that the change is real.
+    """
+    from cora.live.folder import Folder
+    from cora.live.station import ask_to_recalibrate
+
+    ask_to_recalibrate(Folder(station))
+    click.echo("The station calibrates anew from its next round on.")

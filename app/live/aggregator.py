@@ -1,19 +1,29 @@
 """`cora aggregator`."""
 
 import math
+import secrets
 import time
 
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.aggregation.aggregator import Aggregator, AggregatorState, Child
-from cora.aggregation.wire import Refused
+from cora.aggregation.plan import Question
+from cora.aggregation.wire import Reason, Refused, sender_id
+from cora.live.calls import Call, Note, Receipt
 from cora.live.connection import Message
 from cora.live.folder import STATION, Folder
 from cora.live.keyfiles import Passphrase
-from cora.live.service import Member, log
+from cora.live.member import Member
+from cora.live.service import log, sender_of
 
 _REMINDERS = 3  # a round has this many stretches of silence before its deadline
-_MAX_MISSING_BYTES = 65_535
+_MOST_OF_THE_TIME = 0.9  # the rest is for the release to travel
+_DRAINING_SECONDS = 5.0  # of silence, after which the marker is taken for lost
+
+
+def _share(height: int) -> float:
+    """Of an interval. Each level waits for half of the time that the level below has left."""
+    return 1 - 0.5 ** (height + 1)
 
 
 class AggregatorService(Member):
@@ -24,29 +34,33 @@ class AggregatorService(Member):
     def __init__(self, folder: Folder, passphrase: Passphrase, deadline: float | None = None) -> None:
         super().__init__(folder, passphrase)
         self._chosen_deadline = deadline
-        self._began = self._last_heard = time.monotonic()
+        self._deadline = math.inf  # of the open round; this and the next three are by time.monotonic()
+        self._calling_since: float | None = None  # None until the time that is left is known from above
+        self._last_heard = 0.0
+        self._draining_until: float | None = None
+        self._marker = b""
 
     def configure(self) -> None:
         upstream, members = self.folder.upstream(), self.folder.members()
         links = {name: self.keyring.link_from(card) for name, card in members.items()}
-        below = {name: card for name, card in members.items() if card.role != "node"}
+        links_down = {name: self.keyring.link_to(card) for name, card in members.items()}
+        children = {name: card for name, card in members.items() if card.role != "node"}
         aggregator = Aggregator(
             self.plan,
             self.card.name,
             self.keyring.link_to(upstream),
-            {name: link for name, link in links.items() if name not in below},
+            {name: link for name, link in links.items() if name not in children},
             # A child may have enrolled more nodes since it handed over its card.
-            {name: Child(links[name], card.nodes, self.plan.task.max_nodes) for name, card in below.items()},
+            {name: Child(links[name], card.nodes, self.plan.task.max_nodes) for name, card in children.items()},
             root=upstream.role == STATION,
             state=self.store.load(AggregatorState),
         )
         for message in self.store.inbox():
             aggregator.receive(message)
-        aggregator.refused = self.refused
         self.upstream, self.aggregator = upstream, aggregator
-        # Each level waits for half of the time that the level below has left.
-        height = max((card.height + 1 for card in below.values()), default=0)
-        self._deadline = self._chosen_deadline or self.interval * (1 - 0.5 ** (height + 1))
+        self._children, self._links_down = children, links_down
+        self._names = {sender_id(name): name for name in members}
+        self.health.round = aggregator.round
 
     def topics(self) -> list[tuple[str, SubscribeOptions]]:
         return [self.inbox_topic(), *super().topics()]
@@ -59,62 +73,129 @@ class AggregatorService(Member):
     def _collecting(self) -> bool:
         return bool(self.aggregator.state.announcement) and not self.aggregator.state.released
 
+    def _missing(self) -> list[str]:
+        return [self._names[each] for each in self.aggregator.missing()]
+
     def connected(self) -> None:
-        self._began = time.monotonic()  # whatever queued up meanwhile gets its time
+        """The open round may be long over, so nothing is done about it until the party above calls."""
+        self._calling_since = self._draining_until = None
+        super().connected()
+
+    def reminded(self) -> None:
+        if self._collecting and self._calling_since is None:
+            self._start_calling()
+        super().reminded()
+
+    def _start_calling(self) -> None:
+        now = time.monotonic()
+        height = max((card.height + 1 for card in self._children.values()), default=0)
+        share = _share(height) / (1 if self.upstream.role == STATION else _share(height + 1))
+        left = self.closes - now
+        self._deadline = now + min(self._chosen_deadline or share * left, _MOST_OF_THE_TIME * left)
+        self._calling_since, self._draining_until = now, None
         self._remind()
 
     def _remind(self) -> None:
+        for name in self._missing():
+            self._call(name)
         self._last_heard = time.monotonic()
-        missing = b"".join(self.aggregator.missing())
-        announcement = self.aggregator.state.announcement if self._collecting else None
-        self.post(announcement or b"", missing if len(missing) <= _MAX_MISSING_BYTES else None)
+
+    def _call(self, name: str) -> None:
+        left, announcement = self._deadline - time.monotonic(), self.aggregator.state.announcement
+        if left <= 0 or self._calling_since is None or not announcement or announcement != self.call.announcement:
+            return
+        roster = self.call.roster if name in self._children else b""
+        call = Call(announcement, left, roster=roster, receipts=self._receipts_for(name))
+        topic = self.folder.topics.down(name, self.card.name)
+        self.connection.publish(topic, call.seal(self._links_down[name]), qos=0)
+
+    def _receipts_for(self, name: str) -> dict[str, Receipt]:
+        """A child gets all that are not known to belong elsewhere, since its card may be out of date."""
+        receipts = self.call.receipts
+        if name not in self._children:
+            return {name: receipts[name]} if name in receipts else {}
+        elsewhere = {node for other, card in self._children.items() if other != name for node in card.nodes}
+        return {node: each for node, each in receipts.items() if node not in elsewhere and node not in self._links_down}
 
     def receive(self, messages: list[Message]) -> None:
-        accepted, from_above = [], f"{self.folder.topic}/from/"
+        accepted, inbox = [], self.folder.topics.up(self.card.name, "")
         for message in messages:
-            if message.topic.startswith(from_above):
+            sender = sender_of(message)
+            if not message.topic.startswith(inbox):
                 self.hear(message)
-            elif self.aggregator.receive(message.payload) is None:
+            elif sender == self.card.name:
+                if self._draining_until is not None and message.payload == self._marker:
+                    self._draining_until, self._marker = -math.inf, b""
+            elif Note.read(message.payload):
+                self._answer_note(sender)
+            elif reason := self.aggregator.receive(message.payload):
+                self.refuse(reason, sender)
+            else:
                 accepted.append(message.payload)
+                if sender in self._links_down:
+                    self.health.hear(sender)
         if accepted:
             self.store.keep(accepted)
             self._last_heard = time.monotonic()
+            if self._draining_until is not None and self._marker:
+                self._draining_until = self._last_heard + _DRAINING_SECONDS
+
+    def _answer_note(self, sender: str) -> None:
+        if sender not in self._links_down:
+            self.refuse(Reason.UNKNOWN_SENDER, sender)
+        elif self._collecting:
+            self._call(sender)
 
     def tick(self) -> float:
         if self.pending and self.too_soon() <= 0:
-            self._open(self.pending.announcement)
-        now, wait = time.monotonic(), self.too_soon() if self.pending else math.inf
-        if not self._collecting:
-            return wait
-        closing, silence = self._began + self._deadline, self._deadline / _REMINDERS
-        # Reports that are still streaming in from the broker's queue were in time.
-        if self.aggregator.complete or (
-            now >= closing and now >= min(self._last_heard + 0.05, closing + self._deadline)
-        ):
-            self._release()
-            return wait
-        if now >= self._last_heard + silence and now < closing - silence / 2:
-            self._remind()
-        reminder = self._last_heard + silence
-        return min(wait, max(0.005, (reminder if now < reminder < closing else closing) - now))
+            self._open(self.pending)
+        if self.pending:  # then the open round is over above
+            return self.too_soon()
+        if self._collecting and self._calling_since is not None:
+            return self._collect(self._calling_since)
+        return math.inf
 
-    def _open(self, announcement: bytes) -> None:
+    def _collect(self, since: float) -> float:
+        now = time.monotonic()
+        if self.aggregator.complete or (self._draining_until is not None and now >= self._draining_until):
+            self._release()
+            return math.inf
+        if self._draining_until is not None:
+            return self._draining_until - now
+        if now >= self._deadline:
+            self._drain()
+            return 0.0
+        silence = (self._deadline - since) / _REMINDERS
+        reminder = self._last_heard + silence
+        if reminder > self._deadline - silence / 2:  # no answer to it would be in time
+            return self._deadline - now
+        if now >= reminder and self.events.empty():
+            self._remind()
+        return reminder - now
+
+    def _drain(self) -> None:
+        """Reports that wait at the broker were in time, also after a pause here. A marker comes back behind them."""
+        self._marker = secrets.token_bytes(16)
+        self._draining_until = time.monotonic() + _DRAINING_SECONDS
+        self.connection.publish(self.folder.topics.up(self.card.name, self.card.name), self._marker)
+
+    def _open(self, question: Question) -> None:
         self.pending, abandoned = None, self.aggregator.round if self._collecting else 0
         try:
-            self.aggregator.open(announcement, time.time())
-        except Refused:
+            self.aggregator.open(question.announcement, time.time())
+        except Refused as refused:
+            self.refuse(refused.reason, self.upstream.name, refused.detail)
             return
         if abandoned:
             log.warning("round %d was over above before it could be released", abandoned)
         self.store.save(self.aggregator.state)
-        self._began = self._last_heard = time.monotonic()
-        self.post(announcement)
-        self.prepare_noise(self.plan.read(announcement), 2)
+        self.health.round = question.round
+        self._start_calling()
+        self.prepare_noise(question, 2)
 
     def _release(self) -> None:
         missing, enrolled = len(self.aggregator.missing()), self.aggregator.enrolled
         release = self.aggregator.release()
         self.store.save(self.aggregator.state)
         self.send(release)
-        self.post(b"")
         log.info("released round %d with %d of %d members", self.aggregator.round, enrolled - missing, enrolled)

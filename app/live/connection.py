@@ -37,9 +37,15 @@ _log = logging.getLogger("cora")
 class Message(NamedTuple):
     topic: str
     payload: bytes
-    missing: bytes | None  # a reminder's senders; None means all
     receipt: tuple[int, int, int]  # the connection's number, the message's, and its QoS
     retained: bool = False  # the broker had kept it from before we subscribed
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def address(broker: Broker) -> tuple[str, int, bool]:
@@ -51,11 +57,7 @@ def address(broker: Broker) -> tuple[str, int, bool]:
         raise CoraError(f"the broker's address is malformed: {error}") from None
     if url.scheme not in ("mqtt", "mqtts") or not url.hostname or url.username:
         raise CoraError("a broker's address is mqtts://HOST[:PORT] or mqtt://HOST[:PORT], without a login")
-    try:
-        local = ipaddress.ip_address(url.hostname).is_loopback
-    except ValueError:
-        local = url.hostname == "localhost"
-    if url.scheme == "mqtt" and not local and not broker.insecure:
+    if url.scheme == "mqtt" and not is_loopback(url.hostname) and not broker.insecure:
         raise CoraError(f"{url.hostname} is not on loopback, so it needs TLS: use mqtts://, or pass --insecure")
     return url.hostname, port or (8883 if url.scheme == "mqtts" else 1883), url.scheme == "mqtts"
 
@@ -206,8 +208,7 @@ class Connection:
                 self._client.ack(received.mid, received.qos)
                 return
         payload = bytes(received.payload) if len(received.payload) <= self._max_bytes else b"oversized"
-        missing = getattr(received.properties, "CorrelationData", None)
-        message = Message(received.topic, payload, missing, (self._number, received.mid, received.qos), received.retain)
+        message = Message(received.topic, payload, (self._number, received.mid, received.qos), received.retain)
         self._events.put(functools.partial(self._on_message, message) if self._on_message else message)
         while self._events.qsize() > 2 * IN_FLIGHT and self.connected:  # a flood waits at the broker, not in memory
             time.sleep(0.01)
@@ -218,27 +219,14 @@ class Connection:
         if number == self._number:
             self._client.ack(*receipt)
 
-    def publish(
-        self, topic: str, payload: bytes, *, qos: int = 1, retain: bool = False, missing: bytes | None = None
-    ) -> None:
+    def publish(self, topic: str, payload: bytes, *, qos: int = 1, retain: bool = False) -> None:
         """Nothing queues up while the broker is away: each role sends again what still matters."""
-        properties = None
-        if missing:
-            properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
-            properties.CorrelationData = missing
         if self.connected:
-            self._last = self._client.publish(topic, payload, qos, retain, properties)
+            self._last = self._client.publish(topic, payload, qos, retain)
             if qos:
                 self._topic_of[self._last.mid] = topic
                 if len(self._topic_of) > IN_FLIGHT:
                     del self._topic_of[next(iter(self._topic_of))]
-
-    def listen(self, topics: Sequence[tuple[str, SubscribeOptions]]) -> None:
-        """To these instead of the ones before."""
-        for topic in {name for name, _ in self._topics} - {name for name, _ in topics}:
-            self._client.unsubscribe(topic)
-        self._topics = list(topics)
-        self._subscribe()
 
     def flush(self, seconds: float) -> None:
         """Wait until the broker has all that was published."""

@@ -18,7 +18,8 @@ from cora.live.connection import Connection, Message
 from cora.live.folder import Broker, Folder
 from cora.live.keyfiles import Passphrase
 from cora.live.measurements import MAX_BYTES, Measurement, Reader
-from cora.live.service import Member, log
+from cora.live.member import Member
+from cora.live.service import log
 from cora.nodes.node import Node, NodeState
 
 _BURST_SECONDS = 2.0

@@ -7,17 +7,17 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from queue import Empty, SimpleQueue
-from typing import Any, ClassVar
+from typing import ClassVar
 
+import msgspec
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from cora.aggregation.plan import Question
-from cora.aggregation.wire import Reason, Refused, sender_id
 from cora.common.errors import CoraError
 from cora.live.connection import IN_FLIGHT, Connection, Events, Message
-from cora.live.folder import STATION, Broker, Card, Folder, Role, read_toml
+from cora.live.folder import Folder, Role
+from cora.live.health import Health, write_health
 from cora.live.keyfiles import Passphrase
 from cora.live.store import Store, StoreError
 
@@ -25,7 +25,16 @@ log = logging.getLogger("cora")
 
 _LONGEST_WAIT = 0.5  # seconds; also how soon a change of keys or roster is seen
 _COUNTS_EVERY = 60.0
-_BEHIND = Reason.PAST_ROUND, Reason.OTHER_ANNOUNCEMENT
+_NEWS_EVERY, _NOTES_EVERY = 0.5, 10.0  # how often health is written: with news in it, and otherwise
+_CLOCK_TOLERANCE = 30.0
+_BYTES = 1_000_000  # of any message, and so many more for each node, in a release or a roster with its receipts
+_BYTES_PER_NODE, _BYTES_PER_READING = 256, 256
+_MQTT_BYTES = 250_000_000
+
+
+def sender_of(message: Message) -> str:
+    """As the broker vouches."""
+    return message.topic.rpartition("/")[2]
 
 
 class Service(ABC):
@@ -37,12 +46,14 @@ class Service(ABC):
             raise CoraError(f"{folder.path} is for `cora {self.card.role}`")
         self.plan, self.interval = folder.plan, folder.terms.interval
         self._stamp, self.keyring = folder.stamp(), folder.keyring(passphrase)
-        self.store = Store(folder.state_file, f"{self.card.task}/{self.card.name}")
+        self.store = Store(folder.state_file, folder.owner)
         self.store.lock()
         self.events: Events = SimpleQueue()
+        self.health = Health()
         self.refused: Counter[str] = Counter()
         self.running = True
-        self._logged: tuple[float, int] = (-math.inf, 0)
+        self._counts_logged, self._counts_logged_at = 0, -math.inf
+        self._notes, self._news, self._noted_at = b"", b"", -math.inf
 
     @abstractmethod
     def configure(self) -> None:
@@ -57,7 +68,7 @@ class Service(ABC):
 
     @abstractmethod
     def tick(self) -> float:
-        """Do what is due, and return the seconds until something else is."""
+        """Do what is due, and return the seconds until something else is. Only a node does so while unconnected."""
 
     def start(self, stack: ExitStack) -> None:  # noqa: B027
         """Open whatever else the service needs."""
@@ -65,46 +76,76 @@ class Service(ABC):
     def connected(self) -> None:  # noqa: B027
         """The broker may have lost anything while it was away."""
 
+    def before_tick(self) -> None:  # noqa: B027
+        """Drop what has run out of time."""
+
+    def may_change_terms(self) -> bool:
+        return True
+
     def stop(self) -> None:
         self.running = False
 
     def inbox_topic(self) -> tuple[str, SubscribeOptions]:
-        return f"{self.folder.topic}/to/{self.card.name}/+", SubscribeOptions(qos=1)
+        return self.folder.topics.up(self.card.name, "+"), SubscribeOptions(qos=1)
 
-    def post(self, announcement: bytes, missing: bytes | None = None) -> None:
-        """Put the open round before the parties below, or with no announcement take it down."""
-        self.connection.publish(
-            f"{self.folder.topic}/from/{self.card.name}", announcement, retain=True, missing=missing
-        )
+    def refuse(self, reason: str, sender: str = "", detail: str = "") -> None:
+        self.refused[reason] += 1
+        self.health.refuse(reason, sender, detail)
 
-    def run(self) -> None:
-        """Until SIGTERM, SIGINT or `stop`."""
-        self.configure()
+    def compare_clocks(self, peer: str, ahead: float) -> None:
+        """`ahead` is this party's clock minus the peer's."""
+        if abs(ahead) <= _CLOCK_TOLERANCE:
+            self.health.solved("clock")
+        elif "clock" not in self.health.problems:
+            self.health.problem(
+                "clock",
+                f"the clock of {peer} is {abs(ahead):,.0f} s {'behind' if ahead > 0 else 'ahead of'} this one",
+                "set the wrong one, since results carry the station's time",
+            )
+
+    def run(self) -> bool:
+        """Until SIGTERM, SIGINT or `stop`; or until other terms are in force, and then it returns True."""
         with ExitStack() as stack:
             stack.callback(self.store.close)
+            self.configure()
             for number in (signal.SIGTERM, signal.SIGINT):
                 stack.callback(signal.signal, number, signal.signal(number, lambda *_: self.events.put(self.stop)))
             stack.callback(setattr, threading, "excepthook", threading.excepthook)
-            threading.excepthook = lambda failure: self.events.put(failure.exc_value)
+            threading.excepthook = lambda failure: self.events.put(failure.exc_value or RuntimeError(failure))
             self.start(stack)
-            self.connection = Connection(
-                read_toml(self.folder.broker_file, Broker),
-                self.events,
-                self.topics(),
-                login=(self.card.name, self.keyring.secrets[-1].password),
-                session="" if self.role == "node" else f"cora-{self.card.task}-{self.card.name}",
-                on_connect=self.connected,
-            )
-            stack.callback(self.connection.close)
+            self.connection = stack.enter_context(closing(self._connect()))
+            stack.callback(self._note_health, at_once=True)
             stack.callback(self._log_counts, every=0)
             while self.running:
+                if self.folder.outdated() and self.may_change_terms():
+                    log.info("taking up the changed terms")
+                    return True
                 self._turn()
         log.info("stopped")
+        return False
+
+    def _connect(self) -> Connection:
+        name, task, is_node = self.card.name, self.plan.task, self.role == "node"
+        for_nodes = task.max_nodes * (_BYTES_PER_NODE + _BYTES_PER_READING * len(task.channels))
+        return Connection(
+            self.folder.broker(),
+            self.events,
+            self.topics(),
+            login=(name, self.keyring.secrets[-1].password),
+            session="" if is_node else f"cora-{self.card.task}-{name}",
+            on_connect=self.connected,
+            health=self.health,
+            max_bytes=_BYTES if is_node else min(_BYTES + for_nodes, _MQTT_BYTES),
+            echo=self.folder.topics.down(name, name),
+        )
 
     def _turn(self) -> None:
-        events: list[Any] = []
+        wait = _LONGEST_WAIT
+        if self.connection.connected or self.role == "node":
+            self.before_tick()
+            wait = min(max(self.tick(), 0), _LONGEST_WAIT)
+        events = []
         with suppress(Empty):
-            wait = min(max(self.tick(), 0), _LONGEST_WAIT) if self.connection.connected else _LONGEST_WAIT
             events.append(self.events.get(timeout=wait))
             while len(events) < IN_FLIGHT:
                 events.append(self.events.get_nowait())
@@ -122,73 +163,39 @@ class Service(ABC):
             for message in messages if self.role != "node" else ():
                 self.connection.acknowledge(message)
         self._log_counts(_COUNTS_EVERY)
+        self._note_health()
 
     def _follow_folder(self) -> None:
-        if (stamp := self.folder.stamp()) == self._stamp:
+        if (stamp := self.folder.stamp()) == self._stamp or self.folder.outdated():
             return
-        self._stamp, before = stamp, [name for name, _ in self.topics()]
+        self._stamp = stamp
         try:
             self.keyring = self.folder.keyring(self._passphrase)
             self.configure()
         except StoreError:
             raise
         except (CoraError, OSError) as error:
-            log.error("keeping the keys and cards from before: %s", error)
+            self.health.problem("folder", f"keeping the keys and cards from before: {error}", "mend the folder")
             return
+        self.health.solved("folder")
         log.info("took up the changed keys or cards")
-        if [name for name, _ in self.topics()] != before:
-            self.connection.listen(self.topics())
+        self.connected()  # calls may have failed under the old keys
 
     def _log_counts(self, every: float) -> None:
-        if self.refused.total() != self._logged[1] and (time.monotonic() - self._logged[0] >= every):
-            self._logged = time.monotonic(), self.refused.total()
+        if self.refused.total() != self._counts_logged and time.monotonic() - self._counts_logged_at >= every:
+            self._counts_logged, self._counts_logged_at = self.refused.total(), time.monotonic()
             log.warning("refused so far: %s", ", ".join(f"{why}={n}" for why, n in sorted(self.refused.items())))
 
-
-class Member(Service):
-    """A node or an aggregator: it hears announcements from above, and answers each once."""
-
-    upstream: Card
-    pending: Question | None = None  # heard, but not yet taken up
-
-    @abstractmethod
-    def answered(self) -> tuple[int, bytes, float | None, bytes | None]:
-        """Of the last round taken up: its number, its announcement's hash, the time, and the stored answer."""
-
-    def topics(self) -> list[tuple[str, SubscribeOptions]]:
-        # At QoS 0 no stale announcements queue up; the current one is retained.
-        return [(f"{self.folder.topic}/from/{self.upstream.name}", SubscribeOptions(qos=0))]
-
-    def send(self, answer: bytes) -> None:
-        self.connection.publish(f"{self.folder.topic}/to/{self.upstream.name}/{self.card.name}", answer)
-
-    def hear(self, message: Message) -> None:
-        if not message.payload:
-            self.pending = None
+    def _note_health(self, at_once: bool = False) -> None:
+        """Times and counts change with every message, which is too often for a memory card."""
+        health, age = self.health, time.monotonic() - self._noted_at
+        if age < _NEWS_EVERY and not at_once:
             return
-        number, digest, _, answer = self.answered()
-        try:
-            question = self.plan.read(message.payload)
-            if question.digest == digest:
-                if answer and (message.missing is None or sender_id(self.card.name) in message.missing):
-                    self.send(answer)
-            elif not self.pending or question.digest != self.pending.digest:
-                self.plan.check_turn(question, self.pending.round if self.pending else number, None, 0.0)
-                if self.pending and self.too_soon() > 0:
-                    self.refused[Reason.TOO_SOON] += 1
-                self.pending = question
-        except Refused as refused:
-            self.refused[refused.reason] += 1
-            if answer and self.upstream.role == STATION and refused.reason in _BEHIND:
-                self.send(answer)  # it tells a station that was restored from a backup where to go on
-
-    def prepare_noise(self, question: Question, sums: int) -> None:
-        """While idle. So few encryptions a round never pay for a table."""
-        if noise := question.encryptor.noise:
-            noise.max_table_bytes = 0
-            noise.precompute(sums * self.plan.layout.plaintexts)
-
-    def too_soon(self) -> float:
-        """Seconds until the task's pace allows the next round."""
-        last = self.answered()[2]
-        return 0.0 if last is None else self.plan.task.min_interval - abs(time.time() - last)
+        news = msgspec.json.encode([health.round, health.problems, len(health.heard), len(health.refusals)])
+        if news == self._news and age < _NOTES_EVERY and not at_once:
+            return
+        self._news, self._noted_at = news, time.monotonic()
+        if (notes := msgspec.json.encode(health)) != self._notes:
+            with suppress(OSError):  # a full disk is named when the state cannot be stored
+                write_health(self.folder.path, health)
+                self._notes = notes

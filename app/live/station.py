@@ -1,60 +1,47 @@
-"""`cora station`."""
+"""`cora station`: one round in each interval of the clock, and one row for each, whatever becomes of it."""
 
 import functools
-import sys
+import math
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
-from typing import Any
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
 
 import msgspec
-import pandas as pd
 from paho.mqtt.subscribeoptions import SubscribeOptions
-from prometheus_client import CollectorRegistry, start_http_server
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 
-from cora.aggregation.protocol import Status
+from cora.aggregation.plan import Question
 from cora.aggregation.settings import Settings
-from cora.aggregation.wire import Refused
+from cora.aggregation.wire import Reason, Refused
 from cora.basestation.station import Result, Station, StationState
 from cora.common.errors import CoraError
+from cora.common.files import write_file
 from cora.crypto import pheutil
 from cora.crypto.engines import Decryptor
-from cora.crypto.links import Signer
+from cora.live.calls import Call, Note
 from cora.live.connection import Message
+from cora.live.feeds import Feeds, Wanted
 from cora.live.folder import STATION, Folder
+from cora.live.intervals import Intervals
 from cora.live.keyfiles import Passphrase
-from cora.live.service import Service, log
-from cora.live.store import Store
-from cora.output.tables import to_csv, to_frame, to_json
+from cora.live.results import to_row
+from cora.live.service import Service, log, sender_of
+from cora.live.store import Row
 
-_PATIENCE_INTERVALS, _MIN_PATIENCE = 10, 60.0
+MAX_GAP = 100_000  # intervals that get rows after an outage; a longer gap is taken for a clock that has been set
+
+_PATIENCE = 10.0  # seconds of connection for an overdue release; the root may be reconnecting
+_REMINDERS = 3  # in an interval, and again in that patience
+_CLOCK_STEP = 2.0  # seconds by which a clock may be set back without a warning
+_GAP_ROWS = 10_000  # stored at a time
+_NO_ROUND = "no round was held in this interval"
+_NO_ANSWER = "the root aggregator did not answer in time"
 
 
 class _Stored(msgspec.Struct, frozen=True):
-    station: StationState
-    announced_at: float
-
-
-def _table(times: Sequence[float], results: Sequence[Result]) -> pd.DataFrame:
-    return to_frame(pd.to_datetime([round(1000 * each) for each in times], unit="ms", utc=True), results)
-
-
-def stored_results(folder: Folder) -> pd.DataFrame:
-    """In the columns of `cora run`. It needs no key, and the station may be running."""
-    card = folder.card()
-    if card.role != STATION:
-        raise CoraError(f"{folder.path} is not the station's folder, and only the station has results")
-    with closing(Store(folder.state_file, f"{card.task}/{STATION}")) as store:
-        rows = store.results()
-    results = [
-        Result(number, channel, estimate, mean, Status(status), alarm, count, extras and msgspec.json.decode(extras))
-        for number, _, channel, estimate, mean, status, alarm, count, extras in rows
-    ]
-    if not results:
-        raise CoraError(f"{folder.path} has no results yet")
-    return _table([row[1] for row in rows], results)
+    station: StationState | None = None
+    round: int = 0
+    time: float = 0.0
 
 
 @functools.lru_cache(4)
@@ -62,115 +49,187 @@ def _decryptor(paillier: str) -> Decryptor:
     return Decryptor.of(pheutil.load_private_key(paillier))
 
 
-class _Metrics(Collector):
-    def __init__(self, service: "StationService") -> None:
-        self._service = service
+def _request_file(folder: Folder) -> Path:
+    return folder.path / "recalibrate"
 
-    def collect(self) -> Iterator[Metric]:
-        results = self._service.latest
-        for name in ("estimate", "mean", "alarm", "count", "round"):
-            gauge = GaugeMetricFamily(f"cora_{name}", f"The last round's {name}.", labels=["channel"])
-            for result in results:
-                if (value := getattr(result, name)) is not None:
-                    gauge.add_metric([result.channel], value)
-            yield gauge
-        status = GaugeMetricFamily("cora_status", "1 for the last round's status.", labels=["channel", "status"])
-        for result in results:
-            for each in Status:
-                status.add_metric([result.channel, each], result.status == each)
-        refused = CounterMetricFamily("cora_refused", "Messages refused since the start.", labels=["reason"])
-        for reason, count in dict(self._service.refused).items():
-            refused.add_metric([reason], count)
-        yield from (status, refused)
+
+def ask_to_recalibrate(folder: Folder) -> None:
+    """The station does so before its next round."""
+    if folder.card().role != STATION:
+        raise CoraError(f"{folder.path} is not the station's folder, and only the station calibrates")
+    write_file(_request_file(folder), b"", replace=True)
 
 
 class StationService(Service):
     role = "station"
 
-    def __init__(
-        self,
-        folder: Folder,
-        passphrase: Passphrase,
-        settings: Settings,
-        *,
-        publish: bool = False,
-        metrics: tuple[str, int] | None = None,
-    ) -> None:
+    def __init__(self, folder: Folder, passphrase: Passphrase, settings: Settings, wanted: Wanted) -> None:
+        wanted.check(folder)
         super().__init__(folder, passphrase)
-        self._settings, self._publish, self._metrics = settings, publish, metrics
-        self.latest: list[Result] = []
-        stored = self.store.load(_Stored)
-        self._announced_at = stored.announced_at if stored else 0.0
-        self._began = self._posted = time.monotonic()
-        self._next = self._began + min(self.interval, self._announced_at + self.interval - time.time())
+        self.store.admit_readers()
+        self._settings, self._intervals = settings, Intervals(self.interval)
+        self._feeds = Feeds(wanted, folder, self.store, self.health, self.refused)
+        last = next(self.store.last_results(), None)
+        # The first interval that has no row.
+        self._next = self._intervals.at(last.time) + 1 if last else None
+        self._called_at = 0.0  # this and the next are by time.monotonic()
+        self._overdue_since: float | None = None
+        self._last_release = b""
 
     def configure(self) -> None:
-        roots, stored, own = list(self.folder.members().values()), self.store.load(_Stored), self.keyring.secrets
+        roots, stored = list(self.folder.members().values()), self.store.load(_Stored) or _Stored()
         if len(roots) != 1:
             raise CoraError(f"{self.folder.path} needs one root aggregator; `cora enroll` its card")
-        self._keys = [_decryptor(each.paillier or "") for each in own]
-        link, state = self.keyring.link_from(roots[0]), stored.station if stored else None
-        self.station = Station(self.plan, Signer(own[-1].signing), self._keys[-1], link, self._settings, state=state)
-        self._open = state.announcement if state and not state.concluded else None
+        keys, state = [_decryptor(each.paillier or "") for each in self.keyring.secrets], stored.station
+        link = self.keyring.link_from(roots[0])
+        self.station = Station(self.plan, self.keyring.signer, keys[-1], link, self._settings, state=state)
+        self._root, self._keys, self._time = roots[0], keys, stored.time
+        self._open: Question | None = None
+        if state and state.announcement and not state.concluded:
+            self._open = self.plan.read(state.announcement)
+        self.health.round = self.station.round
 
     def start(self, stack: ExitStack) -> None:
-        if self._metrics:
-            (registry := CollectorRegistry()).register(_Metrics(self))
-            server, _ = start_http_server(self._metrics[1], self._metrics[0], registry)
-            stack.callback(server.shutdown)
+        self._feeds.start(stack, self.events)
 
     def topics(self) -> list[tuple[str, SubscribeOptions]]:
         return [self.inbox_topic()]
 
-    def connected(self) -> None:
-        self._began = time.monotonic()
-        self._post()
+    def may_change_terms(self) -> bool:
+        return self._open is None
 
-    def _post(self) -> None:
-        self._posted = time.monotonic()
-        self.post(self._open or b"")
+    def connected(self) -> None:
+        if self.folder.offer_file.exists():
+            self.connection.publish(self.folder.topics.offer, self.folder.offer_file.read_bytes(), retain=True)
+        self._feeds.connected(self.connection)
+        self._overdue_since = None
+        self._call()
+
+    def _seconds_left(self) -> float:
+        """None at all if the clock has been set back to before the open round, whose true age is then unknown."""
+        age = time.time() - self._time
+        return max(0.0, self.interval - age) if age > -_CLOCK_STEP else 0.0
+
+    def _call(self) -> None:
+        if self._open:
+            self._called_at = time.monotonic()
+            sealed = Call(self._open.announcement, self._seconds_left()).seal(self.keyring.link_to(self._root))
+            self.connection.publish(self.folder.topics.down(self._root.name, STATION), sealed, qos=0)
 
     def receive(self, messages: list[Message]) -> None:
         for message in messages:
-            # A rotation leaves the open round under the key before.
-            keys = [key for key in self._keys if self._open and key.public in self._open]
-            if self._open and not keys:
-                log.warning("the key of round %d has been deleted", self.station.round)
-                self._finish(self.station.give_up())
-            self.station.key = keys[0] if keys else self._keys[-1]
-            try:
-                self._finish(self.station.conclude(message.payload))
-            except Refused as refused:
-                self.refused[refused.reason] += 1
-                if self.station.catch_up(message.payload):
-                    log.warning("the root is ahead of this state; going on after its round")
-                    self._open = None
+            if note := Note.read(message.payload):
+                self._take_note(note, sender_of(message))
+            elif message.payload != self._last_release:  # a reminder may have crossed it
+                self._take_release(message.payload, sender_of(message))
+
+    def _take_note(self, note: Note, sender: str) -> None:
+        if sender != self._root.name:
+            self.refuse(Reason.UNKNOWN_SENDER, sender)
+        elif not note.missed:
+            self.compare_clocks(sender, time.time() - note.sent_at)
+            self._call()
+        elif self._open and note.missed == self._open.digest:
+            self._give_up(_NO_ANSWER)
+
+    def _take_release(self, release: bytes, sender: str) -> None:
+        # A rotation leaves the open round under the key before.
+        keys = [key for key in self._keys if self._open and key.public in self._open.announcement]
+        if self._open and not keys:
+            self._give_up("the station's key for this round has been deleted")
+        self.station.key = keys[0] if keys else self._keys[-1]
+        try:
+            results = self.station.conclude(release)
+        except Refused as refused:
+            self.refuse(refused.reason, sender, refused.detail)
+            if self.station.catch_up(release):
+                log.warning("the root is ahead of this state; going on after its round")
+                self._open = None
+            return
+        self._last_release = release
+        self.health.hear(self._root.name)
+        self.health.solved("root")
+        self._record([to_row(result, self._time) for result in results])
 
     def tick(self) -> float:
-        now = time.monotonic()
-        # Waiting loses nothing that the root has stored, but a round's time label must stay near the truth.
-        if self._open and now > self._began + max(_MIN_PATIENCE, _PATIENCE_INTERVALS * self.interval):
-            log.warning("no half-sums came for round %d", self.station.round)
-            self._finish(self.station.give_up())
-        if self._open and now >= self._posted + self.interval:
-            self._post()
-        if not self._open and now >= self._next:
-            self.station.key = self._keys[-1]
-            self._open, self._announced_at, self._began = self.station.announce(), time.time(), now
-            self.store.save(_Stored(self.station.state, self._announced_at))
-            self._next = max(self._next + self.interval, now + (self.interval + self.plan.task.min_interval) / 2)
-            self._post()
-        return (self._posted + self.interval if self._open else self._next) - now
+        if self._open:
+            return self._await_release()
+        now = time.time()
+        in_reach = self._intervals.first_in_reach(now)
+        if self._next is None:
+            self._next = in_reach
+        if self._next < in_reach:
+            self._fill_gap(self._next, in_reach)
+            return 0.0
+        wait = self._intervals.start(self._next) - now
+        self._check_wait(wait)
+        if wait > 0:
+            return wait
+        self._announce(self._intervals.start(self._next))
+        return 0.0
 
-    def _finish(self, results: list[Result]) -> None:
-        def row(result: Result) -> tuple[Any, ...]:
-            number, *columns, extras = msgspec.structs.astuple(result)
-            return number, self._announced_at, *columns, msgspec.json.encode(extras).decode() if extras else None
+    def _check_wait(self, wait: float) -> None:
+        """No row may stand before one that is stored, nor under another time than the clock's. So rounds wait."""
+        if wait <= self.interval + _CLOCK_STEP or self._next is None:
+            self.health.solved("station clock")
+            return
+        last = datetime.fromtimestamp(self._intervals.start(self._next - 1), UTC)
+        self.health.problem(
+            "station clock",
+            f"this clock is behind the last result, of {last:%Y-%m-%d %H:%M:%S} UTC, so no round is held",
+            "set the clock; if it is right now, see docs/results.md",
+        )
 
-        self.store.save(_Stored(self.station.state, self._announced_at), [row(result) for result in results])
-        table, first = _table([self._announced_at] * len(results), results), not self.latest
-        self._open, self.latest = None, results
-        sys.stdout.write(to_csv(table.iloc[:, :7], header=first))
-        sys.stdout.flush()
-        for line in to_json(table) if self._publish else ():
-            self.connection.publish(f"{self.folder.topic}/results", line, retain=True)
+    def _announce(self, at: float) -> None:
+        asked = _request_file(self.folder).exists()
+        if asked:
+            log.info("calibrating anew, as asked")
+            for estimator in self.station.estimators:
+                estimator.recalibrate()
+        self.station.key = self._keys[-1]
+        self._open, self._time = self.plan.read(self.station.announce()), at
+        self._save([])
+        if asked:
+            _request_file(self.folder).unlink(missing_ok=True)
+        self.health.round, self._overdue_since = self.station.round, None
+        self._call()
+
+    def _await_release(self) -> float:
+        """Past its interval the root takes no more readings, but what it has got by then is still welcome."""
+        now, left = time.monotonic(), self._seconds_left()
+        if not left and self._overdue_since is None:
+            self._overdue_since = now
+            self._call()
+        if self._overdue_since is not None and now >= self._overdue_since + _PATIENCE:
+            self.health.problem("root", f"{self._root.name} does not answer", "have its owner run `cora status`")
+            self._give_up(_NO_ANSWER)
+            return 0.0
+        pause = (self.interval if left else _PATIENCE) / _REMINDERS
+        if now >= self._called_at + pause:
+            self._call()
+        return min(self._called_at + pause - now, left or math.inf)
+
+    def _give_up(self, cause: str) -> None:
+        log.warning("round %d is withheld: %s", self.station.round, cause)
+        self._record([to_row(result, self._time)._replace(cause=cause) for result in self.station.give_up()])
+
+    def _fill_gap(self, first: int, stop: int) -> None:
+        """With withheld rows, which all take their answer from one round that nobody is called to."""
+        if stop - first > MAX_GAP:
+            log.warning("the clock is %s intervals past the last result; they get no rows", f"{stop - first:,}")
+            self._next = stop
+            return
+        self.station.announce()
+        withheld: list[Result] = self.station.give_up()
+        numbers = range(first, min(stop, first + max(1, _GAP_ROWS // len(withheld))))
+        log.warning("no round was held in %d interval(s)", len(numbers))
+        times = map(self._intervals.start, numbers)
+        self._record([to_row(result, at)._replace(cause=_NO_ROUND) for at in times for result in withheld])
+
+    def _record(self, rows: list[Row]) -> None:
+        self._save(rows)
+        self._open, self._next = None, self._intervals.at(rows[-1].time) + 1
+        self._feeds.show(rows)
+
+    def _save(self, rows: list[Row]) -> None:
+        self.store.save(_Stored(self.station.state, self.station.round, self._time), rows)

@@ -1,34 +1,79 @@
 """A party's state in SQLite. Whatever it sends is here first."""
 
 import fcntl
+import math
 import sqlite3
+import time
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import NamedTuple, TextIO, TypeVar
 
 import msgspec
 
 from cora.common.errors import CoraError
+from cora.common.files import write_file
 
-FORMAT = 1
+FORMAT = 2
 
 _State = TypeVar("_State")
+_RESULTS = """
+CREATE TABLE results (
+    round INTEGER NOT NULL, time REAL NOT NULL, channel TEXT NOT NULL, estimate REAL, mean REAL,
+    status TEXT NOT NULL, alarm INTEGER NOT NULL, count INTEGER NOT NULL, extras TEXT,
+    total REAL, uncertainty REAL, "group" TEXT NOT NULL, cause TEXT NOT NULL, UNIQUE (time, channel, "group")
+)"""
 _SCHEMA = f"""
 CREATE TABLE state (owner TEXT NOT NULL, value BLOB NOT NULL, crc INTEGER NOT NULL);
 CREATE TABLE inbox (message BLOB NOT NULL, crc INTEGER NOT NULL);
-CREATE TABLE results (
-    round INTEGER NOT NULL, time REAL NOT NULL, channel TEXT NOT NULL, estimate REAL, mean REAL,
-    status TEXT NOT NULL, alarm INTEGER NOT NULL, count INTEGER NOT NULL, extras TEXT, UNIQUE (round, channel)
-);
+{_RESULTS};
 PRAGMA user_version = {FORMAT};
 """
 _NO_FRESH_START = "Cora never starts afresh, since that could answer or split a round twice; see docs/live.md"
+_BUSY_SECONDS = 60
+_PROBE_SECONDS = 0.2  # `in_use` holds the lock for far less than this
+_FORMAT_1_ROUND = slice(10, 18)  # in an announcement
 
 
 class StoreError(CoraError):
     """State cannot be read or kept, so the service must stop."""
+
+
+class Row(NamedTuple):
+    """Of the table `results`."""
+
+    round: int
+    time: float
+    channel: str
+    estimate: float | None
+    mean: float | None
+    status: str
+    alarm: int
+    count: int  # type: ignore[assignment]
+    extras: str | None  # JSON
+    total: float | None = None
+    uncertainty: float | None = None
+    group: str = ""
+    cause: str = ""
+
+
+class Shape(NamedTuple):
+    """What all stored results need of a table that is written in parts."""
+
+    rows: int
+    extras: list[str]
+    groups: bool
+    fractions: bool  # of a second, in some time
+
+
+class _Format1State(msgspec.Struct):
+    """As much of any role's state as outlasts the upgrade. The rest belongs to announcements of format 1."""
+
+    round: int = 0
+    answered_at: float | None = None
+    announcement: bytes | None = None
+    station: "_Format1State | None" = None
 
 
 def create(path: Path, owner: str) -> None:
@@ -38,38 +83,82 @@ def create(path: Path, owner: str) -> None:
         database.execute("INSERT INTO state VALUES (?, ?, ?)", (owner, b"null", zlib.crc32(b"null")))
 
 
+def migrate(path: Path, owner: str, role: str) -> None:
+    """From format 1, in one transaction; a second time it does nothing. The results and the round number stay."""
+    with closing(Store(path, owner, oldest=1)) as store:
+        store.lock()
+        store.upgrade(role)
+
+
+def _lock_file(path: Path) -> Path:
+    return path.with_suffix(".lock")
+
+
+def in_use(path: Path) -> bool:
+    """Whether a service is running on this state."""
+    try:
+        with _lock_file(path).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False
+
+
 class Store:
-    def __init__(self, path: Path, owner: str) -> None:
+    def __init__(self, path: Path, owner: str, *, oldest: int = FORMAT, thorough: bool = True) -> None:
+        """Only a `thorough` opening reads the whole file, to look for damage."""
         self._path = path
         self._lock: TextIO | None = None
         if not path.is_file():
             raise StoreError(f"{path} is missing. {_NO_FRESH_START}")
         with self._reading():
-            self._database = database = sqlite3.connect(path, timeout=60)
-            # A write-ahead log that is lost or damaged would roll the state back without a word.
-            for setting in ("journal_mode = TRUNCATE", "synchronous = FULL", "secure_delete = ON"):
+            self._database = database = sqlite3.connect(path, timeout=_BUSY_SECONDS)
+            if database.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+                database.execute("PRAGMA journal_mode = TRUNCATE")
+            # Without fullfsync, macOS leaves a commit in the drive's cache.
+            for setting in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
                 database.execute(f"PRAGMA {setting}")
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT:
-                raise StoreError(f"{path} has format {version}, and this release reads format {FORMAT}")
-            if version != FORMAT or database.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+            (self._format,) = database.execute("PRAGMA user_version").fetchone()
+            if self._format > FORMAT:
+                raise StoreError(f"{path} has format {self._format}, and this release reads format {FORMAT}")
+            if self._format < 1 or (thorough and database.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",)):
                 raise sqlite3.DatabaseError("it fails its integrity check")
+            if self._format < oldest:
+                raise StoreError(f"{path} has format {self._format}; run `cora upgrade {path.parent}`")
             if database.execute("SELECT owner FROM state").fetchall() != [(owner,)]:
                 raise sqlite3.DatabaseError("it is not this party's")
 
     def lock(self) -> None:
         """Two services on one state could each answer the same round."""
-        self._lock = self._path.with_suffix(".lock").open("w")
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StoreError(f"another service is running in {self._path.parent}") from None
+        path = _lock_file(self._path)
+        if not path.exists():
+            with suppress(FileExistsError):
+                write_file(path, b"", mode=0o600)
+        self._lock = path.open("r+")
+        for wait in (0, _PROBE_SECONDS):
+            time.sleep(wait)
+            with suppress(BlockingIOError):
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+        raise StoreError(f"another service is running in {self._path.parent}")
+
+    def admit_readers(self) -> None:
+        """With a write-ahead log, no reader can hold up a write.
+
+        Only the station has one: a lost log rolls the state back without a word, which only the station can bear.
+        """
+        with self._writing() as database:
+            database.execute("PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA wal_autocheckpoint = 1")  # the file alone is whole, unless a reader is at work
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, msgspec.DecodeError, TypeError, UnicodeError) as error:
+            self._raise_if_busy(error)
             raise StoreError(f"{self._path} is damaged or unreadable: {error}. {_NO_FRESH_START}") from None
 
     @contextmanager
@@ -78,9 +167,14 @@ class Store:
             with self._database:
                 yield self._database
         except sqlite3.Error as error:
+            self._raise_if_busy(error)
             raise StoreError(
                 f"cannot write {self._path}: {error}. Is the disk full? Nothing unstored was sent"
             ) from None
+
+    def _raise_if_busy(self, error: Exception) -> None:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            raise StoreError(f"another program keeps {self._path} locked; end its transaction") from None
 
     def _checked(self, query: str) -> list[bytes]:
         rows = self._database.execute(query).fetchall()
@@ -94,13 +188,13 @@ class Store:
             (value,) = self._checked("SELECT value, crc FROM state")
             return None if value == b"null" else msgspec.json.decode(value, type=kind)
 
-    def save(self, state: object, results: Sequence[Sequence[Any]] = ()) -> None:
+    def save(self, state: object, results: Iterable[Row] = ()) -> None:
         """In one transaction, which also empties the inbox: a new state opens or closes a round."""
         value = msgspec.json.encode(state)
         with self._writing() as database:
             database.execute("UPDATE state SET value = ?, crc = ?", (value, zlib.crc32(value)))
             database.execute("DELETE FROM inbox")
-            database.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", results)
+            database.executemany(f"INSERT INTO results VALUES ({', '.join('?' * len(Row._fields))})", results)
 
     def keep(self, messages: Sequence[bytes]) -> None:
         with self._writing() as database:
@@ -110,9 +204,50 @@ class Store:
         with self._reading():
             return self._checked("SELECT message, crc FROM inbox")
 
-    def results(self) -> list[Any]:
+    def results(self, since: float = -math.inf) -> Iterator[Row]:
+        """In the order in which they were stored."""
+        query = "SELECT * FROM results WHERE rowid >= (SELECT min(rowid) FROM results WHERE time >= ?1) AND +time >= ?1"
         with self._reading():
-            return self._database.execute("SELECT * FROM results ORDER BY rowid").fetchall()
+            yield from map(Row._make, self._database.execute(f"{query} ORDER BY rowid", (since,)))
+
+    def last_results(self, rounds: int = 1) -> Iterator[Row]:
+        query = "SELECT min(time) FROM (SELECT DISTINCT time FROM results ORDER BY time DESC LIMIT ?)"
+        with self._reading():
+            (since,) = self._database.execute(query, (rounds,)).fetchone()
+        return self.results(since or 0.0)
+
+    def last_released(self) -> dict[tuple[str, str], float]:
+        """By channel and group, the time of the last row that was not withheld."""
+        query = """SELECT channel, "group", max(time) FROM results WHERE status != 'withheld' GROUP BY 1, 2"""
+        with self._reading():
+            return {(channel, group): last for channel, group, last in self._database.execute(query)}
+
+    def shape(self) -> Shape:
+        """From here on, this store reads the results as they are now."""
+        extras = "SELECT DISTINCT key FROM results, json_each(extras) WHERE extras IS NOT NULL"
+        others = """SELECT count(*), max("group" != ''), max(round(1000 * time) % 1000 != 0) FROM results"""
+        with self._reading():
+            self._database.execute("BEGIN")
+            rows, groups, fractions = self._database.execute(others).fetchone()
+            return Shape(rows, [name for (name,) in self._database.execute(extras)], bool(groups), bool(fractions))
+
+    def upgrade(self, role: str) -> None:
+        if self._format == FORMAT:
+            return
+        old = self.load(_Format1State) or _Format1State()
+        if old.station and old.station.announcement:
+            old.round = int.from_bytes(old.station.announcement[_FORMAT_1_ROUND])
+        with self._writing() as database:
+            database.execute("BEGIN")
+            database.execute("ALTER TABLE results RENAME TO old")
+            database.execute(_RESULTS)
+            # Those sums were exact.
+            database.execute(
+                "INSERT INTO results SELECT *, mean * count, 0.0 * abs(mean), '', '' FROM old ORDER BY rowid"
+            )
+            database.execute("DROP TABLE old")
+            database.execute(f"PRAGMA user_version = {FORMAT}")
+            self.save(None if role == "aggregator" else {"round": old.round, "answered_at": old.answered_at})
 
     def close(self) -> None:
         self._database.close()

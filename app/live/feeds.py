@@ -1,0 +1,85 @@
+"""Where the station's results go as they come. None of these can hold up a round."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from cora.common.errors import CoraError
+from cora.live.connection import Connection, Events, address, is_loopback
+from cora.live.folder import Folder
+from cora.live.health import Health
+from cora.live.outlet import Outlet
+from cora.live.publishing import OwnBroker, Publisher
+from cora.live.results import to_table
+from cora.live.store import Row, Store
+from cora.live.web import Metrics, Site
+from cora.output.tables import to_csv
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Besides standard output."""
+
+    publish: bool = False
+    own_broker: OwnBroker | None = None  # for publishing; otherwise the task's broker
+    site: tuple[str, int] | None = None  # the host and port of the page and the metrics
+
+    def check(self, folder: Folder) -> None:
+        broker = folder.broker()
+        if self.publish and not self.own_broker and not (broker.folder or is_loopback(address(broker)[0])):
+            raise CoraError(
+                f"whoever runs {broker.url} would read the results, and an aggregator's owner must not; "
+                "name a broker of your own with --publish-to"
+            )
+
+
+class Feeds:
+    def __init__(self, wanted: Wanted, folder: Folder, store: Store, health: Health, refused: Counter[str]) -> None:
+        self._wanted, self._folder, self._health = wanted, folder, health
+        self._latest: Sequence[Row] = list(store.last_results())
+        self._first = True
+        self._publisher = Publisher(folder)
+        self._connection: Connection | None = None  # for publishing
+        self._metrics = Metrics(refused, store.last_released() if wanted.site else {})
+        self._metrics.show(self._latest)
+
+    def start(self, stack: ExitStack, events: Events) -> None:
+        self._output = stack.enter_context(closing(Outlet(sys.__stdout__)))
+        if self._wanted.site:
+            Site(self._folder, self._health, self._metrics).serve(*self._wanted.site, stack)
+        if own := self._wanted.own_broker:
+            connection = Connection(
+                own.broker,
+                events,
+                login=own.login,
+                on_connect=lambda: self._publisher.catch_up(connection, self._latest),
+                health=self._health,
+                subject="results broker",
+                device=True,
+            )
+            self._connection = stack.enter_context(closing(connection))
+
+    def connected(self, connection: Connection) -> None:
+        """To the task's broker."""
+        if self._wanted.publish and not self._wanted.own_broker:
+            self._connection = connection
+            self._publisher.catch_up(connection, self._latest)
+
+    def show(self, rows: Sequence[Row]) -> None:
+        """Of one or more whole rounds, once they are stored."""
+        self._latest = [row for row in rows if row.time == rows[-1].time]
+        self._metrics.show(self._latest)
+        self._print(rows)
+        if self._connection:
+            self._publisher.publish(self._connection, rows, self._latest, self._first)
+        self._first = False
+
+    def _print(self, rows: Sequence[Row]) -> None:
+        table = to_table([row._replace(extras=None) for row in rows])  # the columns must not change on the way
+        self._output.write(to_csv(table, header=self._first, fractions=bool(self._folder.terms.interval % 1)))
+        if failure := self._output.failure:
+            self._health.problem("output", f"cannot write to standard output: {failure}", "results are still stored")
+        else:
+            self._health.solved("output")

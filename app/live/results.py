@@ -1,0 +1,118 @@
+"""The station's stored results as tables. Reading them needs no key, and the station may be running."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+
+import msgspec
+import pandas as pd
+
+from cora.aggregation.protocol import Status
+from cora.basestation.station import Result
+from cora.common.errors import CoraError
+from cora.live.folder import STATION, Folder
+from cora.live.store import Row, Shape, Store
+from cora.output.report import Findings, Refresh, to_page, write_report
+from cora.output.tables import to_frame, write_tables
+
+_PART_ROWS = 10_000
+_PAGE_ROUNDS = 1000
+_PAGE_ROWS = 100_000  # a task with many rows in a round gets fewer rounds
+
+
+def to_row(result: Result, at: float) -> Row:
+    extras = msgspec.json.encode(result.extras).decode() if result.extras else None
+    fields = msgspec.structs.asdict(result)
+    fields.update(time=at, extras=extras)
+    return Row(**fields)
+
+
+def _to_result(row: Row) -> Result:
+    return Result(
+        round=row.round,
+        channel=row.channel,
+        estimate=row.estimate,
+        mean=row.mean,
+        status=Status(row.status),
+        alarm=bool(row.alarm),
+        count=row.count,
+        extras=msgspec.json.decode(row.extras) if row.extras else None,
+    )
+
+
+def to_table(rows: Sequence[Row]) -> pd.DataFrame:
+    """In the columns of `cora run`."""
+    times = pd.to_datetime([round(1000 * row.time) for row in rows], unit="ms", utc=True)
+    return to_frame(times, [_to_result(row) for row in rows])
+
+
+def with_causes(rows: Sequence[Row]) -> pd.DataFrame:
+    return to_table(rows).assign(cause=[row.cause for row in rows])
+
+
+def _in_parts(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Each of whole rounds."""
+    part: list[Row] = []
+    for _, of_one_round in groupby(rows, attrgetter("time")):
+        part += of_one_round
+        if len(part) >= _PART_ROWS:
+            yield part
+            part = []
+    if part:
+        yield part
+
+
+def _tables(store: Store, shape: Shape) -> Iterator[pd.DataFrame]:
+    """All with the same columns, which they take from a row that has every one."""
+    extras = msgspec.json.encode(dict.fromkeys(shape.extras, 0.0)).decode()
+    fullest = Row(0, 0.0, "", None, None, Status.OK, 0, 0, extras, group="any" if shape.groups else "")
+    for part in _in_parts(store.results()):
+        yield to_table([*part, fullest]).iloc[:-1]
+
+
+def _open(folder: Folder, thorough: bool = True) -> closing[Store]:
+    if folder.card().role != STATION:
+        raise CoraError(f"{folder.path} is not the station's folder, and only the station has results")
+    return closing(Store(folder.state_file, folder.owner, thorough=thorough))
+
+
+def _shape(folder: Folder, store: Store) -> Shape:
+    shape = store.shape()
+    if not shape.rows:
+        raise CoraError(f"{folder.path} has no results yet")
+    return shape
+
+
+def stored_results(folder: Folder) -> pd.DataFrame:
+    with _open(folder) as store:
+        return pd.concat(_tables(store, _shape(folder, store)), ignore_index=True)
+
+
+def export(folder: Folder, path: Path | None) -> None:
+    with _open(folder) as store:
+        shape = _shape(folder, store)
+        write_tables(_tables(store, shape), path, fractions=shape.fractions)
+
+
+def _findings(folder: Folder, tables: Iterable[pd.DataFrame], summary: str) -> Findings:
+    return Findings(f"Cora: task {folder.terms.id}", folder.plan, tables, [summary], units=folder.terms.units)
+
+
+def report(folder: Folder, path: Path) -> None:
+    with _open(folder) as store:
+        _shape(folder, store)
+        write_report(_findings(folder, map(with_causes, _in_parts(store.results())), "Times are in UTC."), path)
+
+
+def recent_page(folder: Folder, refresh: Refresh) -> bytes:
+    """For those who stand beside the station, so in its time zone."""
+    with _open(folder, thorough=False) as store:
+        rows_in_a_round = len(list(store.last_results())) or 1
+        rounds = max(1, min(_PAGE_ROUNDS, _PAGE_ROWS // rows_in_a_round))
+        tables = map(with_causes, _in_parts(store.last_results(rounds)))
+        local = (table.assign(time=table["time"].dt.tz_convert("dateutil/")) for table in tables)
+        summary = f"Up to {rounds:,} of the last rounds, in the station's time zone ({time.strftime('%Z')})."
+        return to_page(_findings(folder, local, summary), refresh)

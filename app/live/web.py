@@ -1,0 +1,113 @@
+"""The station's page, and its metrics for Prometheus, on one port."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+import msgspec
+from prometheus_client import CollectorRegistry, make_wsgi_app, start_wsgi_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from cora.aggregation.protocol import Status
+from cora.common.errors import CoraError
+from cora.live.folder import Folder
+from cora.live.health import Health
+from cora.live.results import recent_page
+from cora.live.store import Row
+from cora.output.report import Refresh
+
+_COLUMNS = {
+    "estimate": "The last round's answer.",
+    "mean": "The last round's plain mean.",
+    "total": "The sum of the last round's readings.",
+    "uncertainty": "The standard deviation of the noise in the last round's mean.",
+    "alarm": "1 if the last round raised an alarm.",
+    "count": "Readings in the last round.",
+    "round": "The last round's number.",
+}
+_PERCENTILES = {"minimum": 0, "q10": 10, "q25": 25, "median": 50, "q75": 75, "q90": 90, "maximum": 100}
+_REFRESH_SECONDS = 1.0, 15.0  # at least, at most
+_RESTING = 4  # times as long as a page took to make, so that no reader can take the station's time
+
+
+class Metrics(Collector):
+    """`released` has the time of the last row that was not withheld, by channel and group."""
+
+    def __init__(self, refused: Counter[str], released: dict[tuple[str, str], float]) -> None:
+        self._refused, self._released = refused, released
+        self._latest: Sequence[Row] = ()
+
+    def show(self, latest: Sequence[Row]) -> None:
+        self._released |= {(row.channel, row.group): row.time for row in latest if row.status != Status.WITHHELD}
+        self._latest = latest
+
+    def collect(self) -> Iterator[Metric]:
+        columns = {name: GaugeMetricFamily(f"cora_{name}", text) for name, text in _COLUMNS.items()}
+        status = GaugeMetricFamily("cora_status", "1 for the last round's status.")
+        percentile = GaugeMetricFamily("cora_percentile", "Of the last round's readings.")
+        extra = GaugeMetricFamily("cora_extra", "The protocol's other columns in the last round.")
+        last = GaugeMetricFamily("cora_last_result_timestamp_seconds", "The time of the last round not withheld.")
+        for row in self._latest:
+            for name, gauge in columns.items():
+                _add(gauge, row, getattr(row, name))
+            for each in Status:
+                _add(status, row, row.status == each, status=each)
+            for name, value in msgspec.json.decode(row.extras or "{}").items():
+                if name in _PERCENTILES:
+                    _add(percentile, row, value, percentile=str(_PERCENTILES[name]))
+                else:
+                    _add(extra, row, value, name=name)
+            _add(last, row, self._released.get((row.channel, row.group)))
+        refused = CounterMetricFamily("cora_refused", "Messages refused since the start.", labels=["reason"])
+        for reason, count in dict(self._refused).items():
+            refused.add_metric([reason], count)
+        yield from (*columns.values(), status, percentile, extra, last, refused)
+
+
+def _add(gauge: GaugeMetricFamily, row: Row, value: float | None, **labels: str) -> None:
+    if value is not None:
+        group = {"group": row.group} if row.group else {}
+        gauge.add_sample(gauge.name, {"channel": row.channel, **group, **labels}, value)
+
+
+class Site:
+    """The page at /, and the metrics at any other path."""
+
+    def __init__(self, folder: Folder, health: Health, metrics: Metrics) -> None:
+        self._folder, self._health = folder, health
+        registry = CollectorRegistry()
+        registry.register(metrics)
+        self._metrics_app = make_wsgi_app(registry)
+        self._making = threading.Lock()
+        self._page, self._fresh_until = b"", 0.0
+
+    def serve(self, host: str, port: int, stack: ExitStack) -> None:
+        try:
+            server, _ = start_wsgi_server(port, host, CollectorRegistry())
+        except OSError as error:
+            raise CoraError(f"cannot serve the page and the metrics on {host}, port {port}: {error}") from None
+        server.set_app(self)
+        stack.callback(server.server_close)
+        stack.callback(server.shutdown)
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if environ["PATH_INFO"] != "/":
+            return list(self._metrics_app(environ, start_response))
+        page = self._current_page()
+        start_response("200 OK", [("Content-Type", "text/html; charset=utf-8"), ("Cache-Control", "no-store")])
+        return [page]
+
+    def _current_page(self) -> bytes:
+        with self._making:
+            if time.monotonic() >= self._fresh_until:
+                began = time.thread_time()
+                least, most = _REFRESH_SECONDS
+                problems = [f"Problem: {each.cause}; {each.fix}." for each in list(self._health.problems.values())]
+                refresh = Refresh(min(max(self._folder.terms.interval, least), most), problems)
+                self._page = recent_page(self._folder, refresh)
+                self._fresh_until = time.monotonic() + _RESTING * (time.thread_time() - began)
+            return self._page
