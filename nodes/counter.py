@@ -62,6 +62,8 @@ class Register(msgspec.Struct):
 
     def read(self, count: Count, limit: Limit) -> Step:
         """The increase that this count proves. It is 0 while the count is `doubted`."""
+        if self.doubted and self.doubted.value == count.value:
+            return Step(_ZERO)
         if self.doubted and self._goes_on_from(self.doubted.value, count.value):
             across = self._cross_to(self.doubted, limit)
             return Step(across.increase + self.read(count, limit).increase, across.event)
@@ -74,8 +76,7 @@ class Register(msgspec.Struct):
         elif 0 <= rise <= _BELIEVED_RANGES * expected:
             step = Step(rise, Event.GLITCH if self.doubted else None)
         else:
-            if not self.doubted or self.doubted.value != count.value:
-                self.doubted = count
+            self.doubted = count
             return Step(_ZERO)
         self.last, self.doubted = count, None
         return step
@@ -83,7 +84,7 @@ class Register(msgspec.Struct):
     def _goes_on_from(self, doubted: Decimal, value: Decimal) -> bool:
         last = self.last.value
         if doubted > last:
-            return value >= doubted
+            return value > doubted
         is_back = doubted < _DIP * last <= value
         return doubted < value < last and not is_back
 

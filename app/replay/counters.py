@@ -63,10 +63,14 @@ def _is_count(changes: Floats) -> bool:
 
 
 def _greatest_use(changes: list[Floats]) -> float:
-    """It stands in for a live channel's range: the greatest rise that some meter made twice in a row."""
-    rises = [each[each > 0] for each in changes]
-    repeated = np.concatenate([np.minimum(each[1:], each[:-1]) for each in rises])
-    return float(repeated.max() if repeated.size else np.concatenate(rises).max(initial=0))
+    """It stands in for a live channel's range: the greatest rise that some meter made three times in a row.
+
+    Glitches can make two in a row: back from zero, and then up to a spike.
+    """
+    moves = [each[each != 0] for each in changes]
+    kept_up = np.concatenate([np.minimum.reduce([each[:-2], each[1:-1], each[2:]]) for each in moves])
+    rises = np.concatenate([each[each > 0] for each in changes])
+    return float(max(kept_up.max(initial=0), np.median(rises) if rises.size else 0))
 
 
 def _follow(counts: Floats, limit: Limit) -> tuple[Floats, list[tuple[int, Event]]]:

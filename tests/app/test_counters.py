@@ -38,6 +38,7 @@ def test_no_energy_is_lost_to_outages_withheld_rounds_wraps_or_resets():
     counts[30:, 3] -= counts[29, 3]
     counts[10:20, 0] = counts[15:25, 1] = np.nan
     counts[40:43, 5] = 0
+    counts[[44, 46], 5] = 4294967.295
     table = run(counts.round(3))
     assert (table["status"] == "withheld").sum() == 5
     assert totals(table).sum() == pytest.approx(uses[1:].sum(), abs=1e-9)
