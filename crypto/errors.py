@@ -25,3 +25,7 @@ class BadSeal(CoraError):
 
 class InvalidProof(CoraError):
     """A proof is malformed, or does not hold."""
+
+
+class ArrayMismatch(CoraError):
+    """Two encrypted arrays differ in shape or scale."""

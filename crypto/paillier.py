@@ -14,8 +14,13 @@ from gmpy2 import gcd, invert, mpz, powmod, powmod_sec
 
 from cora.crypto.errors import InvalidCiphertext, InvalidKey, KeyMismatch, OutOfRange
 from cora.crypto.noise.source import NoiseSource
+from cora.crypto.threads import spread
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from cora.common.floats import Floats
+    from cora.crypto.arrays import EncryptedArray
     from cora.crypto.phe_interop import EncryptedNumber, PaillierPrivateKey, PaillierPublicKey
 
 MIN_KEY_BITS = 2048
@@ -36,7 +41,7 @@ def _integer(value: SupportsIndex) -> int:
     try:
         return operator.index(value)
     except TypeError:
-        raise TypeError(f"expected an integer, not {type(value).__name__}; scale it to fixed point first") from None
+        raise TypeError(f"expected an integer, not {type(value).__name__}; encrypt_array takes floats") from None
 
 
 class PublicKey:
@@ -94,6 +99,28 @@ class PublicKey:
         plaintexts = [self.plaintext(value) for value in values]
         self.noise.expect(len(plaintexts) - self.noise.ready)
         return [Ciphertext(self, self.raw_encrypt(plaintext)) for plaintext in plaintexts]
+
+    def encrypt_array(
+        self,
+        values: ArrayLike,
+        *,
+        low: float,
+        high: float,
+        resolution: float,
+        max_terms: int = 1000,
+        threads: int | None = None,
+    ) -> EncryptedArray:
+        """Encrypt values from `low` to `high`, rounded to `resolution`, with room for a sum of `max_terms` arrays."""
+        from cora.crypto.arrays import Scale
+        from cora.crypto.arrays.values import encrypt
+
+        return encrypt(self, values, Scale(low, high, resolution, max_terms), threads)
+
+    def array(self, data: bytes | bytearray | memoryview) -> EncryptedArray:
+        """Validate `bytes(array)` from elsewhere."""
+        from cora.crypto.arrays import EncryptedArray
+
+        return EncryptedArray.from_bytes(self, bytes(memoryview(data)))
 
     def precompute(self, count: int) -> None:
         """Do the slow part of the next `count` encryptions now."""
@@ -270,6 +297,16 @@ class PrivateKey:
         if n // 3 <= plaintext <= n - n // 3:
             raise OutOfRange("the plaintext overflowed the key's range")
         return plaintext if plaintext < n // 3 else plaintext - n
+
+    def decrypt_many(self, ciphertexts: Iterable[Ciphertext], *, threads: int | None = None) -> list[int]:
+        """A long list uses all cores, or `threads` of them."""
+        return spread(self.decrypt, list(ciphertexts), threads)
+
+    def decrypt_array(self, array: EncryptedArray, *, threads: int | None = None) -> Floats:
+        """A float64 array of the same shape. A large one uses all cores, or `threads` of them."""
+        from cora.crypto.arrays.values import decrypt
+
+        return decrypt(self, array, threads)
 
     def raw_decrypt(self, value: mpz, *, threaded: bool = False) -> int:
         """The plaintext modulo n, without checks."""

@@ -12,6 +12,7 @@ from cora.crypto.noise import limbs
 from cora.crypto.noise.entries import Noise, subset_products
 from cora.crypto.noise.residues import Residues
 from cora.crypto.noise.shape import BATCH, Shape
+from cora.crypto.threads import spread
 
 Digits = NDArray[np.uint16]  # the axes are (digit, place in the batch)
 
@@ -20,7 +21,7 @@ _GREATEST_DIGIT = 0xFFFF
 
 
 class Comb:
-    """A table for `base`, for one thread at a time.
+    """A table for `base`.
 
     An exponent is a list of digits, of which the lowest `teeth` bits count. They fill a grid row by row, from the least
     significant. Each column has its own entries, one for every digit.
@@ -43,9 +44,8 @@ class Comb:
         with self._blas.limit(limits=1):
             for column, teeth in enumerate(teeth_by_column):
                 self._fill(column, teeth)
-
+            [(low, high)] = self.powers(np.full((shape.digits, 1), _GREATEST_DIGIT, dtype=np.uint16))
         # The greatest exponent is one short of the next tooth's. A BLAS that rounds would fail here.
-        [(low, high)] = self.powers(np.full((shape.digits, 1), _GREATEST_DIGIT, dtype=np.uint16))
         if (low + n * high) * base % (n * n) != tooth:
             raise CoraError("this build of numpy multiplies matrices wrongly; install another")
 
@@ -58,37 +58,38 @@ class Comb:
             self._u[first : first + len(us)] = by_prime_set.swapaxes(0, 1)  # a look-up then reads one run of memory
             self._v[first : first + len(vs)] = limbs.split(vs, self._v.shape[1])
 
-    def random_powers(self, count: int) -> list[Noise]:
+    def random_powers(self, count: int, threads: int | None = 1) -> list[Noise]:
         """`count` powers with fresh exponents from the system's CSPRNG."""
-        powers = []
-        for done in range(0, count, BATCH):
-            batch = min(BATCH, count - done)
-            random = os.urandom(_DIGIT_BYTES * self.shape.digits * batch)
-            powers += self.powers(np.frombuffer(random, dtype=np.uint16).reshape(self.shape.digits, batch))
-        return powers
+
+        def batch(size: int) -> list[Noise]:
+            random = os.urandom(_DIGIT_BYTES * self.shape.digits * size)
+            return self.powers(np.frombuffer(random, dtype=np.uint16).reshape(self.shape.digits, size))
+
+        sizes = [min(BATCH, count - done) for done in range(0, count, BATCH)]
+        with self._blas.limit(limits=1):
+            return [power for powers in spread(batch, sizes, threads, least_each=1) for power in powers]
 
     def powers(self, digits: Digits) -> list[Noise]:
         """The power for each place in the batch, by Horner's rule over the rows."""
-        residues, count = self._residues, digits.shape[1]
+        residues, count = self._residues.for_this_thread(), digits.shape[1]
         product = None
         pair = np.empty((2, 2, count, residues.width))  # (entry of the pair, set of primes, place, prime)
         v_sums = np.zeros((count, self._v.shape[1]), dtype=np.int64)
-        with self._blas.limit(limits=1):
-            for row in reversed(self._rows_of_entries(digits)):
-                if product is not None:
-                    residues.multiply(product, product)
-                v_sums *= 2
-                v_sums += self._v.take(row, axis=0).sum(axis=0, dtype=np.uint32)
-                for column in range(0, len(row), 2):
-                    looked_up = self._u.take(row[column : column + 2], axis=0)
-                    pair[...] = looked_up.swapaxes(1, 2)
-                    residues.multiply_digits(pair)
-                    if product is None:
-                        product = pair.copy()
-                    else:
-                        residues.multiply(product, pair)
-            assert product is not None
-            powers = zip(residues.decode(product), limbs.join(v_sums), strict=True)
+        for row in reversed(self._rows_of_entries(digits)):
+            if product is not None:
+                residues.multiply(product, product)
+            v_sums *= 2
+            v_sums += self._v.take(row, axis=0).sum(axis=0, dtype=np.uint32)
+            for column in range(0, len(row), 2):
+                looked_up = self._u.take(row[column : column + 2], axis=0)
+                pair[...] = looked_up.swapaxes(1, 2)
+                residues.multiply_digits(pair)
+                if product is None:
+                    product = pair.copy()
+                else:
+                    residues.multiply(product, pair)
+        assert product is not None
+        powers = zip(residues.decode(product), limbs.join(v_sums), strict=True)
         return [(low, (high + low * v) % self._n) for (low, high), v in powers]
 
     def _rows_of_entries(self, digits: Digits) -> list[NDArray[np.int64]]:

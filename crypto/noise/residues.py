@@ -8,6 +8,7 @@ A digit's axes are (set of primes, place in the batch, prime). Remainders are si
 below 2^53, so float64 never rounds one. docs/noise.md derives each step.
 """
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -52,9 +53,7 @@ class Residues:
         self._n, self.montgomery, self._over_a = mpz(n), mpz(all_a), invert(all_a, n)
         self._primes = self._for_batch(a, b)
         self._reciprocals = self._for_batch(1 / np.array(a), 1 / np.array(b))
-        scratch = np.empty((4, BATCH, self.width))
-        self._multiples, self._added, self._crt = scratch[:3]
-        self._cross = scratch[2:]  # used up before `_crt` is needed; sharing memory keeps both in the cache
+        self._make_scratch()
 
         # Remainders are stored times a weight. In set A its square is -1 / (n·cofactor), so that a product comes out as
         # Montgomery's quotient; the cofactor takes the sign for which that has a root. In set B the weight is 1 / A.
@@ -85,6 +84,17 @@ class Residues:
         self._b_to_limbs = limbs.split([*cofactors_b, all_b], limb_count).astype(float)
         self._b_to_limbs[-1] *= -1  # the multiple of B is taken off
         self._one = np.stack([self.encode([1]), self.encode([0])])
+
+    def for_this_thread(self) -> "Residues":
+        """The same constants, with scratch space of its own."""
+        twin = copy.copy(self)
+        twin._make_scratch()
+        return twin
+
+    def _make_scratch(self) -> None:
+        scratch = np.empty((4, BATCH, self.width))
+        self._multiples, self._added, self._crt = scratch[:3]
+        self._cross = scratch[2:]  # used up before `_crt` is needed; sharing memory keeps both in the cache
 
     def encode(self, digits: Sequence[int | mpz]) -> Floats:
         """Up to BATCH low digits."""

@@ -13,6 +13,7 @@ from cora.crypto.forks import forget_on_fork
 from cora.crypto.noise.entries import Noise
 from cora.crypto.noise.shape import BATCH, MAX_TABLE_BYTES, best_shape
 from cora.crypto.noise.small import FEWEST_TEETH, SMALL_TABLE_BYTES, SmallComb, most_teeth
+from cora.crypto.threads import spread
 
 if TYPE_CHECKING:
     from cora.crypto.noise.comb import Comb
@@ -72,9 +73,9 @@ class NoiseSource:
             self._ahead = max(self._ahead, count)
             self._fit_bulk_table(max(self._ahead, self._lengthen_streak(0)))
 
-    def precompute(self, count: int) -> None:
+    def precompute(self, count: int, threads: int | None = 1) -> None:
         """Make noise now, until `count` values are ready."""
-        self._ready.extend(self.make(count - len(self._ready)))
+        self._ready.extend(self.make(count - len(self._ready), threads))
 
     def take(self) -> Noise:
         while True:
@@ -85,7 +86,7 @@ class NoiseSource:
                 refill = min(max(self._ahead, self._streak, 1), BATCH) if self._bulk else 1
                 self._ready.extend(supplied or self.make(refill))
 
-    def make(self, count: int) -> list[Noise]:
+    def make(self, count: int, threads: int | None = 1) -> list[Noise]:
         """Fresh noise that this source keeps no copy of."""
         if count <= 0:
             return []
@@ -94,10 +95,11 @@ class NoiseSource:
             self._fit_bulk_table(self._ahead or streak)
             work = max(self._ahead, count)
             self._ahead = max(0, self._ahead - count)
-            made = self._bulk.random_powers(count) if self._bulk and count >= _SMALLEST_BATCH else []
+            made = self._bulk.random_powers(count, threads) if self._bulk and count >= _SMALLEST_BATCH else []
         if not made:
-            self._fit_small_table(self._single_powers + work)
-            made = [self._single() for _ in range(count)]
+            small = self._fit_small_table(self._single_powers + work)
+            # The small table's steps are too short to share among threads.
+            made = spread(lambda _: self._single(), range(count), 1 if small else threads)
         self._last_made = time.monotonic()
         return made
 
