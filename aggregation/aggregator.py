@@ -1,29 +1,28 @@
-"""The aggregator: sums reports in two secret random halves, without reading any."""
+"""The aggregator: verifies reports and sums them in two secret random halves, without reading any."""
 
 import os
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping
-from operator import itemgetter
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from cora.aggregation.halves import (
-    EncryptedHalf,
-    Halves,
-    RandomBytes,
-    merge,
-    open_halves,
-    seal_halves,
-    short_channels,
-    split,
-)
+from cora.aggregation.cover import Cover
+from cora.aggregation.disguise import disguise
+from cora.aggregation.halves import RandomBytes, added, halve, merge
+from cora.aggregation.inbox import Inbox
+from cora.aggregation.laplace import require_opendp
 from cora.aggregation.plan import Plan, Question
+from cora.aggregation.sums import Sums, by_channel, members_of, open_sums, released_members, seal_sums
 from cora.aggregation.wire import CONTEXT_BYTES, PREFIX_BYTES, Kind, Reason, Refused, sender_id
 from cora.common.errors import CoraError
-from cora.crypto.engines import Encryptor
-from cora.crypto.errors import BadSeal
-from cora.crypto.links import SEAL_OVERHEAD, Link
+from cora.common.stored import Stored
+from cora.crypto.engines import Number
+from cora.crypto.errors import BadSeal, InvalidProof
+from cora.crypto.links import Link
+from cora.crypto.proofs import add_handles
 
 
 class Child(NamedTuple):
@@ -34,12 +33,14 @@ class Child(NamedTuple):
     room: int = 0  # the most reports that it may send, if that is more than the roster
 
 
-class AggregatorState(msgspec.Struct, frozen=True):
-    """Store this before sending `released`. To resume an open round, also `receive` its messages again."""
+class AggregatorState(Stored, frozen=True):
+    """Secret. Store it before sending `released`. To resume an open round, also `receive` its messages again."""
 
     announcement: bytes | None = None
     opened_at: float | None = None
     released: bytes | None = None
+    roster: bytes = b""
+    cover: Cover = msgspec.field(default_factory=Cover)
 
 
 class Aggregator:
@@ -56,10 +57,11 @@ class Aggregator:
         root: bool = True,
         state: AggregatorState | None = None,
     ) -> None:
-        self.plan, self._id, self._upstream, self._root = plan, sender_id(name), upstream, root
-        self.name = name
+        self.plan, self.name, self.is_root = plan, name, root
+        self._id, self._upstream = sender_id(name), upstream
         nodes, children = nodes or {}, children or {}
-        self._nodes = {sender_id(name): link for name, link in nodes.items()}
+        self._names = {sender_id(name): name for name in nodes}
+        self._nodes = {node: nodes[name] for node, name in self._names.items()}
         self._children = {sender_id(name): child for name, child in children.items()}
         rosters = [nodes.keys(), *(child.roster for child in children.values())]
         enrolled = sum(map(len, rosters))
@@ -67,22 +69,21 @@ class Aggregator:
             raise CoraError("a node is on two rosters; it would be counted twice")
         if enrolled > plan.task.max_nodes:
             raise CoraError(f"{enrolled} nodes are enrolled, but the task has room for {plan.task.max_nodes}")
+        if root and plan.task.epsilon:
+            require_opendp()
         self.refused: Counter[str] = Counter()
+        self.counted: dict[str, set[bytes]] = {}  # at the root, by channel: the ids in the sums that it last released
         self._resume(state or AggregatorState())
 
     def _resume(self, state: AggregatorState) -> None:
         self.state = state
-        self._question = self.plan.read(state.announcement) if state.announcement else None
-        self._reports: dict[bytes, bytes] = {}
-        self._sums: dict[bytes, Halves] = {}
-        if self._question:
-            # A report's body is a bit for each channel that it holds, then its ciphertexts.
-            encryptor, start = self._question.encryptor, self.plan.presence_bytes
-            width, every_channel = encryptor.width, (1 << len(self.plan.statistics)) - 1
-            self._fields = [(slice(0, start), (1).to_bytes(start), every_channel.to_bytes(start))]
-            end, highest = start + self.plan.layout.plaintexts * width, (encryptor.modulus - 1).to_bytes(width)
-            self._fields += [(slice(at, at + width), b"", highest) for at in range(start, end, width)]
-            self._report_bytes = CONTEXT_BYTES + SEAL_OVERHEAD + end
+        self._question = self._inbox = None
+        self._sums: dict[bytes, Sums[Number]] = {}
+        self._below: set[bytes] = set()  # the nodes in those sums
+        if state.announcement:
+            self._question = self.plan.read(state.announcement)
+            self._roster = self.plan.read_roster(state.roster, self._question)
+            self._inbox = Inbox(self.plan, self._question, self._roster, self._nodes, self.refused)
 
     @property
     def round(self) -> int:
@@ -96,110 +97,112 @@ class Aggregator:
     def enrolled(self) -> int:
         return len(self._nodes) + len(self._children)
 
+    @property
+    def culprits(self) -> dict[str, Reason]:
+        """By name: the nodes whose report for this round failed its checks."""
+        return {self._names[node]: reason for node, reason in self._inbox.culprits.items()} if self._inbox else {}
+
     def missing(self) -> list[bytes]:
-        """The sender ids of the members that have not answered the open round."""
-        return [*(self._nodes.keys() - self._reports.keys()), *(self._children.keys() - self._sums.keys())]
+        """The ids of the members that could still answer the open round."""
+        nodes = self._inbox.links.keys() - self._inbox.answered() if self._inbox else self._nodes
+        return [*nodes, *(self._children.keys() - self._sums.keys())]
 
     @property
     def complete(self) -> bool:
-        """Whether everyone has answered the open round."""
-        return len(self._reports) == len(self._nodes) and len(self._sums) == len(self._children)
+        return not self.missing()
 
-    def open(self, announcement: bytes, now: float = 0.0) -> None:
+    def open(self, announcement: bytes, roster: bytes = b"", now: float = 0.0) -> None:
         """Begin a round, or raise Refused. The current announcement again changes nothing."""
-        if announcement != self.state.announcement:
-            try:
-                self.plan.check_turn(self.plan.read(announcement), self.round, self.state.opened_at, now)
-            except Refused as refused:
-                self.refused[refused.reason] += 1
-                raise
-            self._resume(AggregatorState(announcement, now))
+        if announcement == self.state.announcement:
+            return
+        try:
+            question = self.plan.read(announcement)
+            self.plan.check_turn(question, self.round, self.state.opened_at, now)
+            self.plan.read_roster(roster, question)
+        except Refused as refused:
+            self.refused[refused.reason] += 1
+            raise
+        self._resume(AggregatorState(announcement, now, None, roster, self.state.cover))
 
     def receive(self, message: bytes) -> Reason | None:
-        """Take a report or a child's half-sums. A refusal is counted and returned, never raised."""
+        """Take a report or a child's half-sums. A refusal is counted and returned, never raised.
+
+        A report's proof is checked later, in a batch; see `culprits`.
+        """
         question = self._question
         try:
-            if not (question and message.startswith(question.report_prefix)):
+            if question and self._inbox and message.startswith(question.report_prefix):
+                if self.state.released:
+                    raise Refused(Reason.LATE)
+                self._inbox.take(message)
+            elif question and message.startswith(question.sums_prefix):
                 self._take_sums(message, question)
-                return None
-            # Reports are the hot path, so they are taken here and kept as bytes.
-            sender = message[PREFIX_BYTES:CONTEXT_BYTES]
-            if len(message) != self._report_bytes:
-                raise Refused(Reason.MALFORMED)
-            if (link := self._nodes.get(sender)) is None:
-                raise Refused(Reason.UNKNOWN_SENDER)
-            body = link.open(message[CONTEXT_BYTES:], message[:CONTEXT_BYTES])
-            if self.state.released or sender in self._reports:
-                raise Refused(Reason.LATE if self.state.released else Reason.DUPLICATE)
-            for span, lowest, highest in self._fields:
-                if not lowest <= body[span] <= highest:
-                    raise Refused(Reason.BAD_CIPHERTEXT if span.start else Reason.MALFORMED)
-            self._reports[sender] = body
+            else:
+                raise self.plan.mismatch(message, question, (Kind.REPORT, Kind.SUMS))
         except (Refused, BadSeal) as error:
             reason = error.reason if isinstance(error, Refused) else Reason.BAD_SEAL
             self.refused[reason] += 1
             return reason
         return None
 
-    def _take_sums(self, message: bytes, question: Question | None) -> None:
-        if not (question and message.startswith(question.sums_prefix)):
-            raise self.plan.mismatch(message, question, (Kind.REPORT, Kind.SUMS))
+    def _take_sums(self, message: bytes, question: Question) -> None:
         sender = message[PREFIX_BYTES:CONTEXT_BYTES]
         child = self._children.get(sender)
         if child is None:
             raise Refused(Reason.UNKNOWN_SENDER)
-        halves = open_halves(message, self.plan, question, child.link, child.room or len(child.roster))
+        sums = open_sums(message, self.plan, question, child.link, from_root=False)
         if self.state.released or sender in self._sums:
             raise Refused(Reason.LATE if self.state.released else Reason.DUPLICATE)
-        if not halves[0].ciphertexts:
-            raise Refused(Reason.MALFORMED)
-        self._sums[sender] = halves
+        members_of(sums, self.plan, self._roster, child.room or len(child.roster))
+        nodes = {each.node for each in sums.counted}
+        if not (nodes.isdisjoint(self._below) and nodes.isdisjoint(self._nodes)):
+            raise Refused(Reason.BAD_COUNT, "it counts a node that reports elsewhere")
+        if handles := [handle for pair in sums.pairs for handle in pair.handles]:
+            try:
+                add_handles(handles)
+            except InvalidProof:
+                raise Refused(Reason.MALFORMED, "an audit handle is no point") from None
+        self._sums[sender] = sums
+        self._below |= nodes
+
+    def verify(self) -> None:
+        """Check the proofs that have come so far, so that `release` has less to do."""
+        if self._inbox:
+            self._inbox.verify()
 
     def release(self, random_bytes: RandomBytes = os.urandom) -> bytes:
         """Close the round and seal its half-sums. Asking again gives the same bytes.
 
         Only a simulation may replace `random_bytes`: whoever knows the split can solve for readings.
         """
-        question = self._question
-        if question is None:
+        return self.state.released or self.seal(self.collect(random_bytes))
+
+    def collect(self, random_bytes: RandomBytes) -> Sums[Number]:
+        """The first step of `release`. The result is not fit to be sent."""
+        if self._question is None or self._inbox is None:
             raise CoraError("no round is open")
-        if self.state.released:
-            return self.state.released
-        pairs = [self._halve(question, random_bytes), *self._sums.values()]
-        halves = merge(pairs, question.encryptor, random_bytes)
-        short = short_channels(halves, self.plan.task.min_half) if self._root else []
-        first, second = (self._blind(half, short, question) for half in halves)
-        released = seal_halves((first, second), question, self._id, self._upstream)
-        self.state = msgspec.structs.replace(self.state, released=released)
-        self._reports, self._sums = {}, {}
-        return released
+        inbox, encryptor = self._inbox, self._question.encryptor
+        inbox.verify()
+        pairs = halve(inbox, self.plan, self._roster, encryptor, self.state.cover.key, random_bytes)
+        counted = inbox.counted()
+        for sums in self._sums.values():
+            pairs += sums.pairs
+            counted += sums.counted
+        return Sums(merge(pairs, self.plan, encryptor, random_bytes), sorted(counted, key=attrgetter("node")))
 
-    def _halve(self, question: Question, random_bytes: RandomBytes) -> Halves:
-        encryptor, reports = question.encryptor, list(self._reports.values())
-
-        def is_valid(half: EncryptedHalf) -> bool:
-            return all(map(encryptor.is_valid, half.ciphertexts))
-
-        while True:
-            first, second = (self._add(part, encryptor) for part in split(reports, random_bytes))
-            # One gcd per half is enough, unless some report is no ciphertext.
-            if is_valid(first) and is_valid(second):
-                return first, second
-            valid = [report for report in reports if is_valid(self._add([report], encryptor))]
-            self.refused[Reason.BAD_CIPHERTEXT] += len(reports) - len(valid)
-            reports = valid
-
-    def _add(self, reports: list[bytes], encryptor: Encryptor) -> EncryptedHalf:
-        presence, *columns = (map(itemgetter(span), reports) for span, _, _ in self._fields)
-        patterns = [(int.from_bytes(bits), count) for bits, count in Counter(presence).items()]
-        channels = range(len(self.plan.statistics))
-        counts = [sum(count for bits, count in patterns if bits >> channel & 1) for channel in channels]
-        return EncryptedHalf(len(reports), counts, [encryptor.add(map(encryptor.parse, each)) for each in columns])
-
-    def _blind(self, half: EncryptedHalf, short: list[int], question: Question) -> EncryptedHalf:
-        """Re-randomise a half, and blot out its short channels."""
-        if len(short) == len(half.counts):
-            return EncryptedHalf(half.reports, half.counts, [])
-        encryptor, masks = question.encryptor, self.plan.layout.mask(short)
-        blinded = [encryptor.add((c, encryptor.encrypt(mask))) for c, mask in zip(half.ciphertexts, masks, strict=True)]
-        return EncryptedHalf(half.reports, half.counts, blinded)
+    def seal(self, sums: Sums[Number]) -> bytes:
+        """The second step of `release`."""
+        plan, question, cover = self.plan, self._question, self.state.cover
+        if question is None or self.state.released:
+            raise CoraError("no round is open")
+        if not self.is_root:
+            pairs = [added(pair, {}, {}, question.encryptor) for pair in sums.pairs]
+        else:
+            if plan.names_nodes or plan.noisy:
+                members = members_of(sums, plan, self._roster, plan.task.max_nodes)
+                released = released_members(sums, members, plan)
+                cover, self.counted = cover.after(plan.task, released), by_channel(released, plan)
+            pairs = [disguise(pair, plan, question, cover) for pair in sums.pairs]
+        message = seal_sums(Sums(pairs, sums.counted), question, self._id, self._upstream)
+        self.state = replace(self.state, released=message, cover=cover)
+        return message

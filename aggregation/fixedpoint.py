@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -20,6 +21,7 @@ class FixedPoint:
         self._step = _exact(channel.resolution)
         self._numerator, self._denominator = self._step.as_integer_ratio()
         self.steps_per_unit = float(1 / self._step)
+        self._length = channel.length
         self._low, self._high = channel.low, channel.high
         self.lowest = math.floor(_exact(channel.low) / self._step)
         self.highest = math.ceil(_exact(channel.high) / self._step)
@@ -42,6 +44,18 @@ class FixedPoint:
         steps = round((int(reading) if isinstance(reading, numbers.Integral) else _exact(reading)) / self._step)
         held = min(max(steps, self.lowest), self.highest)
         return held, held != steps
+
+    def admit_vector(self, reading: Any) -> tuple[list[int], bool] | None:
+        """Likewise for each entry. A vector with a missing entry is missing."""
+        if reading is None:
+            return None
+        entries = reading.tolist() if hasattr(reading, "tolist") else reading
+        if not isinstance(entries, Sequence) or len(entries) != self._length:
+            raise CoraError(f"a reading of this channel is a list of {self._length} numbers, or None")
+        admitted = [each for each in map(self.admit, entries) if each]
+        if len(admitted) < len(entries):
+            return None
+        return [steps for steps, _ in admitted], any(saturated for _, saturated in admitted)
 
     def value(self, steps: int, count: int = 1) -> float:
         """`steps / count` in the channel's unit, correctly rounded."""

@@ -1,17 +1,23 @@
-"""A task made ready for use: its statistics, its slot layout, and the reading of its announcements."""
+"""A task made ready for use: its statistics, their layout and noise, and the reading of its announcements."""
 
+import functools
 import hashlib
-from typing import Any
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
+from cora.aggregation.noise import ChannelNoise, slot_noise
 from cora.aggregation.protocol import Protocol, Statistic
+from cora.aggregation.roster import Roster
 from cora.aggregation.task import Task
 from cora.aggregation.wire import (
     HEADER,
     MAX_ANNOUNCEMENT_BYTES,
     PREFIX_BYTES,
     VERSION,
+    Cell,
     Kind,
     Reason,
     Refused,
@@ -22,24 +28,17 @@ from cora.common.errors import CoraError
 from cora.crypto.engines import ENGINES, SPARE_BITS, Decryptor, Encryptor
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import Signer, verify
-from cora.crypto.packing import Layout
+from cora.crypto.packing import Layout, check_slots
+from cora.crypto.proofs import Field, Part, Setting, Statement
 
 _TERMS = msgspec.msgpack.Decoder(Terms)
+_CACHED_PATTERNS = 256  # of channels that nodes report together
 
 
-def _from_numpy(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
-        raise CoraError(f"an estimator cannot announce a {type(value).__name__}")
-    return value.tolist()
-
-
-def _checked(statistic: Statistic, parameters: object) -> Any:
-    """On the trip through JSON, a number that is not finite becomes None, which no numeric type takes."""
-    try:
-        typed = msgspec.json.decode(msgspec.json.encode(parameters), type=statistic.parameters_type)
-    except (msgspec.ValidationError, TypeError) as error:
-        raise CoraError(f"what the estimator announced is not of the statistic's parameters_type: {error}") from None
-    return statistic.check(typed)
+class Asked(NamedTuple):
+    channel: int
+    statistic: Statistic
+    parameters: Any  # checked
 
 
 class Question(msgspec.Struct, frozen=True):
@@ -47,47 +46,117 @@ class Question(msgspec.Struct, frozen=True):
 
     announcement: bytes
     round: int
+    time: float  # seconds since 1970
     digest: bytes
-    channels: list[tuple[int, Statistic, Any]]  # each with its number, statistic and checked parameters
+    roster: bytes  # its hash
+    channels: list[Asked]
     encryptor: Encryptor
+    setting: Setting | None  # for proofs
     report_prefix: bytes
     sums_prefix: bytes
+
+    def addition_context(self, cell: Cell) -> bytes:
+        """What the proof of the root's addition to a total is bound to."""
+        return self.sums_prefix + msgspec.msgpack.encode(cell)
 
 
 class Plan:
     """Roles that share one plan verify each announcement once, and share one noise table."""
 
     def __init__(self, task: Task, protocol: Protocol) -> None:
-        self.task, self.protocol = task, protocol
+        self.task, self.protocol, self.id = task, protocol, task.id
         self.statistics = [protocol.statistic(channel) for channel in task.channels]
-        slots = [each.slots() for each in self.statistics]
-        self.layout = Layout(slots, task.max_nodes, task.key_bits - SPARE_BITS)
-        ranges = [[(place.low, place.low + place.span) for place in block.places] for block in self.layout.blocks]
-        self.id = hashlib.sha256(msgspec.json.encode([task, ranges])).digest()[:8]
+        remembers = protocol.memory is not None or any(each.memory_type not in (Any, None) for each in self.statistics)
+        if task.epsilon and remembers:
+            raise CoraError(f"epsilon needs nodes that keep no memory, and those of protocol {protocol.name} do")
+        self._lay_out()
+        self.noisy = any(noise.active for noise in self.noise)
+        self.names_nodes = task.proofs or any(channel.grain for channel in task.channels)
+        self.needs_roster = self.names_nodes or bool(task.groups)
         self.presence_bytes = (len(task.channels) + 7) // 8
+        self.parts = [
+            Part([Field(p.span, p.plaintext, p.shift, p.width) for p in block.places], block.flag_groups)
+            for block in (self.layout.blocks if task.proofs else ())
+        ]
+        self.channels_in = functools.lru_cache(_CACHED_PATTERNS)(self._channels_in)
+        self.statement = functools.lru_cache(_CACHED_PATTERNS)(self._statement)
+        self.encryptor = functools.lru_cache(1)(self._encryptor)
+        self._setting = functools.lru_cache(1)(self._new_setting)
         self._question: Question | None = None
-        self._encryptor: tuple[bytes, Encryptor] | None = None
+        self._roster = Roster()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _lay_out(self) -> None:
+        task, slots = self.task, [check_slots(each.slots()) for each in self.statistics]
+        count, places = sum(map(len, slots)), sum(slot.length or 1 for own in slots for slot in own)
+        noises = [
+            [slot_noise(task, channel, slot, count, places) for slot in own]
+            for channel, own in zip(task.channels, slots, strict=True)
+        ]
+        # Each of two halves gets a pad, and noise as large.
+        margins = [[4 * noise.pad for noise in own] for own in noises]
+        self.layout = Layout(slots, task.max_nodes, task.key_bits - SPARE_BITS, margins)
+        self.noise = [
+            ChannelNoise(task, channel, block, own, count)
+            for channel, block, own in zip(task.channels, self.layout.blocks, noises, strict=True)
+        ]
+        self._slots_digest = hashlib.sha256(msgspec.json.encode(slots, enc_hook=_from_numpy)).digest()[:8]
+
+    def __reduce__(self) -> tuple[type["Plan"], tuple[Task, Protocol]]:
         return Plan, (self.task, self.protocol._replace(memory=None))
+
+    def presence(self, channels: Iterable[int]) -> bytes:
+        """A bit for each of these channels."""
+        bits = 0
+        for channel in channels:
+            bits |= 1 << channel
+        return bits.to_bytes(self.presence_bytes)
+
+    def _channels_in(self, presence: bytes) -> list[int]:
+        bits, count = int.from_bytes(presence), len(self.statistics)
+        if len(presence) != self.presence_bytes or not 0 < bits < 1 << count:
+            raise Refused(Reason.MALFORMED, "these are not the task's channels")
+        return [channel for channel in range(count) if bits >> channel & 1]
+
+    def _statement(self, presence: bytes) -> Statement:
+        """What a report of these channels proves. It also proves that the other channels' slots are empty."""
+        return Statement([self.parts[channel] for channel in self.channels_in(presence)], self.layout.plaintexts)
+
+    def addition_part(self, channel: int, bounds: Sequence[int]) -> Part:
+        """What the root proves of its addition to a total, which is lifted by `bounds`."""
+        fields = zip(self.parts[channel].fields, bounds, strict=True)
+        return Part([field._replace(span=2 * bound) for field, bound in fields])
 
     def generate_key(self) -> Decryptor:
         return ENGINES[self.task.engine].generate(self.task.key_bits, self.layout.used_bits)
 
-    def encryptor(self, key: bytes) -> Encryptor:
-        known = self._encryptor
-        if known is None or known[0] != key:
-            engine = ENGINES[self.task.engine]
-            known = self._encryptor = key, engine.encryptor(key, self.task.key_bits, self.layout.used_bits)
-        return known[1]
+    def _encryptor(self, key: bytes) -> Encryptor:
+        return ENGINES[self.task.engine].encryptor(key, self.task.key_bits, self.layout.used_bits)
 
-    def announce(self, signer: Signer, round_number: int, key: bytes, parameters: list[Any]) -> Question:
+    def _new_setting(self, key: bytes, audit_key: bytes) -> Setting | None:
+        public = self.encryptor(key).key
+        return Setting(public, audit_key) if public and self.task.proofs else None
+
+    def announce(
+        self,
+        signer: Signer,
+        round_number: int,
+        key: bytes,
+        parameters: Sequence[object],
+        *,
+        audit_key: bytes = b"",
+        roster: Roster | None = None,
+        time: float = 0.0,
+    ) -> Question:
         """Sign an announcement, after the checks that its readers will make."""
-        terms = Terms(key, msgspec.to_builtins(parameters, enc_hook=_from_numpy))
-        body = HEADER.pack(VERSION, Kind.ANNOUNCEMENT, self.id, round_number) + msgspec.msgpack.encode(terms)
         if signer.public != self.task.station:
             raise CoraError("this signing key is not the one in the task")
-        return self._pose(signer.sign(body), round_number, terms)
+        encoded = [msgspec.json.encode(each, enc_hook=_from_numpy) for each in parameters]
+        terms = Terms(float(time), key, audit_key, (roster or Roster()).digest, self._slots_digest, encoded)
+        body = HEADER.pack(VERSION, Kind.ANNOUNCEMENT, self.id, round_number) + msgspec.msgpack.encode(terms)
+        announcement = signer.sign(body)
+        if len(announcement) > MAX_ANNOUNCEMENT_BYTES:
+            raise CoraError(f"the estimators' parameters make an announcement of over {MAX_ANNOUNCEMENT_BYTES:,} bytes")
+        return self._pose(announcement, round_number, terms)
 
     def read(self, announcement: bytes) -> Question:
         """Verify an announcement, or raise Refused."""
@@ -107,16 +176,34 @@ class Plan:
 
     def _pose(self, announcement: bytes, round_number: int, terms: Terms) -> Question:
         try:
-            if len(terms.parameters) != len(self.statistics):
-                raise CoraError("they are for another number of channels")
-            channels = [(i, each, _checked(each, terms.parameters[i])) for i, each in enumerate(self.statistics)]
-            encryptor = self.encryptor(terms.key)
+            if terms.slots != self._slots_digest or len(terms.parameters) != len(self.statistics):
+                raise CoraError(f"the station has another version of protocol {self.task.protocol}")
+            if not math.isfinite(terms.time):
+                raise CoraError("the time must be finite")
+            channels = [Asked(i, each, _checked(each, terms.parameters[i])) for i, each in enumerate(self.statistics)]
+            encryptor, setting = self.encryptor(terms.key), self._setting(terms.key, terms.audit_key)
         except CoraError as error:
             raise Refused(Reason.BAD_PARAMETERS, str(error)) from None
         digest = hashlib.sha256(announcement).digest()
         report, sums = (HEADER.pack(VERSION, kind, self.id, round_number) + digest for kind in (Kind.REPORT, Kind.SUMS))
-        question = self._question = Question(announcement, round_number, digest, channels, encryptor, report, sums)
+        self._question = question = Question(
+            announcement, round_number, terms.time, digest, terms.roster, channels, encryptor, setting, report, sums
+        )
         return question
+
+    def read_roster(self, data: bytes, question: Question) -> Roster:
+        """The roster whose hash the station has signed in `question`, or Refused."""
+        roster = self._roster
+        try:
+            if data != bytes(roster):
+                roster = Roster.from_bytes(data)
+                roster.check(self.task)
+            if roster.digest != question.roster:
+                raise CoraError("it is not the one that the station announced")
+        except CoraError as error:
+            raise Refused(Reason.BAD_ROSTER, str(error)) from None
+        self._roster = roster
+        return roster
 
     def check_turn(self, question: Question, last_round: int, last_time: float | None, now: float) -> None:
         """Refuse a new announcement that is not the next in turn: one answer per round, at the task's pace."""
@@ -137,3 +224,18 @@ class Plan:
         if round_number < question.round:
             return Refused(Reason.PAST_ROUND)
         return Refused(Reason.MALFORMED if len(message) < PREFIX_BYTES else Reason.OTHER_ANNOUNCEMENT)
+
+
+def _from_numpy(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise CoraError(f"an estimator cannot announce a {type(value).__name__}")
+    return value.tolist()
+
+
+def _checked(statistic: Statistic, parameters: bytes) -> Any:
+    """JSON has no number that is not finite."""
+    try:
+        typed = msgspec.json.decode(parameters, type=statistic.parameters_type)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise CoraError(f"what the estimator announced is not of the statistic's parameters_type: {error}") from None
+    return statistic.check(typed)

@@ -27,12 +27,17 @@ class Statistic(ABC):
 
     parameters_type: ClassVar[Any] = tuple[bool | int | float, ...]
     memory_type: ClassVar[Any] = Any
+    takes_vectors: ClassVar[bool] = False  # for a channel with a `length`, `encode` then gets a list
 
     def __init__(self, channel: Channel) -> None:
+        if channel.length and not self.takes_vectors:
+            raise CoraError(f"channel {channel.name!r} holds vectors, and this protocol takes single numbers")
         self.channel = channel
         self.scale = FixedPoint(channel)
         # Gives what `encode` gets and whether it saturated, or None if missing. Replace it for other kinds of reading.
-        self.admit: Callable[[Any], tuple[Any, bool] | None] = self.scale.admit
+        self.admit: Callable[[Any], tuple[Any, bool] | None] = (
+            self.scale.admit_vector if channel.length else self.scale.admit
+        )
 
     @abstractmethod
     def slots(self) -> Sequence[Slot | Flags]:

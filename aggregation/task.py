@@ -1,14 +1,20 @@
 """The task: the public terms that all parties of one deployment share."""
 
+import hashlib
 import math
+from typing import Literal
 
 import msgspec
 
 from cora.common.errors import CoraError
+from cora.common.stored import Stored
 from cora.crypto.engines import ENGINES
 from cora.crypto.paillier import check_key_bits
 
 MAX_CHANNELS = 256
+MAX_LENGTH = 1_000_000  # of a vector
+MAX_GROUPS = 1000
+DEFAULT_GRAIN = 0.01  # of a channel's range
 MAX_NODES = 1_000_000_000
 MAX_MAGNITUDE = 1e100  # squares of readings must stay finite
 
@@ -19,10 +25,13 @@ def _make_floats(terms: msgspec.Struct, *names: str) -> None:
         msgspec.structs.force_setattr(terms, name, float(getattr(terms, name)))
 
 
-class Channel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Channel(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One quantity. Readings are rounded to `resolution`, and saturate at `low` and `high`.
 
     `min_width` is the narrowest band that a protocol may count readings in; it is at least four steps.
+    `grain` is the finest that anyone may learn about one named node's reading from the results: by default 1% of the
+    range, and 0 for exact sums always. With a `length`, a reading is a vector. `kind` tells a live node how to get its
+    reading: as it is, as a running counter's increase, or as the sum of amounts. The range is that of one round.
     """
 
     name: str
@@ -30,6 +39,9 @@ class Channel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     high: float
     resolution: float
     min_width: float = 0.0
+    grain: float | None = None
+    length: int | None = None
+    kind: Literal["level", "counter", "amount"] = "level"
 
     def __post_init__(self) -> None:
         _make_floats(self, "low", "high", "resolution", "min_width")
@@ -43,9 +55,18 @@ class Channel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             )
         if not 0 <= self.min_width < math.inf:
             raise CoraError(f"channel {self.name!r}: min_width must be 0 or more, not {self.min_width}")
+        if self.grain is None:
+            msgspec.structs.force_setattr(self, "grain", float(f"{DEFAULT_GRAIN * (self.high - self.low):.12g}"))
+        elif not 0 <= self.grain <= self.high - self.low:
+            raise CoraError(f"channel {self.name!r}: the grain lies between 0 and the range's width, not {self.grain}")
+        _make_floats(self, "grain")
+        if self.length is not None and not 1 <= self.length <= MAX_LENGTH:
+            raise CoraError(f"channel {self.name!r}: a vector has 1 to {MAX_LENGTH:,} entries, not {self.length}")
+        if self.kind not in ("level", "counter", "amount"):
+            raise CoraError(f"channel {self.name!r}: the kind is level, counter or amount, not {self.kind!r}")
 
 
-class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Task(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
     channels: tuple[Channel, ...]
     station: bytes  # the public key that signs announcements
     max_nodes: int  # the largest roster; slot widths follow from it
@@ -54,10 +75,13 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     key_bits: int = 3072
     min_half: int = 3
     min_interval: float = 0.0  # seconds between rounds
-    groups: tuple[str, ...] = ()
+    proofs: bool = True  # with every report, and the audit of every total
+    groups: tuple[str, ...] = ()  # each gets results of its own
+    epsilon: float = 0.0  # per round, for differential privacy; 0 is without
 
     def __post_init__(self) -> None:
-        _make_floats(self, "min_interval")
+        msgspec.structs.force_setattr(self, "epsilon", self.epsilon or 0.0)
+        _make_floats(self, "min_interval", "epsilon")
         names = {channel.name for channel in self.channels}
         if not 1 <= len(self.channels) <= MAX_CHANNELS or len(names) < len(self.channels):
             raise CoraError(f"a task has 1 to {MAX_CHANNELS} channels, each with its own name")
@@ -75,3 +99,13 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
             )
         if self.max_nodes > MAX_NODES:
             raise CoraError(f"a task has at most {MAX_NODES:,} nodes")
+        if self.proofs and self.engine == "plain":
+            raise CoraError("proofs are about ciphertexts, so they do not go with the plain engine")
+        if len(self.groups) > MAX_GROUPS or len({"", *self.groups}) <= len(self.groups):
+            raise CoraError(f"a task has at most {MAX_GROUPS:,} groups, each with its own name")
+        if not 0 <= self.epsilon < math.inf:
+            raise CoraError(f"epsilon must be positive, not {self.epsilon}")
+
+    @property
+    def id(self) -> bytes:
+        return hashlib.sha256(bytes(self)).digest()[:8]

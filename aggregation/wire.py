@@ -2,13 +2,15 @@
 
 import hashlib
 import struct
+from collections.abc import Iterable
 from enum import IntEnum, StrEnum
+from typing import NamedTuple
 
 import msgspec
 
 from cora.common.errors import CoraError
 
-VERSION = 1
+VERSION = 2
 MAX_ANNOUNCEMENT_BYTES = 65_536
 
 HEADER = struct.Struct(">BB8sQ")  # version, kind, task, round
@@ -35,6 +37,8 @@ class Reason(StrEnum):
     BAD_SIGNATURE = "bad_signature"
     BAD_PARAMETERS = "bad_parameters"
     BAD_CIPHERTEXT = "bad_ciphertext"
+    BAD_PROOF = "bad_proof"
+    BAD_ROSTER = "bad_roster"
     BAD_COUNT = "bad_count"
     DUPLICATE = "duplicate"
     TOO_SOON = "too_soon"
@@ -54,8 +58,24 @@ class Refused(CoraError):
 class Terms(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
     """The body of an announcement."""
 
+    time: float
     key: bytes
-    parameters: list[object]  # per channel
+    audit_key: bytes
+    roster: bytes  # its hash
+    slots: bytes  # their hash, since each party gets them from its own copy of the protocol
+    parameters: list[bytes]  # per channel, as JSON
+
+
+class Cell(NamedTuple):
+    """One channel of one group. Nodes in no group form the group without a name."""
+
+    group: str
+    channel: int
+
+
+def signed_part(context: bytes, presence: bytes, commitments: Iterable[bytes]) -> bytes:
+    """What a node signs of its report. Each commitment's length is in it, so that none can be cut another way."""
+    return msgspec.msgpack.encode(["cora report", context, presence, *commitments])
 
 
 def sender_id(name: str) -> bytes:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cora.aggregation.aggregator import Aggregator as Aggregator
+    from cora.aggregation.aggregator import AggregatorState as AggregatorState
     from cora.aggregation.aggregator import Child as Child
     from cora.aggregation.protocol import Estimator as Estimator
     from cora.aggregation.protocol import Flags as Flags
@@ -16,12 +17,15 @@ if TYPE_CHECKING:
     from cora.aggregation.protocol import Slot as Slot
     from cora.aggregation.protocol import Statistic as Statistic
     from cora.aggregation.protocol import Verdict as Verdict
+    from cora.aggregation.roster import Member as Member
+    from cora.aggregation.roster import Roster as Roster
     from cora.aggregation.task import Channel as Channel
     from cora.aggregation.task import Task as Task
     from cora.aggregation.wire import Refused as Refused
     from cora.api import read_log as read_log
     from cora.api import run as run
     from cora.basestation.station import Station as Station
+    from cora.basestation.station import StationState as StationState
     from cora.common.errors import CoraError as CoraError
     from cora.nodes.node import Node as Node
     from cora.nodes.node import NodeState as NodeState
@@ -35,6 +39,10 @@ else:
         "Estimator": "aggregation.protocol",
         "Flags": "aggregation.protocol",
         "Half": "aggregation.protocol",
+        "Member": "aggregation.roster",
+        "Roster": "aggregation.roster",
+        "AggregatorState": "aggregation.aggregator",
+        "StationState": "basestation.station",
         "Node": "nodes.node",
         "NodeState": "nodes.node",
         "Plan": "protocols.plan",

@@ -51,7 +51,7 @@ def run(
     summary = data.summary if isinstance(data, Log) else []
     source = data.source if isinstance(data, Log) else data if isinstance(data, Source) else _array_source(data)
     if counter:
-        source, summary = increases(source, summary, settings.min_half)
+        source, summary = increases(source, summary, settings.min_half, settings.groups_of(source.sensors))
     for sentence in summary[1:] if is_read_here else ():
         _log.warning(sentence)
     done = replay(source, settings, build_attacks(attack, source, seed_or_random(settings.seed)))

@@ -1,5 +1,6 @@
 """Where a run's readings come from, and the range and resolution that they call for."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 from cora.aggregation.settings import default_calibration
 from cora.aggregation.task import MAX_MAGNITUDE, Channel
@@ -18,6 +20,7 @@ MAX_SIMULATED = 100_000_000
 
 _RANGE_FACTOR = 1000
 _DIGITS = 13  # kept of the smallest reading, so that a mean keeps 9 even after cancellation
+_DECLARED_DIGITS = 6
 _MAX_DIGITS = 60
 _FEW_LEVELS = 8
 
@@ -33,6 +36,17 @@ class Source:
     def array(self) -> Floats:
         """Rounds by sensors by channels."""
         return np.array([self.readings(index) for index in range(len(self.times))])
+
+    def within(self, limits: tuple[float, float] | None) -> "Source":
+        """With these limits for every channel, or else each channel's own extremes, in a few million steps."""
+        channels, values = [], None if limits else self.array()
+        for number, channel in enumerate(self.channels):
+            low, high = limits or _extremes(np.asarray(values)[:, :, number])
+            resolution = 10.0 ** (math.floor(math.log10(high - low)) - _DECLARED_DIGITS) if low < high < math.inf else 1
+            channels.append(
+                replace(channel, low=low, high=high, resolution=max(resolution, channel.resolution), grain=0)
+            )
+        return dataclasses.replace(self, channels=tuple(channels))
 
     @classmethod
     def of_array(
@@ -58,6 +72,12 @@ class Source:
             return np.stack([field.readings(round_number, name) for name in names], axis=1)
 
         return cls(range(rounds), range(field.nodes), terms, readings)
+
+
+def _extremes(values: Floats) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    return (low, high) if low < high else (low - 1, high + 1)
 
 
 def channel_names(count: int) -> list[str]:

@@ -103,7 +103,7 @@ def stored_state_resumes_a_run(protocol: Protocol, source: Source) -> None:
     for index in range(len(source.times)):
         old, (leaf,) = restarted.station, restarted.leaves
         state = _stored(old.state, StationState)
-        restarted.station = Station(old.plan, old.signer, old.key, old.root, old.settings, state)
+        restarted.station = Station(old.plan, old.signer, old.key, old.root, old.roster, old.settings, state)
         leaf.memories = _stored(leaf.memories, list[Any])
         given = steady.memories()
         before = copy.deepcopy(given)

@@ -51,7 +51,7 @@ class Rig:
 
     def report(self) -> list[bytes]:
         """Announce a round, and have the nodes answer it."""
-        return self.leaf.report(self.station.announce(), self._source.readings(self.station.round).tolist())
+        return self.leaf.report(self.network.announce(), self._source.readings(self.station.round).tolist())
 
     @functools.cached_property
     def _lone_plan(self) -> Plan:

@@ -21,6 +21,7 @@ Number = Any  # int or mpz, as the engine likes
 class Encryptor(Protocol):
     width: int
     modulus: Number
+    key: PublicKey | None
     noise: NoiseSource | None
 
     def parse(self, data: bytes, /) -> Number: ...
@@ -32,16 +33,16 @@ class Encryptor(Protocol):
 
 class Decryptor(NamedTuple):
     public: bytes  # what the station announces
-    decrypt: Callable[[Number, Number, int], tuple[int, int]]  # two half-sums, given how many bits are in use
+    decrypt: Callable[[Number, Number, int], tuple[int, int]]  # from two halves and the bits in use: first and total
 
     @classmethod
     def of(cls, key: PrivateKey) -> "Decryptor":
         def decrypt(first: mpz, second: mpz, used_bits: int) -> tuple[int, int]:
             shift, n_squared = used_bits + SPARE_BITS, key.public.n_squared
             if 3 * shift > key.public.bits:
-                return key.raw_decrypt(first), key.raw_decrypt(second)
+                return key.raw_decrypt(first), key.raw_decrypt(first * second % n_squared)
             # Shifting one short plaintext above the other costs less than a second decryption.
-            return divmod(key.raw_decrypt(powmod(first, 1 << shift, n_squared) * second % n_squared), 1 << shift)
+            return divmod(key.raw_decrypt(powmod(first, (1 << shift) + 1, n_squared) * second % n_squared), 1 << shift)
 
         return cls(bytes(key.public), decrypt)
 
@@ -55,7 +56,8 @@ class Engine(NamedTuple):
 
 class _Fast:
     def __init__(self, public: bytes, key_bits: int, _used_bits: int) -> None:
-        self.key = key = PublicKey.from_bytes(public)
+        key = PublicKey.from_bytes(public)
+        self.key: PublicKey | None = key
         if key.bits != key_bits:
             raise InvalidKey(f"the task needs a key of {key_bits} bits, not {key.bits}")
         self.width, self.modulus = key.ciphertext_bytes, key.n_squared
@@ -71,7 +73,7 @@ class _Phe(_Fast):
         from cora.crypto.phe_interop import encrypted_number
 
         super().__init__(public, key_bits, used_bits)
-        key = self.key.to_phe()
+        key = PublicKey.from_bytes(public).to_phe()
         self.noise, self.parse, self.encrypt = None, int.from_bytes, key.raw_encrypt
         self.add = lambda values: sum((encrypted_number(key, v) for v in values), encrypted_number(key, 1)).ciphertext(
             be_secure=False
@@ -83,13 +85,14 @@ def _generate_phe(key_bits: int, _used_bits: int) -> Decryptor:
 
     key = generate(key_bits)
     public = bytes(PublicKey.from_phe(key.public_key))
-    return Decryptor(public, lambda first, second, _: (key.raw_decrypt(first), key.raw_decrypt(second)))
+    return Decryptor(public, lambda first, second, _: (key.raw_decrypt(first), key.raw_decrypt(first * second)))
 
 
 class _Plain:
     def __init__(self, _public: bytes, _key_bits: int, used_bits: int) -> None:
         self.width = (used_bits + SPARE_BITS + 7) // 8
         self.modulus = 1 << 8 * self.width
+        self.key: PublicKey | None = None
         self.noise: NoiseSource | None = None
         self.parse, self.encrypt = int.from_bytes, int
 
@@ -103,5 +106,5 @@ class _Plain:
 ENGINES = {
     "fast": Engine(lambda key_bits, _: Decryptor.of(generate_keypair(key_bits)[1]), _Fast),
     "phe": Engine(_generate_phe, _Phe),
-    "plain": Engine(lambda *_: Decryptor(b"", lambda first, second, _: (first, second)), _Plain),
+    "plain": Engine(lambda *_: Decryptor(b"", lambda first, second, _: (first, first + second)), _Plain),
 }

@@ -1,13 +1,15 @@
 """Many small integers in few plaintexts, laid out so that sums never spill from one slot into the next."""
 
+import functools
 import operator
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cora.crypto.errors import OutOfRange
 
 _MASK_BITS = 64
+_CACHED_SETS = 1024
 _HEADROOM = _MASK_BITS + 2  # holds a mask in each of two halves, and the carries
 
 
@@ -26,6 +28,7 @@ class Flags(NamedTuple):
 
 
 Values = Sequence[Any]  # one for each slot
+Plaintexts = dict[int, int]  # by number
 
 
 class Place(NamedTuple):
@@ -67,6 +70,7 @@ class Block:
             flags_start = segment.flags_start if isinstance(slots[place.slot], Flags) else stop
             segments[place.plaintext] = segment._replace(flags_start=flags_start, stop=stop)
         self.segments = list(segments.values())
+        self._ranges = [place for place in places if isinstance(slots[place.slot], Slot)]
 
     def lift(self, values: Values) -> dict[int, int]:
         """The lifted values by place, without the flags that are not set."""
@@ -87,13 +91,13 @@ class Block:
             raise OutOfRange(f"the values are not integers in the shape of the slots {self.slots}: {error}") from None
         return lifted
 
-    def add(self, plaintexts: list[int], lifted: Iterable[tuple[int, int]]) -> None:
+    def add(self, plaintexts: Plaintexts, lifted: Iterable[tuple[int, int]]) -> None:
         """Add values, each with the number of its place, to `plaintexts`."""
         for index, value in lifted:
             place = self.places[index]
             plaintexts[place.plaintext] += value << place.shift
 
-    def read(self, plaintexts: Sequence[int]) -> list[int]:
+    def read(self, plaintexts: Plaintexts) -> list[int]:
         return [plaintexts[plaintext] >> shift & (1 << width) - 1 for _, _, _, plaintext, shift, width in self.places]
 
     def by_slot(self, by_place: list[int]) -> list[Any]:
@@ -102,10 +106,18 @@ class Block:
             for slot, first in zip(self.slots, self._firsts, strict=True)
         ]
 
-    def blot(self, plaintexts: list[int]) -> None:
-        """Hide this block statistically."""
-        for plaintext, start, _, stop in self.segments:
-            plaintexts[plaintext] += secrets.randbits(stop - start + _MASK_BITS) << start
+    def halves(self, totals: list[int], first: list[int], sizes: tuple[int, int]) -> tuple[list[Any], list[Any]]:
+        """Each half's sums by slot, from lifted ones by place, brought within what that many senders can have packed.
+
+        Only the totals of flags are known, and they all go to the first half.
+        """
+        (ones, others), count, second = sizes, sum(sizes), [0] * len(totals)
+        known = [0 if total < 0 else count if total > count else total for total in totals]
+        for index, place in enumerate(self._ranges):
+            total = min(max(totals[index], 0), place.span * count)
+            own = min(max(first[index], 0, total - place.span * others), total, place.span * ones)
+            known[index], second[index] = own + place.low * ones, total - own + place.low * others
+        return self.by_slot(known), self.by_slot(second)
 
 
 def _lifted(value: Any, low: int, high: int) -> int:
@@ -117,19 +129,24 @@ def _lifted(value: Any, low: int, high: int) -> int:
 class Layout:
     """A block for each list of slots, wide enough for the sums of `senders` values, in plaintexts of `capacity` bits.
 
-    When there are several blocks, each has headroom for a mask that blots it out while the others stay readable.
+    `margins` is further room for each slot. A block that may be masked has headroom above it in each plaintext.
     """
 
-    def __init__(self, blocks: Sequence[Sequence[Slot | Flags]], senders: int, capacity: int) -> None:
+    def __init__(
+        self,
+        blocks: Sequence[Sequence[Slot | Flags]],
+        senders: int,
+        capacity: int,
+        margins: Sequence[Sequence[int]] = (),
+    ) -> None:
         self.blocks: list[Block] = []
-        self._headroom = headroom = _HEADROOM if len(blocks) > 1 else 0
         plaintext = shift = 0
-        for slots in blocks:
-            _check(slots)
+        for index, slots in enumerate(blocks):
+            headroom = _HEADROOM if len(blocks) > 1 or any(isinstance(slot, Flags) for slot in slots) else 0
             places = []
             for number, slot in sorted(enumerate(slots), key=lambda numbered: isinstance(numbered[1], Flags)):
                 low, span = (0, 1) if isinstance(slot, Flags) else (int(slot.low), int(slot.high - slot.low))
-                width = (span * senders).bit_length()
+                width = (span * senders + (margins[index][number] if margins else 0)).bit_length()
                 if width + headroom > capacity:
                     raise OutOfRange(f"a slot of {width} bits fits no plaintext; narrow its range or resolution")
                 for _ in range(slot.length or 1):
@@ -141,32 +158,55 @@ class Layout:
             self.blocks.append(Block(slots, places))
         self.plaintexts = plaintext + 1
         self.used_bits = capacity if plaintext else shift
+        self.touched = functools.lru_cache(_CACHED_SETS)(self._touched)
+        self._segments = functools.lru_cache(_CACHED_SETS)(self._own_and_others)
 
-    def mask(self, blocks: Iterable[int]) -> list[int]:
+    def pack(self, values: Mapping[int, Values]) -> list[int]:
+        """The plaintexts for some blocks' values."""
         plaintexts = [0] * self.plaintexts
-        for block in blocks:
-            self.blocks[block].blot(plaintexts)
+        for number, own in values.items():
+            block = self.blocks[number]
+            for index, value in block.lift(own).items():
+                place = block.places[index]
+                plaintexts[place.plaintext] += value << place.shift
         return plaintexts
 
-    def unpack(self, plaintexts: Sequence[int], counts: Sequence[int | None]) -> list[list[Any] | None]:
-        """Each block's sums, given how many senders packed it; None stands for a blotted block."""
-        rest, sums = list(plaintexts), list[list[Any] | None]()
-        for block, count in zip(self.blocks, counts, strict=True):
-            for plaintext, start, _, stop in block.segments:
-                rest[plaintext] &= ~((1 << stop + (self._headroom if count is None else 0)) - (1 << start))
-            if count is None:
-                sums.append(None)
-                continue
-            lifted = list(zip(block.read(plaintexts), block.places, strict=True))
-            if any(value > place.span * count for value, place in lifted):
-                raise OutOfRange("a decrypted sum lies outside what its count allows")
-            sums.append(block.by_slot([value + place.low * count for value, place in lifted]))
-        if any(rest):
-            raise OutOfRange("a decrypted sum has bits outside its slots")
-        return sums
+    def _touched(self, blocks: tuple[int, ...]) -> frozenset[int]:
+        """The plaintexts that hold these blocks."""
+        return frozenset(segment.plaintext for block in blocks for segment in self.blocks[block].segments)
+
+    def _own_and_others(self, blocks: tuple[int, ...]) -> tuple[list[_Segment], list[_Segment]]:
+        """These blocks' segments, and those that share a plaintext with them."""
+        own, others, touched = list[_Segment](), list[_Segment](), self.touched(blocks)
+        for number, block in enumerate(self.blocks):
+            (own if number in blocks else others).extend(each for each in block.segments if each.plaintext in touched)
+        return own, others
+
+    def mask(self, first: Plaintexts, second: Plaintexts, readable: tuple[int, ...]) -> None:
+        """Add masks to two halves. They hide all other blocks, and show only the totals of these blocks' flags."""
+        own, others = self._segments(readable)
+        for plaintext, start, _, stop in others:
+            first[plaintext] += secrets.randbits(stop - start + _MASK_BITS) << start
+            second[plaintext] += secrets.randbits(stop - start + _MASK_BITS) << start
+        for plaintext, _, start, stop in own:
+            if start < stop:
+                mask = secrets.randbits(stop - start + _MASK_BITS) << start
+                first[plaintext] += mask
+                second[plaintext] += (1 << stop + _MASK_BITS) - mask  # that one bit keeps it positive
+
+    def has_stray_bits(self, total: Plaintexts, readable: tuple[int, ...]) -> bool:
+        """Whether the total of two masked halves has a bit that no slot and no mask explains."""
+        (own, others), rest = self._segments(readable), dict(total)
+        for plaintext, start, _, stop in others:
+            rest[plaintext] &= ~((1 << stop + _HEADROOM) - (1 << start))
+        for plaintext, start, flags_start, stop in own:
+            rest[plaintext] &= ~((1 << stop) - (1 << start))
+            if flags_start < stop:
+                rest[plaintext] ^= 1 << stop + _MASK_BITS
+        return any(rest.values())
 
 
-def _check(slots: Sequence[Slot | Flags]) -> None:
+def check_slots(slots: Sequence[Slot | Flags]) -> Sequence[Slot | Flags]:
     if not (isinstance(slots, Sequence) and slots and all(isinstance(slot, Slot | Flags) for slot in slots)):
         raise OutOfRange(f"a statistic's slots are a list of at least one Slot or Flags, not {slots!r}")
     for slot in slots:
@@ -174,3 +214,4 @@ def _check(slots: Sequence[Slot | Flags]) -> None:
             raise OutOfRange(f"{slot} needs integers; a reading's range in steps is `scale.lowest` to `scale.highest`")
         if (isinstance(slot, Slot) and slot.low > slot.high) or (slot.length is not None and slot.length < 1):
             raise OutOfRange(f"{slot} is empty")
+    return slots

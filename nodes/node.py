@@ -7,12 +7,14 @@ import msgspec
 
 from cora.aggregation.plan import Plan, Question
 from cora.aggregation.protocol import Statistic, Values
-from cora.aggregation.wire import sender_id
+from cora.aggregation.wire import sender_id, signed_part
 from cora.common.errors import CoraError
-from cora.crypto.links import Link
+from cora.common.stored import Stored
+from cora.crypto.links import SIGNATURE_BYTES, Link, Signer
+from cora.crypto.proofs import prove
 
 
-class NodeState(msgspec.Struct, frozen=True, gc=False):
+class NodeState(Stored, frozen=True, gc=False):
     """Store this before sending its report."""
 
     round: int = 0
@@ -25,10 +27,23 @@ class NodeState(msgspec.Struct, frozen=True, gc=False):
 
 
 class Node:
-    __slots__ = ("_id", "_link", "plan")
+    """`link` leads to its aggregator. `signer` is the key that the station's roster has for it."""
 
-    def __init__(self, plan: Plan, name: str, link: Link) -> None:
-        self.plan, self._id, self._link = plan, sender_id(name), link
+    __slots__ = ("_id", "_signer", "link", "plan")
+
+    def __init__(self, plan: Plan, name: str, link: Link, signer: Signer | None = None) -> None:
+        if plan.task.proofs and signer is None:
+            raise CoraError("a node needs a Signer, whose public key is on the station's roster")
+        self.plan, self._id, self.link, self._signer = plan, sender_id(name), link, signer
+
+    def prepare(self, question: Question) -> None:
+        """For a device of its own, while idle: do most of the work of the next report under this question's keys."""
+        if question.encryptor.noise:
+            question.encryptor.noise.stay_small()
+        if question.setting:
+            question.setting.prepare(self.plan.statement(self.plan.presence(range(len(question.channels)))))
+        elif question.encryptor.noise:
+            question.encryptor.noise.precompute(self.plan.layout.plaintexts)
 
     def step(
         self, state: NodeState, announcement: bytes, readings: Sequence[Any], now: float = 0.0
@@ -59,6 +74,8 @@ class Node:
             if type(encoded) is not tuple or len(encoded) != 2:
                 raise CoraError(f"{type(statistic).__name__}.encode must return the slots' values and the memory")
             values[channel], memory[channel] = encoded
+            if plan.task.epsilon and memory[channel] is not None:
+                raise CoraError(f"epsilon needs nodes that keep no memory, and {type(statistic).__name__} does")
             saturated += admitted[1]
             if statistic.filtered(memory[channel]):
                 filtered += (channel,)
@@ -68,18 +85,22 @@ class Node:
         return NodeState(question.round, question.digest, now, report, memory, saturated, filtered), report
 
     def report(self, question: Question, values: Mapping[int, Values]) -> bytes:
-        """Pack, encrypt and seal the values of some channels. Only `step` keeps to one answer per round."""
-        plan, presence = self.plan, 0
-        plaintexts = [0] * plan.layout.plaintexts
-        for channel, own in values.items():
-            block = plan.layout.blocks[channel]
-            block.add(plaintexts, block.lift(own).items())
-            presence |= 1 << channel
-        encryptor, body = question.encryptor, presence.to_bytes(plan.presence_bytes)
-        for plaintext in plaintexts:
-            body += encryptor.encrypt(plaintext).to_bytes(encryptor.width)
-        context = question.report_prefix + self._id
-        return context + self._link.seal(body, context)
+        """Pack, encrypt, prove and seal the values of some channels. Only `step` keeps to one answer per round."""
+        plan, encryptor, context = self.plan, question.encryptor, question.report_prefix + self._id
+        body = presence = plan.presence(values)
+        if question.setting and self._signer:
+            lifted = []
+            for channel in sorted(values):
+                block = plan.layout.blocks[channel]
+                known = block.lift(values[channel])
+                lifted.append([known.get(place, 0) for place in range(len(block.places))])
+            proven = prove(question.setting, plan.statement(presence), context, lifted)
+            signed = self._signer.sign(signed_part(context, presence, proven.commitments))
+            body += bytes(proven) + signed[-SIGNATURE_BYTES:]
+        else:
+            for plaintext in plan.layout.pack(values):
+                body += encryptor.encrypt(plaintext).to_bytes(encryptor.width)
+        return context + self.link.seal(body, context)
 
 
 def _recalled(statistic: Statistic, stored: object) -> Any:

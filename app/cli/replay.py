@@ -59,7 +59,9 @@ def run(logs: tuple[Path, ...], counter: bool, **given: Any) -> None:
     log = reading.take_log(logs, given, quiet=counter)
     source, summary = log.source, log.summary
     if counter:
-        source, summary = increases(source, summary, given["min_half"])
+        source, summary = increases(
+            source, summary, given["min_half"], Options(group=given["group"]).groups_of(source.sensors)
+        )
         say("\n".join(summary))
     attacks = _take_attacks(given, source, given["seed"])
     _execute(source, attacks, f"Cora: {logs[0].resolve().name}{' and others' * (len(logs) > 1)}", summary, **given)

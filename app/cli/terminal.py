@@ -1,5 +1,6 @@
 """What people read: progress, summaries and tables."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -11,6 +12,8 @@ from rich.table import Table
 
 if TYPE_CHECKING:
     from cora.replay.run import Run
+
+_NAMED_CAUSES = 5
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -52,6 +55,10 @@ def summarise(run: "Run", seconds: float) -> None:
         f"{len(run.source.times):,} rounds of {len(run.source.sensors):,} sensors under {task.protocol}, "
         f"engine {task.engine}, in {seconds:.1f} s: {statuses}; {table['alarm'].sum():,} alarms."
     )
+    for cause, count in Counter(result.cause for result in run.results if result.cause).most_common(_NAMED_CAUSES):
+        say(f"In {count:,} rows: {cause}.")
+    if run.tally.refused:
+        say(f"Reports refused: {', '.join(f'{count:,} {reason}' for reason, count in run.tally.refused.items())}.")
     if filtered := run.most_filtered():
         several = len(task.channels) > 1
         named = [

@@ -182,7 +182,7 @@ class AggregatorService(Member):
     def _open(self, question: Question) -> None:
         self.pending, abandoned = None, self.aggregator.round if self._collecting else 0
         try:
-            self.aggregator.open(question.announcement, time.time())
+            self.aggregator.open(question.announcement, now=time.time())
         except Refused as refused:
             self.refuse(refused.reason, self.upstream.name, refused.detail)
             return

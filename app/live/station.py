@@ -82,7 +82,7 @@ class StationService(Service):
             raise CoraError(f"{self.folder.path} needs one root aggregator; `cora enroll` its card")
         keys, state = [_decryptor(each.paillier or "") for each in self.keyring.secrets], stored.station
         link = self.keyring.link_from(roots[0])
-        self.station = Station(self.plan, self.keyring.signer, keys[-1], link, self._settings, state=state)
+        self.station = Station(self.plan, self.keyring.signer, keys[-1], link, settings=self._settings, state=state)
         self._root, self._keys, self._time = roots[0], keys, stored.time
         self._open: Question | None = None
         if state and state.announcement and not state.concluded:

@@ -27,8 +27,12 @@ def to_frame(times: Sequence[object], results: Sequence[Result]) -> pd.DataFrame
             "status": [str(result.status) for result in results],
             "alarm": [int(result.alarm) for result in results],
             "count": [result.count for result in results],
+            "total": pd.array([result.total for result in results], dtype="float64"),
+            "uncertainty": pd.array([result.uncertainty for result in results], dtype="float64"),
         }
     )
+    if any(result.group for result in results):
+        table["group"] = [result.group for result in results]
     if any(result.extras for result in results):
         extras = pd.DataFrame([result.extras or {} for result in results])
         table = table.join(extras.rename(columns={name: f"extra_{name}" for name in table.columns}))

@@ -7,16 +7,34 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from cora.aggregation.aggregator import Aggregator
+from cora.aggregation.aggregator import Aggregator, AggregatorState
+from cora.aggregation.cover import Cover
 from cora.aggregation.halves import RandomBytes
 from cora.aggregation.plan import Plan
 from cora.aggregation.protocol import Values
-from cora.crypto.links import Link
+from cora.crypto.links import Link, Signer
+from cora.nodes.dishonest import dishonest_report, repeated
 from cora.nodes.node import Node, NodeState
 from cora.nodes.seeds import byte_stream
 
 Readings = Sequence[Sequence[Any]]  # by node and channel
-Lies = Mapping[int, Mapping[int, Values]]  # by node and channel: what is sent in place of the honest values
+
+
+class Mischief(NamedTuple):
+    """What dishonest parties do in one round."""
+
+    lies: Mapping[int, Mapping[int, Values]] = {}  # by node and channel: what is sent in place of the honest values
+    passed_off: Mapping[int, Values] = {}  # by channel: the report that the root repeats in place of all
+
+
+NO_MISCHIEF = Mischief()
+
+
+class Call(NamedTuple):
+    """What the station sends down to open a round."""
+
+    announcement: bytes
+    roster: bytes
 
 
 @dataclass
@@ -27,6 +45,7 @@ class Tally:
     sent: Counter[str] = field(default_factory=Counter)  # bytes by role
     reports: int = 0
     saturated: int = 0
+    refused: Counter[str] = field(default_factory=Counter)  # reports, by reason
     filtered: Counter[tuple[int, int]] = field(default_factory=Counter)  # rounds by (sensor, channel)
 
     def add(self, other: "Tally") -> None:
@@ -35,6 +54,7 @@ class Tally:
         self.sent.update(other.sent)
         self.reports += other.reports
         self.saturated += other.saturated
+        self.refused.update(other.refused)
         self.filtered.update(other.filtered)
 
     def charge(self, role: str, since: float) -> None:
@@ -48,6 +68,8 @@ class Branch(NamedTuple):
     sensors: range
     upstream: Link
     root: bool
+    signing_keys: Sequence[bytes]  # of its nodes, if there are proofs
+    cover: Cover
 
 
 def new_link() -> Link:
@@ -55,13 +77,21 @@ def new_link() -> Link:
     return Link(os.urandom(32))
 
 
-def release(aggregator: Aggregator, messages: Sequence[bytes], seed: int | None, tally: Tally) -> bytes:
+def release(
+    aggregator: Aggregator, messages: Sequence[bytes], seed: int | None, tally: Tally, mischief: Mischief = NO_MISCHIEF
+) -> bytes:
     """Hand an aggregator its round's messages, and take its half-sums."""
     started = time.thread_time()
     for message in messages:
         aggregator.receive(message)
     split: RandomBytes = os.urandom if seed is None else byte_stream(seed, "split", aggregator.round, aggregator.name)
+    if mischief.passed_off and aggregator.is_root:
+        question = aggregator.plan.read(aggregator.state.announcement or b"")
+        aggregator.seal(repeated(aggregator.collect(split), aggregator.plan, question, mischief.passed_off))
     released = aggregator.release(split)
+    if aggregator.refused:
+        tally.refused.update(aggregator.refused)
+        aggregator.refused.clear()
     tally.charge("aggregator", started)
     tally.sent["aggregator"] += len(released)
     return released
@@ -72,18 +102,22 @@ class Leaf:
         started = time.thread_time()
         self.sensors, self.memories, self.tally = branch.sensors, memories, tally
         self.links = {str(sensor): new_link() for sensor in branch.sensors}
-        self.nodes = [Node(plan, name, link) for name, link in self.links.items()]
-        self.aggregator = Aggregator(plan, branch.name, branch.upstream, self.links, root=branch.root)
+        signers = map(Signer, branch.signing_keys)
+        self.nodes = [Node(plan, name, link, next(signers, None)) for name, link in self.links.items()]
+        self.aggregator = Aggregator(
+            plan, branch.name, branch.upstream, self.links, root=branch.root, state=AggregatorState(cover=branch.cover)
+        )
         tally.charge("setup", started)
 
-    def report(self, announcement: bytes, readings: Readings, lies: Lies | None = None) -> list[bytes]:
+    def report(self, call: Call, readings: Readings, mischief: Mischief = NO_MISCHIEF) -> list[bytes]:
         """Open the round, and have the nodes answer it."""
-        self.aggregator.open(announcement)
+        announcement, lies = call.announcement, mischief.lies
+        self.aggregator.open(announcement, call.roster)
         started, reports, memories, tally = time.thread_time(), [], self.memories, self.tally
         for index, (node, reading) in enumerate(zip(self.nodes, readings, strict=True)):
             state, report = node.step(NodeState(memory=memories[index]), announcement, reading)
             if lies and self.sensors[index] in lies:
-                report = node.report(node.plan.read(announcement), lies[self.sensors[index]])
+                report = dishonest_report(node, node.plan.read(announcement), lies[self.sensors[index]])
             if report is not None:
                 reports.append(report)
                 memories[index] = state.memory

@@ -7,16 +7,20 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from cora import protocols
 from cora.aggregation.aggregator import Aggregator, Child
+from cora.aggregation.cover import Cover
 from cora.aggregation.plan import Plan
+from cora.aggregation.roster import Member, Roster
 from cora.aggregation.settings import FULL_CALIBRATION
 from cora.aggregation.task import Channel, Task
 from cora.basestation.station import Result, Station
 from cora.common.floats import Floats
 from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
-from cora.replay.leaf import Branch, Leaf, Lies, Tally, new_link, release
+from cora.replay.leaf import NO_MISCHIEF, Branch, Call, Leaf, Mischief, Tally, new_link, release
 from cora.replay.options import Options
 from cora.replay.remote import Job, NoiseAhead, run_leaf
 from cora.replay.workers import Pool, cores, local_pool
@@ -38,18 +42,27 @@ def wire(
 ) -> "Network":
     """Make every party and link. `terms` replace those of the task, and `key` a fresh Paillier key."""
     protocol, signer = protocols.find(options.protocol), Signer()
+    group_of = options.groups_of(sensors)
     task = Task(
-        channels=tuple(channels),
+        channels=tuple(replace(channel, grain=options.grain) for channel in channels),
         station=signer.public,
         protocol=protocol.name,
         engine=options.engine,
         key_bits=options.key_bits,
         min_half=options.min_half,
+        proofs=options.proofs,
+        groups=tuple(options.group_patterns()),
+        epsilon=options.epsilon or 0.0,
         **{"max_nodes": len(sensors), **terms},
     )
     plan = Plan(task, protocol)
-    station = Station(plan, signer, key or plan.generate_key(), new_link(), options.settings(rounds))
-    return Network(station, options, protocol.memories(sensors, len(channels)))
+    signers = [Signer() for _ in sensors] if task.proofs else []
+    members = {
+        str(index): Member(signers[index].public if signers else b"", group_of[index] if group_of else "")
+        for index in range(len(sensors) if plan.needs_roster else 0)
+    }
+    station = Station(plan, signer, key or plan.generate_key(), new_link(), Roster(members), options.settings(rounds))
+    return Network(station, options, protocol.memories(sensors, len(channels)), [each.secret for each in signers])
 
 
 class _Parent(NamedTuple):
@@ -60,9 +73,11 @@ class _Parent(NamedTuple):
 class Network:
     """The tree follows from the roster and `fanout` alone, so the workers never change a result."""
 
-    def __init__(self, station: Station, options: Options, memories: list[Sequence[Any]]) -> None:
+    def __init__(
+        self, station: Station, options: Options, memories: list[Sequence[Any]], signing_keys: list[bytes]
+    ) -> None:
         self.station, self.plan, self.tally = station, station.plan, Tally()
-        self._options, self._memories = options, memories
+        self._options, self._memories, self._signing_keys = options, memories, signing_keys
         self._pool: Pool | None = None
         self._parents: list[_Parent] = []  # children before their parents
         self._leaves = below = self._level([(each[0], each[-1]) for each in self._chunks(range(len(memories)))], 0)
@@ -83,7 +98,14 @@ class Network:
         """An aggregator for each first and last sensor."""
         root = len(sensors) == 1
         return [
-            Branch(f"{depth}.{index}", range(first, last + 1), self.station.root if root else new_link(), root)
+            Branch(
+                f"{depth}.{index}",
+                range(first, last + 1),
+                self.station.root if root else new_link(),
+                root,
+                [] if depth else self._signing_keys[first : last + 1],
+                Cover(),
+            )
             for index, (first, last) in enumerate(sensors)
         ]
 
@@ -116,45 +138,51 @@ class Network:
             self._pool = pool or Pool(stack.enter_context(local_pool(workers if workers > 1 else 0)), workers)
             self._pickled = [pickle.dumps(self._own(branch)) for branch in self._leaves]
             return
+        if plan.task.proofs:
+            return  # a proof must know its noise's exponent, so no other process can make it
         job, noise = Job(plan, key, encryptions // workers, None), plan.encryptor(key).noise
         if noise and workers > 1:
             helpers = stack.enter_context(local_pool(workers - 1))
             noise.supplier = NoiseAhead(helpers, workers - 1, job, encryptions, self.tally)
         job.prepare_noise(self.tally)
 
-    def announce(self) -> bytes:
+    def announce(self) -> Call:
         """Open the next round, or repeat the open one's announcement."""
         started = time.thread_time()
         announcement = self.station.announce()
         self.tally.charge("station", started)
-        return announcement
+        return Call(announcement, self.station.roster_bytes)
 
-    def round(self, readings: Floats, lies: Lies | None = None) -> list[Result]:
+    def round(self, readings: Floats, mischief: Mischief = NO_MISCHIEF) -> list[Result]:
         """A whole round, for readings by sensor and channel."""
-        released, started = self.collect(readings, lies), time.thread_time()
+        released, started = self.collect(readings, mischief), time.thread_time()
         results = self.station.conclude(released)
         self.tally.charge("station", started)
         return results
 
-    def collect(self, readings: Floats, lies: Lies | None = None) -> bytes:
+    def collect(self, readings: Floats, mischief: Mischief = NO_MISCHIEF) -> bytes:
         """A round up to the root's half-sums."""
-        announcement, seed, releases = self.announce(), self._options.seed, {}
-        self.tally.sent["station"] += len(announcement)
+        call, seed, releases = self.announce(), self._options.seed, {}
+        self.tally.sent["station"] += len(call.announcement)
         shares = [readings[branch.sensors.start : branch.sensors.stop] for branch in self._leaves]
         if self._pool:
             futures = [
-                self._pool.executor.submit(run_leaf, self._job, branch, announcement, share, lies or {}, memories)
+                self._pool.executor.submit(run_leaf, self._job, branch, call, share, mischief, memories)
                 for branch, share, memories in zip(self._leaves, shares, self._pickled, strict=True)
             ]
             for index, (branch, future) in enumerate(zip(self._leaves, futures, strict=True)):
-                releases[branch.name], self._pickled[index], tally = future.result()
-                self.tally.add(tally)
+                done = future.result()
+                releases[branch.name], self._pickled[index] = done.release, done.memories
+                self._leaves[index] = branch._replace(cover=done.cover)
+                self.tally.add(done.tally)
         else:
             for leaf, share in zip(self.leaves, shares, strict=True):
-                reports = leaf.report(announcement, share.tolist(), lies)
-                releases[leaf.aggregator.name] = release(leaf.aggregator, reports, seed, self.tally)
+                reports = leaf.report(call, share.tolist(), mischief)
+                releases[leaf.aggregator.name] = release(leaf.aggregator, reports, seed, self.tally, mischief)
         for aggregator, children in self._parents:
-            aggregator.open(announcement)
-            releases[aggregator.name] = release(aggregator, list(map(releases.pop, children)), seed, self.tally)
+            aggregator.open(*call)
+            releases[aggregator.name] = release(
+                aggregator, list(map(releases.pop, children)), seed, self.tally, mischief
+            )
         (released,) = releases.values()
         return released

@@ -1,6 +1,8 @@
 """The options of a replay, for `cora.run` and the command line alike."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Literal
 
 from cora import protocols
@@ -24,6 +26,8 @@ ATTACKS = Registry(
         "insider": "cora.nodes.attacks:Insider",
         "sophisticated": "cora.nodes.sophisticated:Sophisticated",
         "overwrite": "cora.nodes.sophisticated:Overwrite",
+        "forge": "cora.nodes.dishonest:Forge",
+        "aggregator": "cora.nodes.dishonest:CheatingRoot",
     },
 )
 
@@ -35,6 +39,18 @@ class Options(Judging):
     key_bits: int = option(2048, "Size of the run's throwaway key.")
     calibration: int | None = option(None, f"Rounds to learn from.  [default: a fifth, at most {FULL_CALIBRATION}]")
     min_half: int = option(3, "Fewest readings in a half that may be decrypted.")
+    proofs: bool = option(False, "Prove every report and audit every total, as a live task does.")
+    grain: float = option(0.0, "Hide each node's reading to about this much, in its unit, as a live task does.")
+    epsilon: float | None = option(None, "Add noise for this much differential privacy per round.")
+    range: tuple[float, float] | None = option(
+        None,
+        "Readings saturate outside it.  [default: far wider than the readings; with --epsilon, just as wide]",
+        type=(float, float),
+        metavar="LOW HIGH",
+    )
+    group: str | Sequence[str] | Mapping[str, str] = option(
+        (), "Also give rows for the sensors whose names match; may be repeated.", multiple=True, metavar="NAME=PATTERN"
+    )
     fanout: int = option(1000, "Most nodes or children per aggregator.")
     seed: int | None = option(None, "Fixes simulated readings, attacks and splits; never keys.")
     workers: int | None = option(None, "Local processes to use.  [default: all cores]")
@@ -44,6 +60,34 @@ class Options(Judging):
         super().__post_init__()
         if self.fanout < 2 or (self.workers is not None and self.workers < 1):
             raise CoraError("fanout must be at least 2, and workers at least 1")
+        if self.epsilon is not None and not self.epsilon > 0:
+            raise CoraError(f"epsilon must be positive, not {self.epsilon}")
+
+    def group_patterns(self) -> dict[str, list[str]]:
+        """Each group's patterns, in lower case."""
+        given = [self.group] if isinstance(self.group, str) else self.group
+        pairs = given.items() if isinstance(given, Mapping) else (each.partition("=")[::2] for each in given)
+        patterns: dict[str, list[str]] = {}
+        for name, pattern in pairs:
+            if not (name and pattern and isinstance(pattern, str)):
+                raise CoraError(f"a group is NAME=PATTERN, such as north=n*; not {name}={pattern}")
+            patterns.setdefault(name, []).append(pattern.casefold())
+        return patterns
+
+    def groups_of(self, sensors: Sequence[object]) -> list[str]:
+        """Each sensor's group, or nothing if there are no groups."""
+        patterns = self.group_patterns()
+        names = [str(sensor).casefold() for sensor in sensors] if patterns else []
+        found = [""] * len(names)
+        for group, own in patterns.items():
+            for index, name in enumerate(names):
+                if name in own or any(fnmatchcase(name, pattern) for pattern in own):
+                    if found[index]:
+                        raise CoraError(f"sensor {str(sensors[index])!r} matches both {found[index]!r} and {group!r}")
+                    found[index] = group
+            if group not in found:
+                raise CoraError(f"no sensor matches the group {group!r}; the first is named {str(sensors[0])!r}")
+        return found
 
     def settings(self, rounds: int) -> Settings:
         calibration = default_calibration(rounds) if self.calibration is None else self.calibration

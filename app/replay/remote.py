@@ -7,10 +7,13 @@ from collections import deque
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from cora.aggregation.cover import Cover
 from cora.aggregation.plan import Plan
 from cora.common.floats import Floats
 from cora.crypto.noise.source import Noise
-from cora.replay.leaf import Branch, Leaf, Lies, Tally, release
+from cora.replay.leaf import Branch, Call, Leaf, Mischief, Tally, release
 
 _CACHED_NODES = 50_000  # per process; further leaves are built for one round and dropped
 _NOISE_CHUNK = 256
@@ -56,21 +59,24 @@ def forget_run() -> None:
     _Workplace.current = None
 
 
-def run_leaf(
-    job: Job, branch: Branch, announcement: bytes, readings: Floats, lies: Lies, memories: bytes
-) -> tuple[bytes, bytes, Tally]:
-    """One round of one leaf: its half-sums, its nodes' next memories, and its tally.
+class LeafRound(NamedTuple):
+    release: bytes
+    memories: bytes
+    cover: Cover
+    tally: Tally
 
-    No report leaves the worker. Memories stay pickled elsewhere, which takes a fifth of the space.
-    """
+
+def run_leaf(job: Job, branch: Branch, call: Call, readings: Floats, mischief: Mischief, memories: bytes) -> LeafRound:
+    """No report leaves the worker. Memories stay pickled elsewhere, which takes a fifth of the space."""
     tally = Tally()
     workplace = _Workplace.of(job, tally)
     leaf = workplace.leaves.get(branch.name) or Leaf(workplace.plan, branch, [], tally)
+    leaf.aggregator.state = replace(leaf.aggregator.state, cover=branch.cover)  # its last round may have run elsewhere
     if len(workplace.leaves) * len(branch.sensors) < _CACHED_NODES:
         workplace.leaves[branch.name] = leaf
     leaf.memories, leaf.tally = pickle.loads(memories), tally
-    released = release(leaf.aggregator, leaf.report(announcement, readings.tolist(), lies), job.seed, tally)
-    return released, pickle.dumps(leaf.memories), tally
+    released = release(leaf.aggregator, leaf.report(call, readings.tolist(), mischief), job.seed, tally, mischief)
+    return LeafRound(released, pickle.dumps(leaf.memories), leaf.aggregator.state.cover, tally)
 
 
 def _make_noise(job: Job, count: int) -> tuple[list[Noise], Tally]:

@@ -16,8 +16,9 @@ from cora.aggregation.task import Task
 from cora.basestation.station import Result, Station
 from cora.common.floats import Floats
 from cora.nodes.attacks import Attack, Scene
+from cora.nodes.dishonest import CheatingRoot
 from cora.output.tables import to_frame
-from cora.replay.leaf import Lies, Tally
+from cora.replay.leaf import NO_MISCHIEF, Mischief, Tally
 from cora.replay.network import Network, wire
 from cora.replay.options import Options
 from cora.replay.workers import open_pool
@@ -28,7 +29,7 @@ from cora.sources import Source
 class Run:
     source: Source
     task: Task
-    results: list[Result]  # by round, then channel
+    results: list[Result]  # by round, then group, then channel
     plain_means: Floats  # rounds by channels, of what the nodes read
     clean_means: Floats  # the same without the attack
     attacked: np.ndarray  # whether each round was
@@ -38,13 +39,15 @@ class Run:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        channels = len(self.source.channels)
-        table = to_frame(pd.Index(self.source.times).repeat(channels), self.results)
-        return table if self.source.truth is None else table.assign(truth=self.source.truth)
+        rows = [row for result in self.results for row in result.rows()]
+        rounds = [row.round - 1 for row in rows]
+        table = to_frame(pd.Index(self.source.times).take(rounds), rows)
+        return table if self.source.truth is None else table.assign(truth=self.source.truth[rounds])
 
     def errors(self, channel: int) -> tuple[float, float]:
         """The RMS errors of the estimate and of the plain mean in the attacked rounds."""
-        estimates = self.table["estimate"].to_numpy()[channel :: len(self.source.channels)]
+        own = self.results[channel :: len(self.results) // len(self.source.times)]
+        estimates = [np.nan if result.estimate is None else np.mean(result.estimate) for result in own]
         answers = pd.DataFrame([estimates, self.plain_means[:, channel]]) - self.clean_means[:, channel]
         estimate, plain = (answers.loc[:, self.attacked] ** 2).mean(axis=1) ** 0.5
         return estimate, plain
@@ -74,6 +77,8 @@ def replay(
 ) -> Run:
     """`attacks` has one entry per channel, or none at all."""
     rounds, nodes = len(source.times), len(source.sensors)
+    if options.range or options.epsilon:
+        source = source.within(options.range)
     network = wire(source.channels, source.sensors, options, rounds=rounds)
     targets = [_Target(channel, attack, attack.choose(nodes)) for channel, attack in enumerate(attacks) if attack]
     results: list[Result] = []
@@ -83,14 +88,14 @@ def replay(
         pool = stack.enter_context(open_pool(scheduler=options.scheduler)) if options.scheduler else None
         network.start(stack, rounds, pool)
         for index in range(rounds):
-            readings, lies = source.readings(index), None
+            readings, mischief = source.readings(index), NO_MISCHIEF
             plain_means[index] = clean_means[index] = _means(readings)
             if targets:
                 readings = readings.copy()
-                lies = _attack(network, targets, readings, index, rounds)
+                mischief = _attack(network, targets, readings, index, rounds)
                 plain_means[index] = _means(readings)
                 attacked[index] = any(each.attack.victims and each.attack.strength(index, rounds) for each in targets)
-            results += network.round(readings, lies)
+            results += network.round(readings, mischief)
             if on_round:
                 on_round()
     station = network.station
@@ -113,21 +118,24 @@ class _Target(NamedTuple):
     victims: np.ndarray
 
 
-def _attack(network: Network, targets: list[_Target], readings: Floats, index: int, rounds: int) -> Lies:
-    """Tamper with `readings` in place, and return what the victims send instead of their reports."""
-    question = network.plan.read(network.announce())
+def _attack(network: Network, targets: list[_Target], readings: Floats, index: int, rounds: int) -> Mischief:
+    """Tamper with `readings` in place, and return what the dishonest parties do."""
+    question = network.plan.read(network.announce().announcement)
     lies: dict[int, dict[int, Values]] = {}
+    passed_off: dict[int, Values] = {}
     for target in targets:
         channel, attack, victims = target
         estimator = network.station.estimators[channel]
-        _, _, estimator.announced = question.channels[channel]
+        estimator.announced = question.channels[channel].parameters
         honest = functools.partial(_honest_values, network, target, readings)
         scene = Scene(index, rounds, len(readings), estimator.announced, estimator, honest)
         readings[victims, channel] = attack.tamper(readings[victims, channel], scene)
         if (reports := attack.reports(scene)) is not None:
             for victim, values in zip(victims.tolist(), reports, strict=True):
                 lies.setdefault(victim, {})[channel] = values
-    return lies
+        if isinstance(attack, CheatingRoot) and (repeated := attack.passed_off(scene)):
+            passed_off[channel] = repeated
+    return Mischief(lies, passed_off)
 
 
 def _honest_values(network: Network, target: _Target, readings: Floats) -> list[Values]:

@@ -1,0 +1,123 @@
+"""The reports that an aggregator holds for one round, and their verification."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cora.aggregation.plan import Plan, Question
+from cora.aggregation.roster import Roster
+from cora.aggregation.sums import Counted
+from cora.aggregation.wire import CONTEXT_BYTES, PREFIX_BYTES, Reason, Refused, signed_part
+from cora.common.errors import CoraError
+from cora.crypto import proofs
+from cora.crypto.errors import BadSeal
+from cora.crypto.links import SEAL_OVERHEAD, SIGNATURE_BYTES, Link, verify
+
+
+class Evidence(NamedTuple):
+    counted: Counted
+    handles: dict[int, bytes]  # by channel; one node's must never reach the station
+
+
+class Inbox:
+    """A report's body is a bit for each channel that it holds, then its ciphertexts or their proof and a signature."""
+
+    def __init__(
+        self, plan: Plan, question: Question, roster: Roster, links: Mapping[bytes, Link], refused: Counter[str]
+    ) -> None:
+        self._plan, self._question, self._roster, self._refused = plan, question, roster, refused
+        self.links = (
+            {node: link for node, link in links.items() if node in roster.members} if plan.needs_roster else links
+        )
+        self.accepted: dict[bytes, bytes] = {}  # by node: the channels' bits and the ciphertexts, still as bytes
+        self.evidence: dict[bytes, Evidence] = {}
+        self.culprits: dict[bytes, Reason] = {}  # nodes whose one report failed under their own seal
+        self._unverified: dict[bytes, bytes] = {}
+        encryptor, start = question.encryptor, plan.presence_bytes
+        stop = start + plan.layout.plaintexts * encryptor.width
+        self.ciphertexts = [slice(at, at + encryptor.width) for at in range(start, stop, encryptor.width)]
+        self._every_channel = plan.presence(range(len(plan.statistics)))
+        self._no_channel, self._highest = bytes(start), (encryptor.modulus - 1).to_bytes(encryptor.width)
+        self._longest = CONTEXT_BYTES + SEAL_OVERHEAD + stop
+        if question.setting:
+            proof_bytes = plan.statement(self._every_channel).size(question.setting.key)
+            self._longest = CONTEXT_BYTES + SEAL_OVERHEAD + start + proof_bytes + SIGNATURE_BYTES
+
+    def answered(self) -> set[bytes]:
+        return {*self.accepted, *self._unverified, *self.culprits}
+
+    def take(self, message: bytes) -> None:
+        """Raises Refused or BadSeal. This is the hot path of a round without proofs."""
+        node, proven = message[PREFIX_BYTES:CONTEXT_BYTES], self._question.setting
+        if len(message) > self._longest or (len(message) < self._longest and not proven):
+            raise Refused(Reason.MALFORMED)
+        if (link := self.links.get(node)) is None:
+            raise Refused(Reason.UNKNOWN_SENDER)
+        body = link.open(message[CONTEXT_BYTES:], message[:CONTEXT_BYTES])
+        if node in self.accepted or node in self._unverified or node in self.culprits:
+            raise Refused(Reason.DUPLICATE)
+        if not self._no_channel < body[: len(self._no_channel)] <= self._every_channel:
+            raise Refused(Reason.MALFORMED)
+        if proven:
+            self._unverified[node] = body
+            return
+        for span in self.ciphertexts:
+            if body[span] > self._highest:
+                raise Refused(Reason.BAD_CIPHERTEXT)
+        self.accepted[node] = body
+
+    def reject(self, node: bytes, reason: Reason) -> None:
+        self.accepted.pop(node, None)
+        self.culprits[node] = reason
+        self._refused[reason] += 1
+
+    def verify(self) -> None:
+        """Check the signatures and proofs that have come since the last call, in a batch for each set of channels."""
+        batches: dict[bytes, dict[bytes, bytes]] = defaultdict(dict)
+        for node, body in self._unverified.items():
+            batches[body[: self._plan.presence_bytes]][node] = body
+        self._unverified = {}
+        for presence, bodies in batches.items():
+            self._verify_batch(presence, bodies)
+
+    def _verify_batch(self, presence: bytes, bodies: dict[bytes, bytes]) -> None:
+        setting, prefix = self._question.setting, self._question.report_prefix
+        assert setting
+        try:
+            statement = self._plan.statement(presence)
+        except Refused:
+            for node in bodies:
+                self.reject(node, Reason.MALFORMED)
+            return
+        batch: list[tuple[Counted, proofs.Proven]] = []
+        for node, body in bodies.items():
+            try:
+                proven = proofs.Proven.from_bytes(setting, statement, body[len(presence) : -SIGNATURE_BYTES])
+                counted = Counted(node, presence, tuple(proven.commitments), body[-SIGNATURE_BYTES:])
+                # The station will check it too, so a bad one here would spoil the whole round's audit.
+                check_signature(counted, self._question, self._roster)
+                batch.append((counted, proven))
+            except CoraError as error:
+                self.reject(node, Reason.BAD_SIGNATURE if isinstance(error, BadSeal) else Reason.BAD_PROOF)
+        failed = set(proofs.failing(setting, statement, [(prefix + each.node, proven) for each, proven in batch]))
+        channels, width = self._plan.channels_in(presence), self._question.encryptor.width
+        for index, (counted, proven) in enumerate(batch):
+            if index in failed:
+                self.reject(counted.node, Reason.BAD_PROOF)
+            else:
+                self.accepted[counted.node] = presence + b"".join(each.to_bytes(width) for each in proven.ciphertexts)
+                self.evidence[counted.node] = Evidence(counted, dict(zip(channels, proven.handles, strict=True)))
+
+    def counted(self) -> list[Counted]:
+        if self._question.setting:
+            return [self.evidence[node].counted for node in self.accepted]
+        named = self.accepted if self._plan.names_nodes else {}
+        return [Counted(node, body[: self._plan.presence_bytes]) for node, body in named.items()]
+
+
+def check_signature(counted: Counted, question: Question, roster: Roster) -> None:
+    """Raises BadSeal unless the roster's key for this node has signed these commitments, for this round."""
+    if len(counted.signature) != SIGNATURE_BYTES:
+        raise BadSeal("the signature has the wrong length")
+    signed = signed_part(question.report_prefix + counted.node, counted.presence, counted.commitments)
+    verify(roster.members[counted.node].key, signed + counted.signature)

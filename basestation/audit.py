@@ -1,0 +1,103 @@
+"""Decrypts a round's half-sums, and audits their totals against the nodes' signed commitments.
+
+Whether a round passes depends on its totals alone. The root can shift the halves against each other by a multiple of
+one report, so any check of one half would tell it something about that report.
+"""
+
+from typing import NamedTuple
+
+from cora.aggregation.cover import Cover
+from cora.aggregation.inbox import check_signature
+from cora.aggregation.plan import Plan, Question
+from cora.aggregation.roster import Roster
+from cora.aggregation.sums import Addition, Members, Pair, Sums, members_of, released_members
+from cora.aggregation.wire import Cell, Refused
+from cora.common.errors import CoraError
+from cora.crypto.engines import Decryptor, Number
+from cora.crypto.errors import BadSeal, InvalidProof
+from cora.crypto.proofs import AuditKey, check_bounds
+
+
+class AuditFailure(CoraError):
+    """The root's sums cannot be what the nodes reported."""
+
+
+class Opened(NamedTuple):
+    """One cell's lifted sums for each place, with the root's noise still in them."""
+
+    sizes: tuple[int, int]
+    totals: list[int]
+    first: list[int]  # not audited; its flags are masked
+    pieces: int  # of the root's cover
+
+
+class Audit:
+    """One round's. Without proofs it checks only that the totals are possible."""
+
+    def __init__(self, plan: Plan, question: Question, roster: Roster, key: Decryptor, audit_key: AuditKey) -> None:
+        self._plan, self._question, self._roster = plan, question, roster
+        self._key, self._audit_key = key, audit_key
+
+    def members(self, sums: Sums[Number]) -> Members:
+        """The nodes of each cell that may be decrypted."""
+        plan = self._plan
+        try:
+            members = members_of(sums, plan, self._roster, plan.task.max_nodes)
+            for counted in sums.counted if plan.task.proofs else ():
+                check_signature(counted, self._question, self._roster)
+        except Refused as refused:
+            raise AuditFailure(refused.detail) from None
+        except BadSeal:
+            raise AuditFailure("a counted node has not signed what is counted for it") from None
+        return released_members(sums, members, plan)
+
+    def open(self, pair: Pair[Number], members: Members, cover: Cover) -> dict[Cell, Opened]:
+        plan, layout = self._plan, self._plan.layout
+        # Two short halves can share a decryption, but a dishonest root could then test where one ends.
+        used_bits = plan.task.key_bits if plan.task.proofs else layout.used_bits
+        first, total = {}, {}
+        for number, ciphertext in pair.first.items():
+            first[number], total[number] = self._key.decrypt(ciphertext, pair.second[number], used_bits)
+        if layout.has_stray_bits(total, pair.channels):
+            raise AuditFailure("a total has bits outside its slots")
+        opened = {}
+        for index, cell in enumerate(pair.cells):
+            block, noise = layout.blocks[cell.channel], plan.noise[cell.channel]
+            totals, halves, addition = block.read(total), block.read(first), Addition(0)
+            bounds = noise.pads  # all 0 without noise
+            if plan.noisy:
+                addition = pair.additions[index]
+                if not 0 <= addition.pieces <= cover.levels(plan.task, cell).most_pieces_at_root:
+                    raise AuditFailure("the root has added more cover than the changes call for")
+                bounds = noise.bounds(addition.pieces)
+                totals = [each - 2 * pad for each, pad in zip(totals, noise.pads, strict=True)]
+                halves = [each - pad for each, pad in zip(halves, noise.pads, strict=True)]
+            if plan.task.proofs:
+                self._confirm(cell, list(members[cell].values()), pair.handles[index], addition, bounds, totals)
+            else:
+                count = sum(pair.sizes)
+                for each, place, bound in zip(totals, block.places, bounds, strict=True):
+                    if not -bound <= each <= place.span * count + bound:
+                        raise AuditFailure("a total lies outside what its count allows")
+            opened[cell] = Opened(pair.sizes, totals, halves, addition.pieces)
+        return opened
+
+    def _confirm(
+        self,
+        cell: Cell,
+        commitments: list[bytes],
+        handle: bytes,
+        addition: Addition,
+        bounds: list[int],
+        totals: list[int],
+    ) -> None:
+        plan = self._plan
+        if any(bounds):
+            part = plan.addition_part(cell.channel, bounds)
+            try:
+                commitments.append(check_bounds(part, self._question.addition_context(cell), addition.proof))
+            except InvalidProof:
+                raise AuditFailure("the root's noise is not proven to be within its bound") from None
+        lifted = [each + bound for each, bound in zip(totals, bounds, strict=True)]
+        if not self._audit_key.confirms(plan.parts[cell.channel], commitments, handle, lifted):
+            raise AuditFailure(f"the total of {plan.task.channels[cell.channel].name} is not the sum of the reports")

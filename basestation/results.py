@@ -1,0 +1,113 @@
+"""What the station answers for one round, channel and group."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from cora.aggregation.protocol import Estimator, Half, Status, Verdict
+from cora.basestation.extrapolation import HISTORY, Accepted, extrapolate
+from cora.common.errors import CoraError
+
+Number = float | list[float]  # a list for a protocol that answers with a vector
+
+
+class Result(msgspec.Struct, frozen=True):
+    round: int
+    channel: str
+    estimate: Any  # a Number; None only until some round has been accepted
+    mean: Any  # a Number; None when it is withheld
+    status: Status
+    alarm: bool
+    count: int
+    extras: dict[str, Any] | None = None
+    total: Any = None  # a Number: the sum over the `count` readings
+    uncertainty: float | None = None  # the deviation of the noise in `mean`
+    group: str = ""  # empty for the whole fleet
+    cause: str = ""  # why the round has no answer of its own, or who is left out of it
+
+    def rows(self) -> list["Result"]:
+        """With plain numbers only: a vector has a row for each entry, named as in `load[0]`."""
+        figures = [self.estimate, self.mean, self.total, *(self.extras or {}).values()]
+        length = max((len(each) for each in figures if isinstance(each, list)), default=None)
+        return [self] if length is None else list(map(self._row, range(length)))
+
+    def _row(self, index: int) -> "Result":
+        def entry(figure: Number | None) -> float | None:
+            if not isinstance(figure, list):
+                return figure
+            return figure[index] if index < len(figure) else None
+
+        return replace(
+            self,
+            channel=f"{self.channel}[{index}]",
+            estimate=entry(self.estimate),
+            mean=entry(self.mean),
+            total=entry(self.total),
+            extras=self.extras and {name: entry(each) for name, each in self.extras.items()},
+        )
+
+
+class Series:
+    """The rounds of one channel and group."""
+
+    def __init__(self, number: int, group: str, estimator: Estimator) -> None:
+        self.number, self.group, self.estimator = number, group, estimator
+        self.channel = estimator.statistic.channel
+        self.accepted: Accepted = []
+
+    def judged(self, round_number: int, first: Half, second: Half) -> Result:
+        verdict = self.estimator.conclude(first, second)
+        if not isinstance(verdict, Verdict):
+            raise CoraError(f"{type(self.estimator).__name__}.conclude must return a Verdict")
+        count, estimate, mean, total = (
+            first.size + second.size,
+            *map(_plain, (verdict.estimate, verdict.mean, verdict.total)),
+        )
+        if total is None and mean is not None:
+            total = [each * count for each in mean] if isinstance(mean, list) else mean * count
+        if estimate is None:
+            estimate = self._extrapolated(round_number)
+        else:
+            self.accepted = [*self.accepted[1 - HISTORY :], (round_number, estimate)]
+        noise = (first.noise**2 + second.noise**2) ** 0.5
+        return Result(
+            round_number,
+            self.channel.name,
+            estimate,
+            mean,
+            verdict.status,
+            bool(verdict.alarm),
+            count,
+            _plain_extras(verdict.extras),
+            total,
+            noise / count,
+            self.group,
+        )
+
+    def unanswered(self, round_number: int, status: Status, count: int, cause: str, alarm: bool = False) -> Result:
+        estimate = self._extrapolated(round_number)
+        return Result(
+            round_number, self.channel.name, estimate, None, status, alarm, count, group=self.group, cause=cause
+        )
+
+    def _extrapolated(self, round_number: int) -> Any:
+        return extrapolate(self.accepted, round_number, self.estimator.settings.extrapolation, self.channel)
+
+
+def _plain(figure: Any) -> Number | None:
+    """Estimators may answer with numpy's types."""
+    if figure is None:
+        return None
+    try:
+        is_vector = type(figure) is not float and (isinstance(figure, Sequence) or getattr(figure, "ndim", 0) > 0)
+        return list(map(float, figure)) if is_vector else float(figure)
+    except (TypeError, ValueError):
+        raise CoraError(f"a verdict holds numbers or flat lists of them, not {figure!r}") from None
+
+
+def _plain_extras(extras: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    if not extras:
+        return None
+    return {name: each.tolist() if hasattr(each, "tolist") else each for name, each in extras.items()}

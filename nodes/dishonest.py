@@ -1,0 +1,99 @@
+"""Parties that break the rules: nodes that forge their reports, and a root that replaces the sums."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from cora.aggregation.plan import Plan, Question
+from cora.aggregation.protocol import Flags, Slot, Values
+from cora.aggregation.sums import Sums
+from cora.aggregation.wire import CONTEXT_BYTES
+from cora.crypto.engines import Number
+from cora.crypto.links import SIGNATURE_BYTES
+from cora.crypto.packing import Plaintexts
+from cora.crypto.proofs import Proven
+from cora.nodes.attacks import Attack, Scene
+from cora.nodes.node import Node
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forge(Attack):
+    """The victims encrypt a whole range more than each slot allows, and set no flag."""
+
+    def reports(self, scene: Scene) -> Sequence[Values] | None:
+        if not (scene.estimator and self.strength(scene.round, scene.rounds)):
+            return None
+        return [list(map(_beyond, scene.estimator.statistic.slots()))] * self.victims
+
+
+def _beyond(slot: Slot | Flags) -> object:
+    if isinstance(slot, Flags):
+        return None
+    value = 2 * slot.high - slot.low
+    return value if slot.length is None else [value] * slot.length
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheatingRoot(Attack):
+    """The root passes off one node's report, repeated, as the whole round. Its victims are left alone."""
+
+    def passed_off(self, scene: Scene) -> Values | None:
+        return next(iter(scene.honest()), None) if self.strength(scene.round, scene.rounds) else None
+
+
+def dishonest_report(node: Node, question: Question, values: Mapping[int, Values]) -> bytes:
+    """A report of any values. If some are out of range, it has the proof of the nearest that are not."""
+    plan, encryptor = node.plan, question.encryptor
+    allowed: dict[int, Values] = {}
+    excess: Plaintexts = defaultdict(int)
+    for channel, own in values.items():
+        block = plan.layout.blocks[channel]
+        allowed[channel] = [_nearest(slot, value) for slot, value in zip(block.slots, own, strict=True)]
+        for numbers, slot, value, near in zip(
+            block.by_slot(list(range(len(block.places)))), block.slots, own, allowed[channel], strict=True
+        ):
+            if isinstance(slot, Slot):
+                entries = [(numbers, value, near)] if slot.length is None else zip(numbers, value, near, strict=True)
+                block.add(excess, [(place, int(wanted - kept)) for place, wanted, kept in entries])
+    report = node.report(question, allowed)
+    if not any(excess.values()):
+        return report
+
+    def raised(ciphertexts: list[Number]) -> list[Number]:
+        return [encryptor.add((each, encryptor.encrypt(excess[number]))) for number, each in enumerate(ciphertexts)]
+
+    context = report[:CONTEXT_BYTES]
+    body = node.link.open(report[CONTEXT_BYTES:], context)
+    presence, rest = body[: plan.presence_bytes], body[plan.presence_bytes :]
+    if question.setting:
+        proven = Proven.from_bytes(question.setting, plan.statement(presence), rest[:-SIGNATURE_BYTES])
+        proven.ciphertexts[:] = raised(proven.ciphertexts)
+        rest = bytes(proven) + rest[-SIGNATURE_BYTES:]
+    else:
+        honest = [encryptor.parse(rest[at : at + encryptor.width]) for at in range(0, len(rest), encryptor.width)]
+        rest = b"".join(each.to_bytes(encryptor.width) for each in raised(honest))
+    return context + node.link.seal(presence + rest, context)
+
+
+def _nearest(slot: Slot | Flags, value: Number) -> object:
+    if isinstance(slot, Flags):
+        return value
+    if slot.length is None:
+        return min(max(value, slot.low), slot.high)
+    return [min(max(each, slot.low), slot.high) for each in value]
+
+
+def repeated(sums: Sums[Number], plan: Plan, question: Question, values: Mapping[int, Values]) -> Sums[Number]:
+    """The same nodes and evidence, but each half holds only copies of one report of these values."""
+    encryptor, plaintexts = question.encryptor, plan.layout.pack(values)
+
+    def copies(half: dict[int, Number], size: int) -> dict[int, Number]:
+        return {number: encryptor.encrypt(plaintexts[number] * size) for number in half}
+
+    pairs = [
+        replace(pair, first=copies(pair.first, pair.sizes[0]), second=copies(pair.second, pair.sizes[1]))
+        for pair in sums.pairs
+    ]
+    return Sums(pairs, sums.counted)
