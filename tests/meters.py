@@ -1,6 +1,7 @@
 """Simulated electricity meters, which send what the real ones do. Their channel is `energy`, in kWh."""
 
 import json
+import time
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -19,7 +20,9 @@ class Tasmota:
         """With `total`, it sends that instead of the truth."""
         shown = float(self.total if total is None else total)
         energy = {"TotalStartTime": "2024-03-20T15:20:48", "Total": shown, "Period": 0, "Power": 56, "Voltage": 234}
-        return json.dumps({"Time": datetime.now().isoformat(timespec="seconds"), "ENERGY": energy}).encode()
+        return json.dumps(
+            {"Time": datetime.fromtimestamp(time.time()).isoformat(timespec="seconds"), "ENERGY": energy}
+        ).encode()
 
 
 class Dsmr:
@@ -40,7 +43,7 @@ class Dsmr:
 
     def payload(self):
         telegram = {
-            "timestamp": datetime.now(UTC).isoformat(timespec="seconds"),
+            "timestamp": datetime.fromtimestamp(time.time(), UTC).isoformat(timespec="seconds"),
             "electricity_delivered_1": f"{self._registers[0]:.3f}",
             "electricity_returned_1": "0.000",
             "electricity_delivered_2": f"{self._registers[1]:.3f}",

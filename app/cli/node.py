@@ -1,8 +1,7 @@
 """`cora node`."""
 
-import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -12,32 +11,46 @@ from cora.cli.services import SECONDS, serve, service_options
 @click.command()
 @service_options
 @click.option("--command", help="A shell command that prints a reading; it runs once for each round.")
-@click.option("--topic", "topics", multiple=True, help="A device's topic on the device broker.")
+@click.option("--topic", "topics", multiple=True, metavar="[CHANNEL=]TOPIC", help="A topic on the device broker.")
 @click.option(
-    "--path", "paths", multiple=True, help="[CHANNEL=]a.b.c in JSON, or a SenML name.  [default: the channel]"
+    "--path",
+    "paths",
+    multiple=True,
+    metavar="[CHANNEL=]PATH",
+    help="a.b.c or a JSONPath, a SenML name or an OBIS code. Several are added.  [default: the channel's name]",
 )
+@click.option(
+    "--unit", "units", multiple=True, metavar="[CHANNEL=]UNIT", help="Convert to this unit.  [default: the task's]"
+)
+@click.option("--scale", "scales", multiple=True, metavar="[CHANNEL=]FACTOR", help="Such as 0.001, from Wh to kWh.")
+@click.option("--max-age", type=SECONDS, help="Seconds for which a reading stands.  [default: by the device's pace]")
 @click.option("--device-broker", default="mqtt://127.0.0.1:1883", help="Beyond loopback it must be mqtts://.")
 @click.option("--device-user", help="The login there.")
 @click.option("--device-password-file", type=click.File(), help="Holds that login's password.")
 @click.option("--device-ca-file", default="", help="Certificates that vouch for it.")
 @click.option("--insecure", is_flag=True, help="Allow a device broker beyond loopback without TLS.")
-@click.option("--max-age", type=SECONDS, help="Seconds for which a reading may wait.  [default: two intervals]")
 def node(
-    folder: Path, passphrase_file: Path | None, command: str | None, topics: tuple[str, ...], **given: Any
+    folder: Path,
+    passphrase_file: Path | None,
+    protocol: str | None,
+    device_broker: str,
+    device_user: str | None,
+    device_password_file: TextIO | None,
+    device_ca_file: str,
+    insecure: bool,
+    **given: Any,
 ) -> None:
     """Report readings from standard input, a command or a device's topic.
 
-    A reading is one number for each channel, or JSON. Each round gets the latest that has not been reported.
+    A message is one number for each channel, JSON, SenML or a P1 telegram. Each round gets the last measurement before
+    its time or, from a meter, the use up to then.
     """
-    from cora.live.folder import Broker
+    from cora.live.documents import Broker
     from cora.live.node import Inputs, NodeService
 
-    if command and topics:
+    if given["command"] and given["topics"]:
         raise click.UsageError("take readings from --command or from --topic, not both")
-    if not all(re.fullmatch(r"(([^+#/]*|\+)/)*([^+#/]*|[+#])", topic) and topic for topic in topics):
-        raise click.UsageError("in a --topic, + stands for one whole level, and # for the rest")
-    broker = Broker(url=given["device_broker"], ca_file=given["device_ca_file"], insecure=given["insecure"])
-    password = given["device_password_file"].read().rstrip("\r\n") if given["device_password_file"] else ""
-    login = (given["device_user"], password) if given["device_user"] else None
-    inputs = Inputs(command, topics, broker if topics else None, login, given["paths"], given["max_age"])
-    serve(lambda own, passphrase: NodeService(own, passphrase, inputs), folder, passphrase_file, given["protocol"])
+    broker = Broker(url=device_broker, ca_file=device_ca_file, insecure=insecure) if given["topics"] else None
+    password = device_password_file.read().rstrip("\r\n") if device_password_file else ""
+    inputs = Inputs(device_broker=broker, device_login=(device_user, password) if device_user else None, **given)
+    serve(lambda own, passphrase: NodeService(own, passphrase, inputs), folder, passphrase_file, protocol)

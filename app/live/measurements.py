@@ -1,89 +1,188 @@
-"""Readings out of what a device or a command prints: bare numbers, JSON, or SenML."""
+"""Which of the values in a message belong to which channel, and in what unit."""
 
-import math
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import msgspec
+from paho.mqtt.client import topic_matches_sub
 
+from cora.aggregation.task import Channel
 from cora.common.errors import CoraError
+from cora.live import payloads, units
+from cora.live.payloads import Found, Path, Record, Stamp, Unreadable, number
 
-MAX_BYTES = 65_536
+Reading = float | list[float]
 
-_STAMPS = ("time", "timestamp", "last_seen")
+_MAX_BYTES = 65_536
+_BYTES_PER_ELEMENT = 32  # more, for a vector
+_MAX_KEYS = 60  # that are remembered, to show beside a path that finds nothing
+_MAX_KEY_LENGTH = 80
+_TOPIC_FILTER = re.compile(r"(([^+#/]*|\+)/)*([^+#/]*|[+#])")
+
+
+class Value(NamedTuple):
+    channel: str
+    reading: Reading
+    path: str = ""  # with `place`, it tells a counter's registers apart
+    place: str = ""
 
 
 class Measurement(NamedTuple):
-    values: dict[int, float]  # by channel; empty if the text held no reading
-    stamp: Any = None  # the device's own time
+    values: list[Value]
+    stamp: Stamp | None = None
 
 
-def _number(value: Any) -> float | None:
-    try:
-        number = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return None if math.isnan(number) else number
+@dataclass
+class Lookup:
+    """Where one channel's readings are."""
+
+    channel: Channel
+    paths: list[Path]
+    topics: list[str]  # that are this channel's alone
+    unit: str
+    scale: float
+    unfound: set[str] = field(default_factory=set)  # paths that have been tried, and have never given a value
+    found: set[str] = field(default_factory=set)
+    units_sent: set[str] = field(default_factory=set)
+
+    def note(self, path: Path, *, found: bool) -> None:
+        (self.found if found else self.unfound).add(path.text)
+        self.unfound -= self.found
 
 
-def _from_senml(records: list[dict[str, Any]]) -> dict[str, Any]:
-    """Each name's latest value, under its own name and its full one (RFC 8428)."""
-    base: dict[str, Any] = {}
-    timed = []
-    for record in records:
-        base |= {key: record[key] for key in ("bn", "bt", "bv") if key in record}
-        if (value := _number(record.get("v"))) is not None:
-            time = (_number(base.get("bt")) or 0) + (_number(record.get("t")) or 0)
-            full = f"{base.get('bn', '')}{record.get('n', '')}"
-            value += _number(base.get("bv")) or 0
-            timed.append((time, {full: value, re.split("[:/]", full)[-1]: value, str(record.get("n", full)): value}))
-    timed.sort(key=lambda each: each[0])
-    flat = {name: value for _, names in timed for name, value in names.items()}
-    return flat | ({"time": timed[-1][0]} if timed and timed[-1][0] >= 2**28 else {})  # smaller times are relative
-
-
-def _follow(document: Any, path: str) -> Any:
-    if isinstance(document, dict) and path in document:
-        return document[path]
-    for step in re.findall(r"[^.\[\]]+", path.removeprefix("$")):
-        if isinstance(document, list) and re.fullmatch(r"-?\d+", step) and -len(document) <= int(step) < len(document):
-            document = document[int(step)]
-        elif isinstance(document, dict):
-            document = document.get(
-                step, {key.casefold(): value for key, value in document.items()}.get(step.casefold())
-            )
-        else:
-            return None
-    return document
+def _by_channel(option: str, given: Sequence[str], names: Sequence[str]) -> dict[str, list[str]]:
+    """Each is `CHANNEL=TEXT`, or just `TEXT` in a task of one channel."""
+    chosen: dict[str, list[str]] = {name: [] for name in names}
+    for each in given:
+        name = next((name for name in names if each.startswith(f"{name}=")), None)
+        if name is None and (len(names) > 1 or re.match(r"[^\[]*=", each)):
+            raise CoraError(f"--{option} takes CHANNEL={option.upper()}, for one of {', '.join(names)}; not {each!r}")
+        chosen[name or names[0]].append(each.removeprefix(f"{name}="))
+    return chosen
 
 
 class Reader:
-    """`paths` are `CHANNEL=a.b`, or just `a.b` for a task of one channel. A channel's default path is its name."""
+    """Its arguments are the options of `cora node`; `task_units` are those that the task's terms name."""
 
-    def __init__(self, channels: Sequence[str], paths: Sequence[str] = ()) -> None:
-        self._paths = dict(enumerate(channels))
-        for given in paths:
-            name, _, path = given.rpartition("=")
-            if name not in channels and (name or len(channels) > 1):
-                raise CoraError(f"--path takes CHANNEL=PATH, for one of {', '.join(channels)}; not {given!r}")
-            self._paths[channels.index(name) if name else 0] = path
+    def __init__(
+        self,
+        channels: Sequence[Channel],
+        paths: Sequence[str] = (),
+        topics: Sequence[str] = (),
+        units: Sequence[str] = (),
+        scales: Sequence[str] = (),
+        task_units: Mapping[str, str] | None = None,
+    ) -> None:
+        names = [channel.name for channel in channels]
+        bound = [topic for topic in topics if "=" in topic and topic.partition("=")[0] in names]
+        self._shared_topics = [topic for topic in topics if topic not in bound]
+        paths_of, topics_of = _by_channel("path", paths, names), _by_channel("topic", bound, names)
+        units_of, scales_of = _by_channel("unit", units, names), _by_channel("scale", scales, names)
+        self.lookups: list[Lookup] = []
+        for channel in channels:
+            name = channel.name
+            scale = number(scales_of[name][-1]) if scales_of[name] else 1.0
+            if not scale:
+                raise CoraError(f"--scale takes a number other than 0, not {scales_of[name][-1]!r}")
+            unit = units_of[name][-1] if units_of[name] else (task_units or {}).get(name, "")
+            own_paths = [Path(text) for text in dict.fromkeys(paths_of[name] or [name])]
+            self.lookups.append(Lookup(channel, own_paths, topics_of[name], unit, scale))
+        self.topics = list(dict.fromkeys(self._shared_topics + [each for own in topics_of.values() for each in own]))
+        if not all(topic and _TOPIC_FILTER.fullmatch(topic) for topic in self.topics):
+            raise CoraError("in a --topic, + stands for one whole level, and # for the rest")
+        self.max_bytes = _MAX_BYTES + _BYTES_PER_ELEMENT * sum(channel.length or 0 for channel in channels)
+        self.keys: dict[str, None] = {}  # that the device has sent numbers under, in their order
 
-    def __call__(self, text: bytes) -> Measurement:
-        text = text.strip() if len(text) <= MAX_BYTES else b""
-        if text[:1] not in (b"{", b"["):
-            cells = re.split(rb"\s*[,;]\s*|\s+", text)
-            return self._known(cells if len(cells) == len(self._paths) else [])
-        try:
-            document = msgspec.json.decode(text)
-        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-            return Measurement({})
-        if isinstance(document, list) and all(isinstance(each, dict) for each in document):
-            document = _from_senml(document) or document
-        stamp = next(filter(None, (_follow(document, name) for name in _STAMPS)), None)
-        return self._known([_follow(document, path) for path in self._paths.values()])._replace(stamp=stamp)
+    def __call__(self, payload: bytes, topic: str = "") -> list[Measurement]:
+        """Oldest first; only SenML gives more than one. Raises Unreadable if there is none."""
+        if len(payload) > self.max_bytes:
+            raise Unreadable(f"the message has more than {self.max_bytes:,} bytes")
+        text, lookups = payload.decode("utf-8-sig", "replace").strip(), self._lookups_for(topic)
+        records = payloads.records(text)
+        if records is None:
+            measurements = [Measurement(self._bare(text, lookups, topic))]
+        else:
+            measurements = [Measurement(self._named(record, lookups, topic), record.stamp) for record in records]
+        if not any(each.values for each in measurements):
+            raise Unreadable(f"the message has no number for {', '.join(each.channel.name for each in lookups)}")
+        return [each for each in measurements if each.values]
+
+    def _lookups_for(self, topic: str) -> list[Lookup]:
+        def hears(lookup: Lookup) -> bool:
+            return any(topic_matches_sub(each, topic) for each in lookup.topics or self._shared_topics)
+
+        return [lookup for lookup in self.lookups if not topic or hears(lookup)]
 
     @staticmethod
-    def _known(cells: Sequence[Any]) -> Measurement:
-        numbers = enumerate(map(_number, cells))
-        return Measurement({channel: number for channel, number in numbers if number is not None})
+    def _bare(text: str, lookups: list[Lookup], topic: str) -> list[Value]:
+        numbers = iter(payloads.bare_numbers(text, sum(lookup.channel.length or 1 for lookup in lookups)))
+        values = []
+        for lookup in lookups:
+            own = [next(numbers) for _ in range(lookup.channel.length or 1)]
+            scaled = [each * lookup.scale for each in own if each is not None]
+            if len(scaled) == len(own):
+                values.append(Value(lookup.channel.name, scaled if lookup.channel.length else scaled[0], "", topic))
+        return values
+
+    def _named(self, record: Record, lookups: list[Lookup], topic: str) -> list[Value]:
+        values = []
+        for lookup in lookups:
+            name, own = lookup.channel.name, []
+            for path in lookup.paths:
+                found = _vector(record, path, lookup) if lookup.channel.length else _numbers(record, path, lookup)
+                lookup.note(path, found=bool(found))
+                own += [Value(name, reading, path.text, f"{topic} {place}") for place, reading in found.items()]
+            if lookup.channel.kind != "level":
+                values += own
+            elif len({value.path for value in own}) < len(own):
+                raise Unreadable(f"the path of {name} finds several values; choose one with --path")
+            elif len(own) == len(lookup.paths):
+                values.append(Value(name, _added([value.reading for value in own])))
+        if any(lookup.unfound for lookup in lookups):
+            for key in record.names()[: _MAX_KEYS - len(self.keys)]:
+                self.keys[key[:_MAX_KEY_LENGTH]] = None
+        return values
+
+
+def _added(readings: list[Reading]) -> Reading:
+    vectors = [each for each in readings if isinstance(each, list)]
+    if vectors:
+        return [sum(column) for column in zip(*vectors, strict=True)]
+    return sum(each for each in readings if not isinstance(each, list))
+
+
+def _numbers(record: Record, path: Path, lookup: Lookup) -> dict[str, Reading]:
+    """By their names in the message."""
+    candidates = [each for each in record.find(path) if number(each.value) is not None]
+    converted = {each.name: value for each in candidates if (value := _in_unit(each, lookup)) is not None}
+    return {name: value * lookup.scale for name, value in converted.items()}
+
+
+def _in_unit(found: Found, lookup: Lookup) -> float | None:
+    """None for another quantity under the same name."""
+    value, name = number(found.value), lookup.channel.name
+    if value is None or not found.unit:
+        return value
+    if len(lookup.units_sent) < _MAX_KEYS:
+        lookup.units_sent.add(found.unit[:_MAX_KEY_LENGTH])
+    if lookup.unit:
+        return units.convert(value, found.unit, lookup.unit)
+    if len(lookup.units_sent) > 1 or units.is_easily_mistaken(found.unit):
+        sent = ", ".join(sorted(lookup.units_sent))
+        raise Unreadable(f"the device sends {name} in {sent}; give the channel's own unit with --unit {name}=UNIT")
+    return value
+
+
+def _vector(record: Record, path: Path, lookup: Lookup) -> dict[str, Reading]:
+    """A path may lead to an array, or to each of its elements."""
+    found = record.find(path) or (record.find(Path("$")) if path.text == lookup.channel.name else [])
+    elements = [each.value for each in found]
+    if len(elements) == 1 and isinstance(elements[0], list):
+        elements = elements[0]
+    numbers = [value * lookup.scale for value in map(number, elements) if value is not None]
+    if not numbers:
+        return {}
+    if not len(numbers) == len(elements) == lookup.channel.length:
+        raise Unreadable(f"{lookup.channel.name} needs {lookup.channel.length} numbers, and {len(numbers)} came")
+    return {"": numbers}

@@ -1,161 +1,241 @@
 """`cora node`."""
 
 import functools
+import hashlib
 import math
-import os
-import signal
-import subprocess
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
+import msgspec
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
+from cora.aggregation.plan import Question
 from cora.aggregation.wire import Refused
+from cora.common.errors import CoraError
+from cora.live.clocks import Clock
+from cora.live.command import Command
 from cora.live.connection import Connection, Message
-from cora.live.folder import Broker, Folder
+from cora.live.devices import Devices, DeviceState
+from cora.live.documents import STATION, Broker
+from cora.live.folder import Folder
 from cora.live.keyfiles import Passphrase
-from cora.live.measurements import MAX_BYTES, Measurement, Reader
+from cora.live.lines import StandardInput
+from cora.live.measurements import Reader
 from cora.live.member import Member
+from cora.live.readings import Timing
 from cora.live.service import log
 from cora.nodes.node import Node, NodeState
 
-_BURST_SECONDS = 2.0
-_FRESH_INTERVALS = 2
+_PATIENCE = 1 / 8  # of an interval, for channels whose messages come apart
+_CLOCK_TOLERANCE = 5.0
+_CHECK_EVERY = 10.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Inputs:
-    """Standard input, unless there is a command or a topic."""
+    """The options of `cora node`. Readings come from standard input, unless there is a command or a topic."""
 
     command: str | None = None
     topics: Sequence[str] = ()
     device_broker: Broker | None = None
     device_login: tuple[str, str] | None = None
     paths: Sequence[str] = ()
+    units: Sequence[str] = ()
+    scales: Sequence[str] = ()
     max_age: float | None = None
+    standard_input: StandardInput = field(default_factory=StandardInput)  # it outlasts a change of terms
+
+
+class Stored(msgspec.Struct):
+    """Under other terms, or after an upgrade, all but `node` still holds."""
+
+    round: int = 0
+    answered_at: float | None = None
+    task: bytes = b""
+    node: NodeState | None = None
+    devices: DeviceState = msgspec.field(default_factory=DeviceState)
+    epsilon_spent: float = 0.0
+
+
+@dataclass
+class _Turn:
+    """The pending round, by this machine's clock."""
+
+    round: int
+    time: float
+    heard: float
+    is_measuring: bool = False  # the command is running
 
 
 class NodeService(Member):
-    """A measurement waits in memory only, and is gone once reported, so none is reported twice."""
-
     role = "node"
 
     def __init__(self, folder: Folder, passphrase: Passphrase, inputs: Inputs) -> None:
         super().__init__(folder, passphrase)
-        self._inputs, self._channels = inputs, [channel.name for channel in self.plan.task.channels]
-        self._read = Reader(self._channels, inputs.paths)
-        self._state = self.store.load(NodeState) or NodeState()
-        self._waiting: dict[int, tuple[float, float]] = {}  # by channel: the reading, and when it came
-        self._previous: dict[str, tuple[Measurement, float]] = {}  # by topic
-        self._asked: tuple[int, float] = (0, 0.0)  # the latest round that wanted a reading, and since when
-        self._ended = False
+        terms, self._inputs = folder.terms, inputs
+        self._stored = stored = self.store.load(Stored) or Stored()
+        under_these_terms = stored.node if stored.task == terms.task.id else None
+        self._state = under_these_terms or NodeState(round=stored.round, answered_at=stored.answered_at)
+        self.health.round, self.health.epsilon_spent = stored.round, stored.epsilon_spent
+        self._timing = Timing(self.interval, inputs.max_age or (terms.max_age if terms.pace else None))
+        self._reader = Reader(
+            terms.task.channels, inputs.paths, inputs.topics, inputs.units, inputs.scales, terms.units
+        )
+        self.devices = Devices(self._reader, self._timing, stored.devices, self.health, self._skip)
+        self._station_clock = Clock(min(self._timing.grace, _CLOCK_TOLERANCE))
+        self._turn_taken = _Turn(0, 0.0, 0.0)
+        self._started = self._checked = time.time()
 
     def configure(self) -> None:
         upstream = self.folder.upstream()
-        self._node, self.upstream = Node(self.plan, self.card.name, self.keyring.link_to(upstream)), upstream
+        self._node = Node(self.plan, self.card.name, self.keyring.link_to(upstream), self.keyring.signer)
+        self.upstream = upstream
 
     def answered(self) -> tuple[int, bytes, float | None, bytes | None]:
         return self._state.round, self._state.digest, self._state.answered_at, self._state.report
 
     def start(self, stack: ExitStack) -> None:
-        inputs = self._inputs
-        if inputs.device_broker:
-            # A retained message may be one that was reported before a restart.
-            fresh = SubscribeOptions(qos=0, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
-            topics = [(topic, fresh) for topic in inputs.topics]
-            device = Connection(
-                inputs.device_broker, self.events, topics, login=inputs.device_login, on_message=self._from_device
-            )
-            stack.callback(device.close)
-        elif not inputs.command:
-            threading.Thread(target=self._from_standard_input, daemon=True).start()
+        if self._inputs.device_broker:
+            self._device = stack.enter_context(closing(self._connect_to_devices(self._inputs.device_broker)))
+        elif not self._inputs.command:
+            self._inputs.standard_input.listen(self._reader.max_bytes, lambda: self.events.put(self._from_lines))
 
-    def _from_standard_input(self) -> None:
-        # Not sys.stdin: the interpreter cannot exit while a thread is blocked on that one.
-        with open(0, "rb", closefd=False) as stream:
-            whole = True
-            for line in iter(functools.partial(stream.readline, MAX_BYTES + 1), b""):
-                if whole and line.strip():
-                    self.events.put(functools.partial(self._take, self._read(line)))
-                whole = line.endswith(b"\n")
-                while self.events.qsize() > 1000:
-                    time.sleep(0.01)
-        self.events.put(functools.partial(setattr, self, "_ended", True))
+    def _connect_to_devices(self, broker: Broker) -> Connection:
+        """Only amounts are lost with their messages, so only for them does the broker keep any while we are away."""
+        has_amounts = any(channel.kind == "amount" for channel in self.plan.task.channels)
+        session = "cora" + hashlib.sha256(self.folder.owner.encode()).hexdigest()[:16]
+        return Connection(
+            broker,
+            self.events,
+            [(topic, SubscribeOptions(qos=int(has_amounts))) for topic in self._reader.topics],
+            login=self._inputs.device_login,
+            session=session if has_amounts else "",
+            on_message=self._from_device,
+            health=self.health,
+            subject="device broker",
+            max_bytes=self._reader.max_bytes,
+            device=True,
+        )
 
-    def _from_command(self, command: str, round_number: int) -> None:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("CORA_")}
-        environment["CORA_ROUND"] = str(round_number)
-        with subprocess.Popen(
-            command, shell=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment, process_group=0
-        ) as process:
-            try:
-                output, _ = process.communicate(timeout=self.interval)
-            except subprocess.TimeoutExpired:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-        measurement = self._read(output) if process.returncode == 0 else Measurement({})
-        self.events.put(functools.partial(self._take, measurement, round_number))
+    def _skip(self, reason: str, detail: str) -> None:
+        if detail and not self.refused[reason]:
+            log.warning("skipped a message: %s", detail)
+        self.refuse(reason, detail=detail)
 
     def _from_device(self, message: Message) -> None:
-        measurement, now = self._read(message.payload), time.monotonic()
-        before, then = self._previous.get(message.topic, (None, 0.0))
-        if measurement.values:
-            self._previous[message.topic] = measurement, now
-        if measurement == before and (measurement.stamp or now - then < min(_BURST_SECONDS, self.interval / 2)):
-            self.refused["repeated_measurement"] += 1
+        if message.retained:  # of unknown age, and perhaps reported before a restart
+            self.refuse("retained_measurement")
         else:
-            self._take(measurement)
+            self.devices.take(message.payload, time.time(), message.topic)
+            self._save_devices()
+        self._device.acknowledge(message)
 
-    def _take(self, measurement: Measurement, round_number: int | None = None) -> None:
-        if not measurement.values:
-            self.refused["no_reading"] += 1
-        elif round_number in (None, self._asked[0]):
-            self._waiting |= {channel: (value, time.monotonic()) for channel, value in measurement.values.items()}
+    def _from_lines(self) -> None:
+        for line in self._inputs.standard_input.take():
+            self.devices.take(line, time.time())
+        self._save_devices()
+
+    def _run_command(self, command: str, turn: _Turn, seconds: float) -> None:
+        """On a thread of its own."""
+        outcome: bytes | Exception
+        try:
+            outcome = Command(command, turn.round).output(seconds, self._reader.max_bytes)
+        except (CoraError, OSError) as error:
+            outcome = error
+        self.events.put(functools.partial(self._from_command, turn, outcome))
+
+    def _from_command(self, turn: _Turn, outcome: bytes | Exception) -> None:
+        turn.is_measuring = False
+        if isinstance(outcome, Exception):
+            self.refuse("failed_command", detail=str(outcome))
+            self.health.problem("command", str(outcome), "it must print one reading and exit, early in each round")
+        elif turn is self._turn_taken:
+            self.health.solved("command")
+            self.devices.take(outcome, turn.time)
+            self._save_devices()
+
+    def _save_devices(self) -> None:
+        if self.devices.unsaved:
+            self._save()
+
+    def _save(self) -> None:
+        self.store.save(self._stored)
+        self.devices.saved()
 
     def receive(self, messages: list[Message]) -> None:
         for message in messages:
             self.hear(message)
 
     def tick(self) -> float:
-        now, question = time.monotonic(), self.pending
-        oldest = now - (self._inputs.max_age or _FRESH_INTERVALS * self.interval)
-        for channel in [channel for channel, (_, came) in self._waiting.items() if came < oldest]:
-            del self._waiting[channel]
-            self.refused["stale_measurement"] += 1
-        if self._ended and not self._waiting:
+        now, channels = time.time(), self.devices.channels.values()
+        if abs(now - self._checked) >= min(self.interval, _CHECK_EVERY):
+            self._checked = now
+            self.devices.check(now, self._started)
+        if self._inputs.standard_input.has_ended and not any(each.has_news(now) for each in channels):
             log.info("standard input has ended")
             self.stop()
-        if question is None or self.too_soon() > 0:
-            return self.too_soon() if question else math.inf
-        if question.round != self._asked[0]:
-            self._asked = question.round, now
-            if command := self._inputs.command:
-                self._waiting.clear()
-                threading.Thread(target=self._from_command, args=(command, question.round), daemon=True).start()
-        patience = self._asked[1] + self.interval / 8 - now  # for the other channels, which may come apart
-        if not self._waiting or (len(self._waiting) < len(self._channels) and patience > 0):
-            return patience if self._waiting else math.inf
-        self._answer(question.announcement)
-        self.prepare_noise(question, 1)
+            return 0.0
+        question = self.pending
+        if question is None:
+            return math.inf
+        if question.round != self._turn_taken.round:
+            self._take_turn(question, now)
+        self._settle()
+        turn = self._turn_taken
+        ready = [each.has_reading(turn.time) for each in channels]
+        if turn.is_measuring or not any(ready):
+            return math.inf
+        patience = 0.0 if all(ready) or self._inputs.command else turn.heard + _PATIENCE * self.interval - now
+        if (wait := max(patience, self.too_soon())) > 0:
+            return wait
+        self._answer(question, turn)
         return 0.0
 
-    def _answer(self, announcement: bytes) -> None:
-        readings = [self._waiting.get(channel, (None,))[0] for channel in range(len(self._channels))]
-        self.pending, before = None, self._state
+    def _take_turn(self, question: Question, now: float) -> None:
+        late = self._station_clock.age(question.time, now)
+        # No round stays open for longer than its interval, so more than that is the clock's doing.
+        self.compare_clocks(
+            f"the {STATION}", now - question.time if late > self.interval else self._station_clock.behind
+        )
+        turn = self._turn_taken = _Turn(question.round, now - late, now)
+        if self._inputs.command and late > self._timing.grace:
+            self.refuse("late_announcement", self.upstream.name, f"it came {late:,.1f} s after the round's time")
+        elif self._inputs.command:
+            turn.is_measuring = True
+            arguments = self._inputs.command, turn, self.closes - time.monotonic()
+            threading.Thread(target=self._run_command, args=arguments, daemon=True).start()
+
+    def _settle(self) -> None:
+        """The pending round's receipt tells what became of the last report."""
+        for meter in self.devices.meters:
+            name = meter.channel.name
+            if (lost := meter.settle(self.counted.get(name), self.released.get(name))) is not None:
+                when = datetime.fromtimestamp(lost, UTC).isoformat(timespec="seconds")
+                cause = f"this node's {name} of {when} is in no total: the root released it, but the station lacks it"
+                self.health.problem(f"shortfall {name}", cause, "it cannot be sent again; see the station's log")
+
+    def _answer(self, question: Question, turn: _Turn) -> None:
+        readings = [each.report(turn.time, question.time) for each in self.devices.channels.values()]
+        self.pending, before, stored, task = None, self._state, self._stored, self.plan.task
         try:
-            state, report = self._node.step(before, announcement, readings, time.time())
+            state, report = self._node.step(before, question.announcement, readings, time.time())
         except Refused as refused:
-            self.refused[refused.reason] += 1
+            self.refuse(refused.reason, self.upstream.name)
             return
-        self.store.save(state)
-        self._state, self._waiting = state, {}
+        self._state = stored.node = state
+        stored.round, stored.answered_at, stored.task = state.round, state.answered_at, task.id
+        stored.epsilon_spent += task.epsilon or 0.0
+        self._save()
         if report:
             self.send(report)
+        self.health.round, self.health.epsilon_spent = state.round, stored.epsilon_spent
         if state.saturated > before.saturated:
             log.warning("round %d: a reading outside its range saturated (%d so far)", state.round, state.saturated)
         for channel in set(state.filtered) ^ set(before.filtered):
             change = "is being filtered; check this sensor" if channel in state.filtered else "is no longer filtered"
-            log.warning("round %d: %s %s", state.round, self._channels[channel], change)
+            log.warning("round %d: %s %s", state.round, task.channels[channel].name, change)
+        self._node.prepare(question)

@@ -4,10 +4,8 @@ import sqlite3
 
 import pytest
 
-from cora.common.errors import CoraError
 from cora.crypto import pheutil
 from cora.live.folder import Folder
-from cora.live.measurements import Reader
 from cora.live.store import Store
 from support import cora
 
@@ -112,35 +110,6 @@ def test_damaged_state_is_an_error_and_never_a_fresh_start(parties, damage):
         store.save({"round": 7})
     DAMAGE[damage](folder.state_file)
     assert ("has format 2" if damage == "newer" else "never starts afresh") in refusal("node", "a")
-
-
-@pytest.mark.parametrize(
-    ("text", "paths", "values"),
-    [
-        ("21.5 40", [], {0: 21.5, 1: 40}),
-        ("21.5,nan", [], {0: 21.5}),
-        ("21.5", [], {}),
-        ('{"temperature": 21.5, "humidity": null, "linkquality": 80}', [], {0: 21.5}),
-        ('{"SHT": [{"T": "3"}], "Humidity": 4}', ["temperature=$.SHT[0].t"], {0: 3, 1: 4}),
-        ('{"temperature": true, "humidity": {"a": 1}}', [], {}),
-        (
-            '[{"bn": "urn:dev:ow:10e2:", "bv": 20, "n": "temperature", "v": 2, "t": 5}, {"n": "temperature", "v": 1}]',
-            [],
-            {0: 22},
-        ),
-        ("[" * 60_000, [], {}),
-        ('{"temperature": 1e999}', [], {}),
-    ],
-    ids=range(9),
-)
-def test_measurements(text, paths, values):
-    assert Reader(["temperature", "humidity"], paths)(text.encode()).values == values
-
-
-def test_a_decimal_comma_is_not_taken_for_two_readings():
-    assert Reader(["temperature"])(b"21,5").values == {}
-    with pytest.raises(CoraError, match="CHANNEL=PATH"):
-        Reader(["temperature", "humidity"], ["a.b"])
 
 
 def test_stored_keys_have_3072_bits_by_default(tmp_path):

@@ -1,0 +1,167 @@
+"""A node's devices: which of their messages count, and what is wrong with them. It does no I/O."""
+
+import hashlib
+from collections.abc import Callable
+
+import msgspec
+
+from cora.common.errors import CoraError
+from cora.live.clocks import Clock
+from cora.live.health import Health
+from cora.live.measurements import Lookup, Measurement, Reader, Value
+from cora.live.payloads import Stamp, Unreadable
+from cora.live.readings import Level, Meter, Tally, Timing
+
+_BURST_SECONDS = 2.0  # radios and bridges repeat a message within this time
+_CLOCK_TOLERANCE = 60.0
+_CLOCK_SET_FROM = 946_684_800 + 366 * 86_400  # 2001; a clock that was never set counts from 1970 or 2000
+_WIDEST_ZONE = 15 * 3600
+_DIGESTS_KEPT = 256
+_MAX_TOPICS = 1000
+
+
+class DeviceState(msgspec.Struct):
+    """Store this with each report, and whenever `Devices.unsaved` says so."""
+
+    tallies: dict[str, Tally] = {}  # by channel
+    digests: list[bytes] = []  # of the latest amounts that had a time, since a broker may deliver them again
+
+
+class _Topic:
+    def __init__(self) -> None:
+        self.clock = Clock(_CLOCK_TOLERANCE)
+        self.last: Measurement | None = None
+        self.last_at = 0.0
+
+
+class Devices:
+    def __init__(
+        self, reader: Reader, timing: Timing, state: DeviceState, health: Health, refuse: Callable[[str, str], object]
+    ) -> None:
+        """`refuse` is told the reason and the detail of each message that is skipped."""
+        self._reader, self._timing, self.state, self._health, self._refuse = reader, timing, state, health, refuse
+        self._topics: dict[str, _Topic] = {}
+        self.channels = {lookup.channel.name: self._channel(lookup) for lookup in reader.lookups}
+        self.meters = [each for each in self.channels.values() if isinstance(each, Meter)]
+        state.tallies = {meter.channel.name: meter.tally for meter in self.meters}
+
+    def _channel(self, lookup: Lookup) -> Level | Meter:
+        channel = lookup.channel
+        if channel.kind == "level":
+            return Level(channel, self._timing)
+        if channel.length:
+            raise CoraError(f"channel {channel.name!r}: a live node cannot keep a vector of counters")
+        tally = self.state.tallies.get(channel.name)
+        if tally is None or (tally.unit, tally.scale) != (lookup.unit, lookup.scale):
+            tally = Tally(lookup.unit, lookup.scale)  # counts in another unit cannot be compared with the new ones
+        # A register that is no longer read must begin afresh, should it ever be read again.
+        paths = {"", *(path.text for path in lookup.paths)}
+        tally.registers = {path: each for path, each in tally.registers.items() if path in paths}
+        return Meter(channel, self._timing, tally)
+
+    @property
+    def unsaved(self) -> bool:
+        return any(meter.unsaved for meter in self.meters)
+
+    def saved(self) -> None:
+        for meter in self.meters:
+            meter.unsaved = False
+
+    def take(self, payload: bytes, now: float, topic: str = "") -> None:
+        """A message from a device's topic or, without one, from standard input or a command."""
+        try:
+            for measurement in self._reader(payload, topic):
+                for value in self._admitted(measurement, now, topic):
+                    self.channels[value.channel].take(value, now)
+                    self._health.hear("device")
+                    self._health.solved(f"device {value.channel}")
+            is_useless = False
+        except Unreadable as error:
+            self._refuse("no_reading", str(error))
+            is_useless = True
+        for lookup in self._reader.lookups:
+            # Channels may come in separate messages, so one that gave some reading proves no mistake.
+            if is_useless or not lookup.unfound:
+                self._check_paths(lookup)
+
+    def _admitted(self, measurement: Measurement, now: float, topic: str) -> list[Value]:
+        if topic not in self._topics and len(self._topics) >= _MAX_TOPICS:
+            del self._topics[next(iter(self._topics))]
+        source, stamp = self._topics.setdefault(topic, _Topic()), measurement.stamp
+        is_dated = stamp is not None and stamp.kind != "relative"
+        in_burst = now - source.last_at < min(_BURST_SECONDS, self._timing.interval / 2)
+        is_repeat = bool(topic) and measurement == source.last and (is_dated or in_burst)
+        source.last, source.last_at = measurement, now
+        age = self._age(stamp, source.clock, now) if stamp else 0.0
+        admitted = []
+        for value in measurement.values:
+            channel = self.channels[value.channel]
+            is_stale = age > max(channel.series.max_age, _CLOCK_TOLERANCE)
+            if isinstance(channel, Meter) and channel.channel.kind == "amount":
+                # Equal amounts are common, and late ones still count: only their times tell them from old ones.
+                skipped = self._judge_amount(value, stamp, channel.tally, now, is_stale=is_stale) if stamp else None
+            else:
+                skipped = "stale_measurement" if is_stale else "repeated_measurement" if is_repeat else None
+            if skipped:
+                self._refuse(skipped, f"by the device's own time, it is {age:,.0f} s old" if is_stale else "")
+            else:
+                admitted.append(value)
+        return admitted
+
+    def _judge_amount(self, value: Value, stamp: Stamp, tally: Tally, now: float, *, is_stale: bool) -> str | None:
+        """Why it is skipped, if it is."""
+        seconds = stamp.seconds + now if stamp.kind == "relative" else stamp.seconds
+        digest = hashlib.sha256(repr((value, seconds, stamp.text)).encode()).digest()[:8]
+        if stamp.kind != "relative" and digest in self.state.digests:
+            return "repeated_measurement"
+        if is_stale and (tally.stamp is None or seconds < tally.stamp):
+            return "stale_measurement"
+        tally.stamp = seconds
+        self.state.digests = [*self.state.digests, digest][-_DIGESTS_KEPT:]
+        return None
+
+    def _age(self, stamp: Stamp, clock: Clock, now: float) -> float:
+        """0 where the device's time says nothing about it."""
+        if stamp.kind in ("relative", "unreadable"):
+            return -stamp.seconds
+        fix = "give the device a time server; until then its readings count from when they arrive"
+        if stamp.seconds < _CLOCK_SET_FROM:
+            self._health.problem("device clock", "the device's clock has not been set", fix)
+            return 0.0
+        in_some_zone = stamp.kind == "local" and abs(now - stamp.seconds) <= _WIDEST_ZONE
+        age = clock.age(now if in_some_zone else stamp.seconds, now)
+        if clock.behind:
+            self._health.problem("device clock", f"the device's clock is {clock.error} this machine's", fix)
+        else:
+            self._health.solved("device clock")
+        return age
+
+    def _check_paths(self, lookup: Lookup) -> None:
+        name = lookup.channel.name
+        if not lookup.unfound:
+            self._health.solved(f"path {name}")
+            return
+        cause = f"no message has had a number for {name} at {', '.join(sorted(lookup.unfound))}"
+        fix = f"choose one with --path {name}=KEY"
+        if lookup.units_sent and not lookup.found:
+            cause += f" in its unit; it came in {', '.join(sorted(lookup.units_sent))}"
+            fix = f"give the channel's own unit with --unit {name}=UNIT, or another key with --path"
+        self._health.problem(f"path {name}", f"{cause}. The device sends: {', '.join(self._reader.keys)}", fix)
+
+    def check(self, now: float, listening_since: float) -> None:
+        """Note which channels lack readings or lag behind, and why."""
+        for meter in self.meters:
+            name = meter.channel.name
+            if meter.is_behind:
+                cause = f"more {name} is due than one round's range holds, so it is spread over the next rounds"
+                self._health.problem(f"range {name}", cause, "if that lasts, check --scale or ask for a wider range")
+            else:
+                self._health.solved(f"range {name}")
+        for lookup in self._reader.lookups:
+            name = lookup.channel.name
+            series = self.channels[name].series
+            self._check_paths(lookup)
+            if series.is_silent(now) and now - listening_since > series.max_age and not lookup.unfound:
+                topics = ", ".join(lookup.topics or self._reader.topics)
+                fix = f"check that the device is on and publishes on {topics}" if topics else "check its source"
+                self._health.problem(f"device {name}", f"no recent reading of {name} has come", fix)
