@@ -50,7 +50,8 @@ def test_code_blocks_run_and_links_lead_somewhere(page, tmp_path, monkeypatch, r
     text, names = page.read_text("utf-8"), {}
     runners = {"python": lambda code: exec(code, names), "sh": lambda code: shell(code, request), "ini": unit}
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-        runners[language](code)
+        if page.name != "community.md":  # its commands are for several machines; test_community.py follows them
+            runners[language](code)
     for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
 

@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Final, Literal, TypeVar
 
 import msgspec
 
@@ -15,7 +15,7 @@ from cora.crypto.errors import BadSeal
 from cora.crypto.links import SIGNATURE_BYTES, Signer, verify
 
 FORMAT = 2
-STATION = "station"
+STATION: Final = "station"
 
 Role = Literal["node", "aggregator", "station"]
 
@@ -66,10 +66,12 @@ class TaskFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise CoraError(f"the devices' pace must be a positive number of seconds, not {self.pace}")
         if task.engine == "plain":
             raise CoraError("a live task cannot use the plain engine, which does not encrypt")
+        if not task.proofs:
+            raise CoraError("a live task cannot do without proofs")
         if ":" in task.protocol:
             raise CoraError(f"a task holds a protocol's name, and never code to import such as {task.protocol!r}")
         # A joiner decides by these words, so they must not be able to rewrite its screen.
-        words = [task.protocol, *(channel.name for channel in task.channels), *self.units.values()]
+        words = [task.protocol, *task.groups, *(channel.name for channel in task.channels), *self.units.values()]
         if not all(word.isprintable() for word in words):
             raise CoraError("a task's names and units must be printable text")
 

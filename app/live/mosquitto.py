@@ -3,7 +3,6 @@
 import base64
 import getpass
 import hashlib
-import ipaddress
 import os
 import shutil
 import signal
@@ -16,7 +15,7 @@ from typing import NamedTuple
 from cora.common.errors import CoraError
 from cora.common.files import write_file
 from cora.live import certificates
-from cora.live.connection import address
+from cora.live.connection import address, is_loopback
 from cora.live.documents import STATION, Broker
 from cora.live.folder import Folder
 from cora.live.topics import DISCOVERY, Topics
@@ -57,13 +56,6 @@ def local_url() -> str:
     """For a new broker on this machine, where Mosquitto's package may have started one on the usual port."""
     port = next(filter(is_free, range(USUAL_PORT, USUAL_PORT + _SPARE_PORTS)), USUAL_PORT)
     return f"mqtt://127.0.0.1:{port}"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def is_broker(folder: Folder) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from cora.aggregation.laplace import require_opendp
 from cora.aggregation.task import Task
 from cora.common.errors import CoraError
 from cora.common.files import make_subfolder, write_file
@@ -35,6 +36,13 @@ def _new_folder(path: Path, terms: TaskFile) -> Folder:
     folder = Folder(path)
     write_toml(folder.task_file, terms)
     return folder
+
+
+def check_able(terms: TaskFile, role: Role, protocol: str | None) -> None:
+    """Raise now for what would otherwise stop the party's service at its start."""
+    make_plan(terms, protocol)
+    if terms.task.epsilon and role != "node":
+        require_opendp()
 
 
 def _paillier(terms: TaskFile) -> str:
@@ -73,7 +81,7 @@ def create(
     if group and role != "node":
         raise CoraError("only a node belongs to a group")
     address(broker)
-    make_plan(terms, protocol)
+    check_able(terms, role, protocol)
     folder, identity, password = _new_folder(path, terms), Identity(), secrets.token_urlsafe(24)
     own = Secrets(identity.secret, password)
     card = Card(task=terms.id, role=role, name=name, keys=(identity.public,), login=mosquitto.password_hash(password))
@@ -143,7 +151,7 @@ def create_trial(
     if not (leaves <= nodes and 2 * task.min_half <= nodes <= task.max_nodes):
         raise CoraError(f"a trial needs {2 * task.min_half} to {task.max_nodes} nodes, and no more aggregators")
     check_empty(path)
-    make_plan(terms, protocol)
+    check_able(terms, STATION, protocol)
     server = create_broker(path / BROKER, terms, broker, certificate)
     path.chmod(0o700)
     write_toml(Folder(path).task_file, terms)

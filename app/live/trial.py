@@ -19,8 +19,9 @@ from cora.common.errors import CoraError
 from cora.live import mosquitto, parties
 from cora.live.connection import Connection, Events, Message
 from cora.live.folder import STATION, Broker, Folder
+from cora.live.health import Health
 
-BROKER = "broker"
+BROKER = parties.BROKER
 TAPS = ("tap-1", "tap-2", "tap-3")
 
 _Found = TypeVar("_Found")
@@ -38,7 +39,8 @@ class Tap:
         self._events: Events = SimpleQueue()
         self._heard: list[Message] = []
         subscriptions = [(topic, SubscribeOptions(qos=0)) for topic in topics]
-        self.connection = Connection(broker, self._events, subscriptions, login=login)
+        self.health = Health()
+        self.connection = Connection(broker, self._events, subscriptions, login=login, health=self.health)
 
     def heard(self, topic_part: str = "") -> list[bytes]:
         while not self._events.empty():
@@ -99,6 +101,13 @@ class Trial:
         process.communicate()
         return process.returncode
 
+    def close(self) -> None:
+        for tap in self.taps:
+            tap.connection.close()
+        for name in list(self.processes):
+            with suppress(OSError):
+                self.stop(name, signal.SIGKILL)
+
     def log(self, name: str) -> str:
         return (self.path / f"{name}.log").read_text()
 
@@ -133,9 +142,5 @@ def trial(nodes: int, leaves: int, interval: float, **terms: Any) -> Iterator[Tr
             running.start(BROKER)
             yield running
         finally:
-            for tap in running.taps:
-                tap.connection.close()
-            for name in list(running.processes):
-                with suppress(OSError):
-                    running.stop(name, signal.SIGKILL)
+            running.close()
             signal.signal(signal.SIGTERM, handler)

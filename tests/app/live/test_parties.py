@@ -1,10 +1,14 @@
 import contextlib
+import os
 import shutil
 import sqlite3
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from cora.crypto import pheutil
+from cora.live.documents import Card, read_toml, write_toml
 from cora.live.folder import Folder
 from cora.live.store import Store
 from support import cora
@@ -43,7 +47,6 @@ def test_a_pinned_key_is_not_swapped(parties):
     for card in ("fake/card.toml", "west/card.toml"):
         assert "--replace" in refusal("enroll", "a", card)
     assert "no use" in refusal("enroll", "a", "station/card.toml")
-    assert "no use" in refusal("enroll", "station", "a/card.toml")
     assert Folder(parties / "a").upstream() == Folder(parties / "east").card()
 
 
@@ -57,10 +60,57 @@ def test_rosters_stay_disjoint_and_a_revocation_frees_the_node(parties):
     assert "not enrolled" in refusal("revoke", "west", "../card")
 
 
+def forged(card_file, **changes):
+    write_toml(Path("forged.toml"), replace(read_toml(Path(card_file), Card), **changes))
+    return "forged.toml"
+
+
+def test_the_station_keeps_its_own_roster(parties):
+    cora("enroll", "root", "a/card.toml")
+    assert "enroll their cards here too" in cora("enroll", "station", "root/card.toml").stdout
+    assert not Folder(parties / "station").node_cards()
+    cora("enroll", "station", "a")
+    assert list(Folder(parties / "station").node_cards()) == ["a"]
+    assert "--replace" in refusal("enroll", "station", forged("a/card.toml", signing=bytes(32)))
+    assert "is a copy" in refusal("enroll", "station", forged("a/card.toml", name="b"))
+    assert "no signing key" in refusal("enroll", "station", forged("a/card.toml", name="b", signing=None))
+    assert "another task" in refusal("enroll", "station", forged("a/card.toml", task="0" * 16))
+    assert "two different cards" in refusal(
+        "enroll", "root", "a", forged("a/card.toml", keys=(bytes(32),)), "--replace"
+    )
+    assert "one aggregator" in refusal("enroll", "station", "east", "west", "--replace")
+    cora("revoke", "station", "a")
+    assert not Folder(parties / "station").node_cards()
+
+
+def test_a_nodes_signing_key_outlasts_a_rotation(parties):
+    node = Folder(parties / "a")
+    signing = node.card().signing
+    for step in ((), ("--finish",)):
+        cora("rotate", "a", *step)
+        assert node.card().signing == node.keyring(str).signer.public == signing
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write as another user")
+def test_files_keep_their_owner_under_sudo(parties):
+    cora("init", "broker", "--role", "broker", "--task", "station/task.toml")
+    for path in parties.rglob("*"):
+        os.chown(path, 1234, 4321)
+    cora("enroll", "station", "root", "a")
+    cora("enroll", "broker", "root", "a", "--reader", "dashboard")
+    cora("enroll", "root", "a", "station")
+    cora("revoke", "broker", "a")
+    cora("rotate", "a")
+    cora("offer", "station", "--interval", 20)
+    cora("accept", "a", "station/offer.toml", "--yes")
+    cora("status", "a")
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in parties.rglob("*")} == {(1234, 4321)}
+
+
 def test_a_changed_task_is_noticed(parties):
     task = parties / "a" / "task.toml"
     task.write_text(task.read_text().replace("min_half = 3", "min_half = 1"))
-    assert "was changed" in refusal("node", "a")
+    assert "was changed by hand" in refusal("node", "a")
 
 
 def test_a_passphrase_locks_the_keys_also_after_a_rotation(parties):
@@ -99,7 +149,7 @@ DAMAGE = {
     "one changed byte": lambda path: path.write_bytes(path.read_bytes().replace(b'"round":7', b'"round":1')),
     "another's": lambda path: shutil.copy(path.parents[1] / "east" / "state.db", path),
     "emptied": execute("DELETE FROM state"),
-    "newer": execute("PRAGMA user_version = 2"),
+    "newer": execute("PRAGMA user_version = 3"),
 }
 
 
@@ -109,7 +159,7 @@ def test_damaged_state_is_an_error_and_never_a_fresh_start(parties, damage):
     with contextlib.closing(Store(folder.state_file, f"{folder.card().task}/a")) as store:
         store.save({"round": 7})
     DAMAGE[damage](folder.state_file)
-    assert ("has format 2" if damage == "newer" else "never starts afresh") in refusal("node", "a")
+    assert ("has format 3" if damage == "newer" else "never starts afresh") in refusal("node", "a")
 
 
 def test_stored_keys_have_3072_bits_by_default(tmp_path):

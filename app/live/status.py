@@ -1,0 +1,228 @@
+"""What `cora status` says: read from a party's files and its service's notes, without keys and without the network."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import humanize
+
+from cora.live import mosquitto, store
+from cora.live.documents import STATION, Card
+from cora.live.folder import Folder
+from cora.live.health import Health, Refusal, read_health
+
+_SILENT_INTERVALS = 3
+_MOST_NAMED = 10
+_MOST_REFUSALS = 20
+
+
+class Finding(NamedTuple):
+    cause: str
+    fix: str
+
+
+class Report(NamedTuple):
+    title: str
+    sections: dict[str, list[str]]
+    findings: list[Finding]
+
+
+_OTHER_KEYS = Finding(
+    "{sender} and {name} do not hold each other's current cards",
+    "compare the fingerprints in `cora status` on both sides, and `cora enroll --replace` the card that differs",
+)
+_TAMPERED = Finding(
+    "{sender} sends messages that break the rules, so it is faulty or has been tampered with",
+    "ask its owner to check it, and `cora revoke` it meanwhile",
+)
+# Repeats and stragglers follow every restart, so only these reasons point to a fault.
+_FAULTS = {
+    "bad_seal": _OTHER_KEYS,
+    "bad_proof": _TAMPERED,
+    "bad_ciphertext": _TAMPERED,
+    "bad_count": _TAMPERED,
+    "malformed": _TAMPERED,
+    "bad_signature": Finding(
+        "{sender} signs with another key than the one that the station has enrolled, or has been tampered with",
+        "compare its fingerprint with the one at the station, and `cora enroll --replace` its card there",
+    ),
+    "bad_roster": Finding("{sender} passes on another roster than the station has signed", "tell both of their owners"),
+    "bad_parameters": Finding(
+        "the station announces rounds that the terms do not allow, or runs another version of the protocol",
+        "tell its owner; nothing was answered",
+    ),
+    "unknown_sender": Finding(
+        "{sender} sends to {name}, but is not enrolled both here and at the station",
+        "`cora enroll` its card on both sides; or, if it belongs to another aggregator, it must enroll that one's card",
+    ),
+    "unknown_version": Finding(
+        "{sender} runs another release of Cora", "its owner should install this one, and run `cora upgrade`"
+    ),
+    "other_task": Finding(
+        "{sender} and {name} are on different terms", "whoever has the older revision runs `cora accept`"
+    ),
+    "too_soon": Finding("rounds come faster than the terms allow", "ask the station's owner to check its clock"),
+    "late": Finding("{sender} answers after the deadline", "check its load and its network, or raise --deadline here"),
+}
+
+
+def _ago(moment: float) -> str:
+    return humanize.naturaltime(max(0.0, time.time() - moment))
+
+
+def _named(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+class _Party:
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.card, self.terms = folder, folder.card(), folder.terms
+        self.upstream = folder.upstream() if folder.upstream_file.exists() else None
+        self.members, self.nodes = folder.members(), folder.node_cards()
+        self.running = store.in_use(folder.state_file)
+        self.health: Health = read_health(folder.path)
+
+    def _is_recent(self, moment: float) -> bool:
+        return time.time() - moment <= max(_SILENT_INTERVALS * self.terms.interval, self.terms.max_age)
+
+    def _heard(self, name: str) -> str:
+        return f"last heard {_ago(self.health.heard[name])}" if name in self.health.heard else "not heard yet"
+
+    def _peer(self, card: Card) -> str:
+        group = f" in {card.group}" if card.group else ""
+        return f"{card.role} {card.name}{group} ({card.fingerprint}): {self._heard(card.name)}"
+
+    def sections(self) -> dict[str, list[str]]:
+        health, epsilon = self.health, self.terms.task.epsilon
+        service = [
+            f"It is {'running' if self.running else 'not running'}, with the broker {self.folder.broker().url}.",
+            f"Its last round was number {health.round:,}." if health.round else "It has seen no round yet.",
+        ]
+        if self.card.role == "node":
+            service.append(f"Its device: {self._heard('device')}.")
+        if epsilon or health.epsilon_spent:
+            service.append(f"Privacy budget spent over all rounds: an epsilon of {health.epsilon_spent:.6g}.")
+        latest = sorted(health.refusals.values(), key=lambda refusal: -refusal.last)[:_MOST_REFUSALS]
+        sections = {
+            "Service": service,
+            "Sends to": [self._peer(self.upstream)] if self.upstream else [],
+            "Roster": [self._peer(card) for card in (*self.members.values(), *self.nodes.values())],
+            "Refused since the service started": [_refused(refusal) for refusal in latest],
+        }
+        return {heading: lines for heading, lines in sections.items() if lines}
+
+    def findings(self) -> list[Finding]:
+        found = [*self._enrolment(), *self._pending()]
+        if not self.running:
+            command = f"cora {self.card.role} {self.folder.path}"
+            found.append(Finding("the service is not running", f"start `{command}`, or read why it stopped in its log"))
+        found += [Finding(problem.cause, problem.fix) for problem in self.health.problems.values()]
+        found += self._refusals()
+        if self.running and "broker" not in self.health.problems:
+            found += self._silence()
+        return found
+
+    def _enrolment(self) -> Iterator[Finding]:
+        enroll, task = f"`cora enroll {self.folder.path} CARD...`", self.terms.task
+        least = 2 * task.min_half
+        if self.card.role != STATION:
+            if self.upstream is None:
+                yield Finding("it has nobody to send to", f"{enroll} with the card of its aggregator or station")
+            if self.card.role == "aggregator" and not self.members:
+                yield Finding("no node is enrolled", f"`cora invite {self.folder.path}`, then {enroll}")
+            return
+        if not self.members:
+            yield Finding("no aggregator is enrolled", f"`cora invite {self.folder.path}`, then {enroll}")
+        if unknown := [name for root in self.members.values() for name in root.nodes if name not in self.nodes]:
+            yield Finding(
+                f"the root's card lists {_named(unknown)}, which the station has not enrolled and does not count",
+                f"get their cards from their owners, then {enroll}",
+            )
+        if len(self.nodes) < least:
+            yield Finding(f"{len(self.nodes)} nodes are enrolled, and a result needs {least}", enroll)
+            return
+        for group in task.groups or ():
+            if (size := sum(card.group == group for card in self.nodes.values())) < least:
+                yield Finding(
+                    f"{group} has {size} nodes, and below {least} it is withheld and left out of the whole",
+                    f"enroll more, or move its nodes with `cora enroll {self.folder.path} CARD... --group NAME`",
+                )
+        loose = [name for name, card in self.nodes.items() if not card.group]
+        if task.groups and 0 < len(loose) < least:
+            yield Finding(
+                f"the nodes without a group ({_named(loose)}) are fewer than {least}, and left out of the whole",
+                f"`cora enroll {self.folder.path} CARD... --group NAME`",
+            )
+
+    def _pending(self) -> Iterator[Finding]:
+        folder = self.folder
+        if (offered := folder.offered()) and not folder.accepted_file(offered.task.id).exists():
+            state = "is not in force yet" if self.card.role == STATION else "waits for your answer"
+            yield Finding(f"revision {offered.revision} of the terms {state}", f"`cora accept {folder.path}` shows it")
+        if len(self.card.keys) > 1:
+            fix = f"once every peer has enrolled the new card, `cora rotate {folder.path} --finish`"
+            yield Finding("a rotation is under way, so the old key still works", fix)
+
+    def _refusals(self) -> Iterator[Finding]:
+        senders: dict[Finding, list[str]] = {}
+        for refusal in self.health.refusals.values():
+            fault = _FAULTS.get(refusal.reason)
+            if fault and refusal.sender and self._is_recent(refusal.last):
+                senders.setdefault(fault, []).append(refusal.sender)
+        for fault, names in senders.items():
+            yield Finding(fault.cause.format(sender=_named(sorted(set(names))), name=self.card.name), fault.fix)
+
+    def _silent(self, cards: Sequence[Card]) -> list[str]:
+        """A service that has just started cannot have heard anyone yet."""
+        heard, started = self.health.heard, self.health.started
+        return [card.name for card in cards if not self._is_recent(max(heard.get(card.name, 0), started))]
+
+    def _silence(self) -> Iterator[Finding]:
+        if self.upstream and self._silent([self.upstream]):
+            yield Finding(
+                f"no round has come from {self.upstream.name}: it or the station is down, one of them has not "
+                f"enrolled {self.card.name}, or {self.card.name} is pinned to the wrong one",
+                f"ask its owner whether `cora status` there lists {self.card.name}, and shows the fingerprint "
+                f"{self.upstream.fingerprint} as its own; if not, `cora enroll --replace` the right card here",
+            )
+            return  # without rounds, nobody below has anything to answer
+        silent = self._silent(list(self.members.values()))
+        if silent := silent or self._silent(list(self.nodes.values())):
+            yield Finding(
+                f"nothing has come lately from {_named(silent)}",
+                "ask each owner to run `cora status` on that folder; most often its service or its device is off, "
+                "or its card is not enrolled at both its aggregator and the station",
+            )
+
+
+def _refused(refusal: Refusal) -> str:
+    sender = f" from {refusal.sender}" if refusal.sender else ""
+    detail = f" ({refusal.detail})" if refusal.detail else ""
+    return f"{refusal.count:,} × {refusal.reason}{sender}, last {_ago(refusal.last)}{detail}"
+
+
+def _broker_report(folder: Folder, terms: str) -> Report:
+    config, readers = mosquitto.read_text(folder, mosquitto.CONFIG), mosquitto.readers(folder)
+    logins = [name for name in mosquitto.logins(folder) if name not in readers]
+    config_file, findings = folder.path / mosquitto.CONFIG, []
+    if mosquitto.running_process(folder) is None:
+        findings.append(Finding("no Mosquitto was found running on this folder", f"start `mosquitto -c {config_file}`"))
+    if STATION not in logins:
+        findings.append(Finding("the station has no login", f"`cora enroll {folder.path} CARD...` with every card"))
+    if mosquitto.with_own_sessions(config).splitlines() != config.splitlines():
+        fix = f"put `{mosquitto.OWN_SESSIONS}` under each listener in {config_file}, and start Mosquitto anew"
+        findings.append(Finding("on one of the listeners, any login can take over another party's session", fix))
+    sections = {"Logins": [", ".join(logins) or "None."], "Readers of results": [", ".join(readers) or "None."]}
+    return Report(f"The broker of {terms}", sections, findings)
+
+
+def report(folder: Folder) -> Report:
+    terms = folder.terms
+    in_force = f"task {terms.id}.\nRevision {terms.revision} of its terms has the fingerprint {terms.fingerprint}."
+    if mosquitto.is_broker(folder):
+        return _broker_report(folder, in_force)
+    party = _Party(folder)
+    card = party.card
+    title = f"{card.name}, with the fingerprint {card.fingerprint}, is {card.role} in {in_force}"
+    return Report(title, party.sections(), party.findings())

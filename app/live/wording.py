@@ -1,0 +1,108 @@
+"""A task's terms in plain words, for someone who must decide whether to take part."""
+
+import datetime
+
+import humanize
+
+from cora.aggregation.task import Channel
+from cora.live.documents import TaskFile
+
+_READINGS = {
+    "level": "the latest reading",
+    "counter": "how much the meter has risen since the round before",
+    "amount": "the sum of the amounts that the device sent since the round before",
+}
+_BEYOND_SUMS = {
+    "cora": "nothing but those sums",
+    "vector": "nothing but those sums",
+    "guarded": (
+        "how many readings were unusual for their node, in which direction and roughly by how much, without names. "
+        "The aggregators and the nodes learn roughly what the last result was"
+    ),
+    "histogram": (
+        "how many readings lie in each of several bands, without names; a node that drops out shows its band. "
+        "The aggregators and the nodes learn roughly what the last result was"
+    ),
+}
+_UNKNOWN_SUMS = "whatever else that protocol adds up; ask the station's owner what that is"
+
+
+def duration(seconds: float) -> str:
+    return humanize.precisedelta(datetime.timedelta(seconds=seconds), format="%g")
+
+
+def _amount(number: float, channel: Channel, terms: TaskFile) -> str:
+    return f"{number:.12g} {terms.units.get(channel.name, '')}".strip()
+
+
+def _collected(channel: Channel, terms: TaskFile) -> str:
+    what = f"{channel.length:,} numbers, each" if channel.length else f"{_READINGS[channel.kind]},"
+    span = f"from {channel.low:.12g} to {_amount(channel.high, channel, terms)}"
+    return f"{channel.name}: {what} {span}, in steps of {channel.resolution:.12g}."
+
+
+def _grain(channel: Channel, terms: TaskFile) -> str:
+    if not channel.grain:
+        return (
+            f"{channel.name} has a grain of 0, so its sums are exact. Whoever sees the results can then work out your "
+            "reading if you drop out or come back while the others stay steady, and the station may in time work out "
+            "the readings of a small, steady group."
+        )
+    return (
+        f"{channel.name} has a grain of {_amount(channel.grain, channel, terms)}. When you drop out or come "
+        "back, noise of that size is added, so comparing the results shows your reading no better than that. "
+        "The noise fades over 100 rounds."
+    )
+
+
+def _learned(terms: TaskFile) -> list[str]:
+    task = terms.task
+    groups = f", and of each group ({', '.join(task.groups)})" if task.groups else ""
+    lines = [
+        "Your readings leave your machine only encrypted.",
+        f"The station, and the readers that it names, learn each round's total and mean of all nodes{groups}. "
+        f"A total of fewer than {2 * task.min_half} nodes is never decrypted.",
+        "The station also learns who reported, and the sums of two random halves of them.",
+        f"Under the protocol {task.protocol} it learns {_BEYOND_SUMS.get(task.protocol, _UNKNOWN_SUMS)}.",
+        "The aggregators and the broker learn when you report, but not what.",
+    ]
+    if task.epsilon:
+        lines.append(
+            f"Every round gets noise for differential privacy, with an epsilon of {task.epsilon:g}. "
+            "That adds up over the rounds; `cora status` shows the sum."
+        )
+    return lines
+
+
+def sections(terms: TaskFile) -> dict[str, list[str]]:
+    """Sentences, by heading."""
+    task = terms.task
+    pace = [f"A slow device's last reading stands for {duration(terms.max_age)}."] if terms.pace else []
+    return {
+        "What is collected": [
+            f"Every {duration(terms.interval)}, from each of up to {task.max_nodes:,} nodes, and never more often "
+            f"than every {duration(task.min_interval)}:",
+            *(_collected(channel, terms) for channel in task.channels),
+            *pace,
+        ],
+        "Who learns what": _learned(terms),
+        "What the results can show about you": [
+            *(_grain(channel, terms) for channel in task.channels),
+            *(
+                f"The station may count readings of {each.name} in bands as narrow as "
+                f"{_amount(each.min_width, each, terms)}."
+                for each in task.channels
+                if task.protocol == "histogram" and each.min_width
+            ),
+        ],
+        "Whom you must trust": [
+            "The aggregator and the station must have different owners. Together they can read every reading.",
+            "Whoever controls most of the nodes learns about the rest.",
+        ],
+    }
+
+
+def changes(old: TaskFile, new: TaskFile) -> tuple[list[str], list[str]]:
+    """The sentences that no longer hold, and those that are new."""
+    before, after = ([line for lines in sections(terms).values() for line in lines] for terms in (old, new))
+    return [line for line in before if line not in after], [line for line in after if line not in before]

@@ -1,0 +1,82 @@
+"""Each mistake is made for real, and `cora status` must name it."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from cora.aggregation.task import Channel
+from cora.live import mosquitto as configuration
+from cora.live.documents import STATION
+from cora.live.health import Health, write_health
+from cora.live.trial import BROKER, free_port, trial
+from support import cora
+
+DAY_BEHIND = "import time; now = time.time; time.time = lambda: now() - 86400; from cora.cli import main; main()"
+
+
+def status(folder):
+    return " ".join(cora("status", folder).stdout.split())
+
+
+def problems(folder):
+    return status(folder).partition(" Problems ")[2]
+
+
+def test_the_usual_mistakes_are_found(mosquitto):
+    terms = {"channels": (Channel("temperature", -40, 125, 0.01),), "protocol": "cora", "epsilon": 0.5}
+    with trial(8, 2, 0.5, **terms) as live:
+        path = live.path
+        cora("enroll", path / "node-3", path / "aggregator-2", "--replace")
+        cora("revoke", path / BROKER, "node-4")
+        live.start("node-1", "--command", """echo '{"AM2301": {"Temperature": 21}}'""", "--path", "AM2031.Temperature")
+        for name in ("node-2", "node-3", "node-4"):
+            live.start(name, "--command", "echo 21")
+        late = [sys.executable, "-c", DAY_BEHIND, "node", path / "node-5", "--command", "echo 21"]
+        with (path / "node-5.log").open("wb") as log:
+            live.processes["node-5"] = subprocess.Popen(late, stderr=log)
+        for name in ("aggregator-1", "aggregator-2", "root", STATION):
+            live.start(name)
+        expected = [
+            ("node-1", "The device sends: AM2301.Temperature"),
+            ("node-3", "aggregator-1 calls this node, which sends to aggregator-2"),
+            ("aggregator-2", "node-3 sends to aggregator-2, but is not enrolled"),
+            ("node-4", "refuses the connection: Not authorized"),
+            ("node-5", "clock"),
+            ("aggregator-2", "nothing has come lately from node-4, node-6, node-8."),
+            ("node-6", "the service is not running"),
+            ("node-2", "None found."),
+            (BROKER, "None found."),
+        ]
+        for name, cause in expected:
+            live.wait_for(lambda name=name, cause=cause: cause in problems(path / name), f"{name}: {cause}")
+        assert "unknown_sender from node-3" in status(path / "aggregator-2")
+        assert f"node node-2 ({live.folder('node-2').card().fingerprint}): last heard" in status(path / "aggregator-2")
+        live.wait_for(lambda: "an epsilon of 0." not in status(path / "node-2"), "some budget to be spent")
+        assert "Privacy budget spent over all rounds" in status(path / "node-2")
+
+
+def test_what_set_up_has_left_undone_is_found(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    groups = "--group", "north", "--group", "south"
+    cora("init", "t", "--nodes", 11, "--key-bits", 2048, *groups, "--broker", f"mqtt://127.0.0.1:{free_port()}")
+    assert "south has 5 nodes" in problems("t/station")
+    assert "north has" not in problems("t/station")
+    cora("revoke", "t/station", "node-3")
+    cora("enroll", "t/station", "t/node-5", "--group", "")
+    assert "lists node-3, which the station has not enrolled" in problems("t/station")
+    assert "without a group (node-5)" in problems("t/station")
+    cora("rotate", "t/node-1")
+    assert "--finish" in problems("t/node-1")
+    with Path("t/broker", configuration.CONFIG).open("a") as config:
+        config.write("listener 8884\n")
+    assert "take over" in problems("t/broker")
+
+    health = Health()
+    health.refuse("bad_proof", "node-2\x1b[2J")
+    health.refuse("bad_seal", "node-4")
+    health.refusals["node-4/bad_seal"].last = time.time() - 7200
+    write_health(Path("t/root"), health)
+    assert "node-2?[2J sends messages that break the rules" in problems("t/root")
+    assert "node-4" not in problems("t/root")
+    assert "1 × bad_seal from node-4, last 2 hours ago" in status("t/root")
