@@ -1,53 +1,89 @@
-"""Many nodes and a station in this process, around a real aggregator service."""
+"""Many nodes in one process, for one round of a trial's real aggregator and station."""
 
+import functools
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import loky
 from msgspec.structs import replace
 
-from cora.basestation.station import Result, Station
-from cora.crypto import pheutil
-from cora.crypto.engines import Decryptor
+from cora.aggregation.plan import Plan
+from cora.aggregation.protocol import Slot
+from cora.aggregation.settings import Settings
 from cora.crypto.links import Identity, Signer
-from cora.live import enrolment, parties
-from cora.live.folder import STATION
+from cora.live.documents import STATION, write_toml
+from cora.live.feeds import Wanted
+from cora.live.station import StationService
 from cora.live.trial import Trial
+from cora.nodes.dishonest import dishonest_report
 from cora.nodes.node import Node, NodeState
-from cora.protocols.plan import Plan
+
+_REPORTS_PER_JOB = 1000
+
+
+class _Sensor(NamedTuple):
+    name: str
+    reading: int
+    link_secret: bytes
+    signing_secret: bytes
 
 
 class Crowd:
-    """Takes the place of the trial's station and of the root's nodes."""
+    """Joins the root's nodes, and opens a round for the time `at` in the folder of the station, which is not running.
 
-    def __init__(self, live: Trial, nodes: int) -> None:
-        self._live, root, keyring = live, live.folder("root"), live.folder(STATION).keyring(str)
-        self.topic, (own,), card = root.topic, keyring.secrets, root.card()
-        identities = {f"n{number}": Identity() for number in range(nodes)}
-        enrolment.revoke(root, list(root.members()))
-        blank = replace(card, role="node", nodes=())
-        parties.enroll(root, [replace(blank, name=name, keys=(each.public,)) for name, each in identities.items()])
-        self.plan, key = Plan(root.terms.task), Decryptor.of(pheutil.load_private_key(own.paillier or ""))
-        self.station = Station(self.plan, Signer(own.signing), key, keyring.link_from(card))
-        self._nodes = [Node(self.plan, name, each.link_to(card.keys[0])) for name, each in identities.items()]
-        self.tap = live.tap(f"{self.topic}/to/{STATION}/+", f"{self.topic}/from/root")
+    Proofs are bound to their announcement, so this is how they can be made before the round's time begins to run.
+    """
+
+    def __init__(self, live: Trial, size: int, at: float) -> None:
+        self._live, root, station = live, live.folder("root"), live.folder(STATION)
+        self._root_key, self._topics = root.card().keys[0], root.topics
+        self._sensors = [_Sensor(f"n{number}", number, Identity().secret, Signer().secret) for number in range(size)]
+        blank = live.folder("node-1").card()
+        for sensor in self._sensors:
+            keys, signing = (Identity(sensor.link_secret).public,), Signer(sensor.signing_secret).public
+            card = replace(blank, name=sensor.name, keys=keys, signing=signing)
+            write_toml(root.member_file(sensor.name), card)
+            station.node_file(sensor.name).hardlink_to(root.member_file(sensor.name))
+        service = StationService(station, str, Settings(), Wanted())
+        with closing(service.store):
+            service.configure()
+            self._plan, self._announcement = service.plan, service.open_round(at).announcement
+        self.tap = live.tap(self._topics.down("n0", "root"), self._topics.up(STATION, "root"))
 
     def reports(self) -> list[bytes]:
-        """For the station's open round, or its next. Node i reads i."""
-        announcement = self.station.announce()
-        if noise := self.plan.read(announcement).encryptor.noise:
-            noise.expect(len(self._nodes))
-        return [node.step(NodeState(), announcement, [index])[1] or b"" for index, node in enumerate(self._nodes)]
+        """Node i reads i."""
+        jobs = [self._sensors[at : at + _REPORTS_PER_JOB] for at in range(0, len(self._sensors), _REPORTS_PER_JOB)]
+        make = functools.partial(_reports, self._plan, self._announcement, self._root_key)
+        if len(jobs) == 1:
+            return make(jobs[0])
+        with loky.ProcessPoolExecutor() as pool:
+            return [report for reports in pool.map(make, jobs) for report in reports]
 
-    def announce(self) -> None:
-        self.tap.connection.publish(f"{self.topic}/from/{STATION}", self.station.announce(), retain=True)
+    def forged(self, numbers: Collection[int]) -> dict[int, bytes]:
+        """These nodes encrypt far more than their slots allow."""
+        question, slots = self._plan.read(self._announcement), self._plan.statistics[0].slots()
+        values = [2 * slot.high - slot.low if isinstance(slot, Slot) else None for slot in slots]
+        nodes = {number: _node(self._plan, self._root_key, self._sensors[number]) for number in numbers}
+        return {number: dishonest_report(node, question, {0: values}) for number, node in nodes.items()}
 
-    def opened(self) -> bool:
-        return self.station.announce() in self.tap.heard("/from/root")
+    def calls(self) -> int:
+        """How often the root has called the first node."""
+        return len(self.tap.heard("/down/"))
 
-    def send(self, messages: list[bytes], receiver: str = "root") -> None:
+    def send(self, messages: Sequence[bytes]) -> None:
         """Returns once the broker has them all."""
         for message in messages:
-            self.tap.connection.publish(f"{self.topic}/to/{receiver}/crowd", message)
+            self.tap.connection.publish(self._topics.up("root", "crowd"), message)
         self.tap.connection.flush(60)
 
-    def result(self) -> Result:
-        prefix = self.plan.read(self.station.announce()).sums_prefix
-        releases = self._live.wait_for(lambda: [m for m in self.tap.heard("/to/") if m.startswith(prefix)], "a release")
-        return self.station.conclude(releases[0])[0]
+
+def _node(plan: Plan, root_key: bytes, sensor: _Sensor) -> Node:
+    return Node(plan, sensor.name, Identity(sensor.link_secret).link_to(root_key), Signer(sensor.signing_secret))
+
+
+def _reports(plan: Plan, announcement: bytes, root_key: bytes, sensors: Sequence[_Sensor]) -> list[bytes]:
+    if noise := plan.read(announcement).encryptor.noise:
+        noise.expect(2 * len(sensors))
+    steps = (_node(plan, root_key, each).step(NodeState(), announcement, [each.reading]) for each in sensors)
+    return [report or b"" for _, report in steps]

@@ -1,38 +1,53 @@
-"""`cora bench scale --live`: an aggregator's intake, a node's memory, and rounds under random kills."""
+"""`cora bench scale --live`: one round of a large fleet, a node's memory, and rounds under random kills."""
 
 import random
 import re
+import shutil
 import signal
+import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from paho.mqtt.client import Client
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
-
+from cora.aggregation.protocol import Status
+from cora.aggregation.settings import Settings
 from cora.aggregation.task import Channel
-from cora.aggregation.wire import CONTEXT_BYTES, HEADER
+from cora.aggregation.wire import CONTEXT_BYTES, VERSION
 from cora.benchmarks.crowd import Crowd
-from cora.benchmarks.timing import Figure
-from cora.live.aggregator import AggregatorService
-from cora.live.connection import IN_FLIGHT, Message
-from cora.live.folder import STATION
-from cora.live.results import stored_results
-from cora.live.trial import BROKER, TAPS, Trial, trial
+from cora.live.documents import STATION
+from cora.live.enrolment import revoke
+from cora.live.feeds import Wanted
+from cora.live.folder import Folder
+from cora.live.intervals import Intervals
+from cora.live.results import stored_rows
+from cora.live.station import StationService
+from cora.live.store import Row
+from cora.live.trial import BROKER, Trial, trial
 
+ROUND_SECONDS = 60
+SOAK_SECONDS = 0.4  # the interval under kills
+
+_ROUND_TIME = 1_800_000_000.0  # any will do
+_ONE_FORGER_IN = 100
 _MODULUS, _ABSENT_BELOW = 1009, 101  # a tenth of the readings are missing
 
 
+class Round(NamedTuple):
+    seconds: float  # from the station's call to its stored, audited result
+    forgers: int
+    named: int  # of them, in the aggregator's log
+    lost: int  # honest reports
+    sum_is_right: bool
+
+
 class Intake(NamedTuple):
-    reports: int
-    lost: int
-    aggregator_per_second: Figure
-    bare_per_second: Figure
+    nodes: int
+    honest: Round
+    with_forgers: Round
+    node_megabytes: float | None
 
 
 class Soak(NamedTuple):
@@ -40,79 +55,74 @@ class Soak(NamedTuple):
     kills: dict[str, int]
     released: int
     wrong_sums: int
-    missing_rounds: int
+    failed_audits: int
+    missing_rounds: int  # intervals without exactly one row for each channel
     second_answers: int  # different reports or half-sums from one party for one round, as seen on the broker
-    share_missing: float  # of all nodes' readings
-    share_summed: float  # of the readings that were taken
+    share_summed: float  # of the readings that were taken in the released rounds
     node_megabytes: float | None
 
 
-class _TimedAggregator(AggregatorService):
-    """The service itself, which stops when its round is open or complete."""
-
-    awaited, draining = 0, False
-    first = last = 0.0
+class _TimedStation(StationService):
+    """The service itself, for one round. Its clock stands at that round's time until it is running."""
 
     def start(self, stack: ExitStack) -> None:
-        self.first = time.perf_counter()
+        self._began = time.monotonic()
 
-    def receive(self, messages: list[Message]) -> None:
-        super().receive(messages)
-        self.last = time.perf_counter()
+    def now(self) -> float:
+        return _ROUND_TIME + time.monotonic() - self._began
 
-    def tick(self) -> float:
-        wait = super().tick()
-        if self.aggregator.round == self.awaited and (self.aggregator.state.released or not self.draining):
-            self.stop()
-            return 0.0
-        return wait
+    def show(self, rows: Sequence[Row]) -> None:
+        self.row, self.seconds = rows[0], self.now() - _ROUND_TIME
+        self.stop()
 
 
-def _bare_rate(live: Trial, topic: str, count: int) -> float:
-    """Of a paho client that does nothing with the messages that its session has queued."""
-    client, times = Client(CallbackAPIVersion.VERSION2, "bare", protocol=MQTTProtocolVersion.MQTTv5), []
+def intake(nodes: int, key_bits: int = 3072) -> Intake:
+    """The same round twice, under a live task's defaults. One node is a process of its own, and reads 0."""
+    size = nodes - 1
+    with trial(
+        6, 1, ROUND_SECONDS, channels=(Channel("value", 0, nodes, 1),), max_nodes=nodes, key_bits=key_bits
+    ) as live:
+        folders = [live.folder(STATION), live.folder("root")]
+        for folder in folders:
+            revoke(folder, [f"node-{number}" for number in range(2, 7)])
+        crowd = Crowd(live, size, _ROUND_TIME)
+        reports, forged = crowd.reports(), crowd.forged(range(1, size, _ONE_FORGER_IN))
+        for folder in folders:
+            shutil.copy(folder.state_file, _copy_of_state(folder))
+        live.start("node-1", "--command", "echo 0")
+        live.wait_for(lambda: "connected" in live.log("node-1"), "the node")
+        rounds = []
+        for replaced in ({}, forged):
+            for folder in folders:
+                shutil.copy(_copy_of_state(folder), folder.state_file)
+            rounds.append(_round(live, crowd, reports, replaced))
+        return Intake(nodes, rounds[0], rounds[1], _peak_megabytes(live.processes["node-1"].pid))
 
-    def note(*_: Any) -> None:
-        times.append(time.perf_counter())
-        if len(times) >= count:
-            client.disconnect()
 
-    client.on_message, client.on_subscribe = note, None if count else note
-    client.username_pw_set(TAPS[-1], live.password)
-    properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-    properties.ReceiveMaximum, properties.SessionExpiryInterval = IN_FLIGHT, 3600
-    client.connect("127.0.0.1", live.port, clean_start=False, properties=properties)
-    client.subscribe(topic, qos=1)
-    client.loop_forever()
-    return count / (times[-1] - times[0]) if count else 0.0
+def _copy_of_state(folder: Folder) -> Path:
+    return folder.path / "before.db"
 
 
-def intake(nodes: int, repeats: int) -> Intake:
-    """Each subscriber drains the same queued messages alone, so that the sender's speed hides nothing."""
-    terms = {"channels": (Channel("value", 0, nodes, 1),), "protocol": "cora", "max_nodes": nodes, "key_bits": 3072}
-    ours, bare, lost = [], [], 0
-    with trial(6, 1, 0.001, **terms) as live:
-        crowd = Crowd(live, nodes)
-        topic = f"{crowd.topic}/to/root/+"
-        _bare_rate(live, topic, 0)
+def _round(live: Trial, crowd: Crowd, reports: list[bytes], forged: dict[int, bytes]) -> Round:
+    connections, calls = live.log("root").count("connected") if forged else 0, crowd.calls()
+    live.start("root")
+    live.wait_for(lambda: live.log("root").count("connected") > connections, "the aggregator")
 
-        def serve(draining: bool) -> float:
-            service = _TimedAggregator(live.folder("root"), str, deadline=60)
-            service.awaited, service.draining = crowd.station.round, draining
-            service.run()
-            return service.last - service.first
+    def answer() -> None:
+        live.wait_for(lambda: crowd.calls() > calls, "the aggregator's call")
+        crowd.send([forged.get(number, report) for number, report in enumerate(reports)])
 
-        for _ in range(repeats):
-            crowd.announce()
-            serve(draining=False)
-            crowd.send(crowd.reports())
-            bare.append(_bare_rate(live, topic, nodes))
-            ours.append(nodes / serve(draining=True))
-            result = crowd.result()
-            lost += nodes - result.count
-            if not lost and result.mean != (nodes - 1) / 2:
-                raise RuntimeError("the aggregator gave a wrong sum")
-    return Intake(nodes, lost, Figure.of(ours), Figure.of(bare))
+    station = _TimedStation(live.folder(STATION), str, Settings(), Wanted())
+    sender = threading.Thread(target=answer, daemon=True)
+    sender.start()
+    station.run()
+    sender.join()
+    live.stop("root")
+    honest = [0, *(number for number in range(len(reports)) if number not in forged)]
+    named = {int(number) for number in re.findall(r"refused the report of n(\d+)", live.log("root"))}
+    row = station.row
+    sum_is_right = row.total is not None and round(row.total) == sum(honest)
+    return Round(station.seconds, len(forged), len(named & forged.keys()), len(honest) - row.count, sum_is_right)
 
 
 def _reading(node: int, round_number: int) -> int:
@@ -132,7 +142,8 @@ def _peak_megabytes(process: int) -> float | None:
 
 
 def soak(rounds: int, kills: int, nodes: int = 12, on_round: Callable[[], object] = lambda: None) -> Soak:
-    channels = Channel("who", 0, 1 << nodes, 1), Channel("value", 0, _MODULUS, 1)
+    """With proofs and the audit, but a grain of 0, so that each sum can be checked."""
+    channels = Channel("who", 0, 1 << nodes, 1, grain=0), Channel("value", 0, _MODULUS, 1, grain=0)
     roles = {
         "broker": [BROKER],
         "station": [STATION],
@@ -141,48 +152,58 @@ def soak(rounds: int, kills: int, nodes: int = 12, on_round: Callable[[], object
         "node": [f"node-{number + 1}" for number in range(nodes)],
     }
     chance, killed = random.Random(0), Counter[str]()
-    due = sorted(chance.sample(range(1, rounds - 2), kills))
-    with trial(nodes, 2, 0.25, channels=channels, protocol="cora") as live:
-        tap = live.tap(f"{live.folder(STATION).topic}/to/#")
+    due = set(chance.sample(range(rounds), kills))
+    with trial(nodes, 2, SOAK_SECONDS, channels=channels, protocol="cora") as live:
+        tap, station = live.tap(live.folder(STATION).topics.up("+", "+")), live.folder(STATION)
+
+        def await_sums() -> None:
+            since = time.time()
+            live.wait_for(lambda: any(row.total is not None for row in stored_rows(station, since)), "sums", 120)
+
         for number, name in enumerate(roles["node"]):
             live.start(name, "--command", _command(number))
-        live.wait_for(lambda: all("connected" in live.log(name) for name in roles["node"]), "the nodes")
         for name in ("root", *roles["aggregator"], STATION):
             live.start(name)
-        for done in range(rounds):
-            live.wait_for(lambda: len(live.results()) > 2 * done, f"round {done + 1}", 120)  # noqa: B023
+        await_sums()
+        began = time.monotonic()
+        for number in range(rounds):
+            time.sleep(max(0.0, began + (number + chance.random()) * SOAK_SECONDS - time.monotonic()))
             on_round()
-            if done in due:
-                time.sleep(chance.uniform(0, 0.25))
+            if number in due:
                 role = list(roles)[killed.total() % len(roles)]
                 live.stop(name := chance.choice(roles[role]), signal.SIGKILL)
                 live.start(name)
                 killed[role] += 1
+        await_sums()
         peaks = [peak for name in roles["node"] if (peak := _peak_megabytes(live.processes[name].pid))]
-        live.stop(STATION)
-        table = stored_results(live.folder(STATION))
-        answers = defaultdict(set)
-        for message in tap.heard():
+        rows, heard = stored_rows(station), tap.heard()
+    return _checked(rows, heard, nodes)._replace(kills=dict(killed), node_megabytes=max(peaks, default=None))
+
+
+def _checked(rows: list[Row], heard: list[bytes], nodes: int) -> Soak:
+    answers = defaultdict(set)
+    for message in heard:
+        if message[0] == VERSION and len(message) > CONTEXT_BYTES:
             answers[message[:CONTEXT_BYTES]].add(message)
+    rows_in = Counter(Intervals(SOAK_SECONDS).at(row.time) for row in rows)
+    intervals = range(min(rows_in), max(rows_in) + 1)
     wrong = released = summed = taken = 0
-    pairs = list(zip(table[::2].itertuples(index=False), table[1::2].itertuples(index=False), strict=True))
-    for number, (who, value) in enumerate(pairs, 1):
-        readings = {node: x for node in range(nodes) if (x := _reading(node, number)) >= _ABSENT_BELOW}
-        taken += len(readings)
-        if who.status != "withheld":
-            count = who[-1]
-            accepted = [node for node in range(nodes) if round(who.mean * count) >> node & 1]
-            expected = sum(readings.get(node, -_MODULUS * nodes) for node in accepted)
-            wrong += len(accepted) != count or round(value.mean * count) != expected
-            released, summed = released + 1, summed + count
+    for who, value in zip(rows[::2], rows[1::2], strict=True):
+        if who.status == Status.WITHHELD:
+            continue
+        readings = {node: x for node in range(nodes) if (x := _reading(node, who.round)) >= _ABSENT_BELOW}
+        accepted = {node for node in range(nodes) if round(who.total or 0) >> node & 1}
+        right_nodes = len(accepted) == who.count and accepted <= readings.keys()
+        wrong += not right_nodes or round(value.total or 0) != sum(readings[node] for node in accepted)
+        released, summed, taken = released + 1, summed + who.count, taken + len(readings)
     return Soak(
-        len(pairs),
-        dict(killed),
-        released,
-        wrong,
-        max(0, max(HEADER.unpack_from(context)[-1] for context in answers) - 1 - len(pairs)),
-        sum(len(each) - 1 for each in answers.values()),
-        1 - taken / (nodes * len(pairs)),
-        summed / taken,
-        max(peaks, default=None),
+        rounds=len(intervals),
+        kills={},
+        released=released,
+        wrong_sums=wrong,
+        failed_audits=sum(row.status == Status.WITHHELD and row.alarm for row in rows[::2]),
+        missing_rounds=sum(rows_in[number] != 2 for number in intervals),
+        second_answers=sum(len(each) - 1 for each in answers.values()),
+        share_summed=summed / taken,
+        node_megabytes=None,
     )

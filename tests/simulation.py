@@ -20,7 +20,7 @@ from cora.nodes.node import Node, NodeState
 
 INTERVAL = 60
 START = 1_800_000_000  # on the hour
-LEVEL = Channel("level", 0, 1000, 0.01)
+LEVEL = Channel("level", 0, 1000, 0.01, grain=0)
 _STEP = INTERVAL / 20
 
 
@@ -35,7 +35,7 @@ class Sensor(Member):
 
     def configure(self):
         self.upstream = self.folder.upstream()
-        self.node = Node(self.plan, self.card.name, self.keyring.link_to(self.upstream))
+        self.node = Node(self.plan, self.card.name, self.keyring.link_to(self.upstream), self.keyring.signer)
 
     def answered(self):
         return self.state.round, self.state.digest, self.state.answered_at, self.state.report

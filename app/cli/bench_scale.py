@@ -16,7 +16,7 @@ _PROJECTED_NODES = 100_000_000
 @click.option("--nodes", type=click.IntRange(min=6), help="[default: 1,000,000; 10,000 with --live]")
 @click.option("--key-bits", type=int, default=2048, help="Without --live.")
 @click.option("--live", is_flag=True, help="Measure the MQTT services instead, over a private Mosquitto.")
-@click.option("--rounds", type=click.IntRange(min=10), default=1000, help="With --live; a fifth of them see a kill.")
+@click.option("--rounds", type=click.IntRange(min=10), default=600, help="With --live; a third of them see a kill.")
 @options.quick
 @options.pool
 @options.json_output
@@ -83,26 +83,29 @@ def _live(nodes: int, rounds: int, quiet: bool) -> dict[str, Any]:
     from cora.cli.terminal import progress, say, show_table
 
     logging.getLogger("cora").setLevel(logging.ERROR)  # losing the broker is the point here
-    say(f"One aggregator and {nodes:,} reports ...")
-    intake = live.intake(nodes, repeats=3)
-    say(f"{rounds:,} rounds with {rounds // 5} kills ...")
+    say(f"One aggregator and {nodes:,} proven reports ...")
+    intake, kills = live.intake(nodes), rounds // 3
+    say(f"{rounds:,} rounds with {kills} kills ...")
     with progress("rounds", rounds) as advance:
-        soak = live.soak(rounds, rounds // 5, on_round=advance)
+        soak = live.soak(rounds, kills, on_round=advance)
     if not quiet:
-        ours, bare = intake.aggregator_per_second.median, intake.bare_per_second.median
-        rows = {
-            f"reports lost, in three rounds of {nodes:,}": intake.lost,
-            "aggregator, storing before it acknowledges": f"{ours:,.0f} a second",
-            "bare paho subscriber": f"{bare:,.0f} a second",
-            "ratio": f"{ours / bare:.2f}",
-            "a node's peak memory": f"{soak.node_megabytes:.0f} MB" if soak.node_megabytes else "unknown",
-            "rounds; released": f"{soak.rounds:,}; {soak.released:,}",
-            "kills": ", ".join(f"{count} {role}" for role, count in soak.kills.items()),
-            "readings missing; of the rest, summed": f"{soak.share_missing:.1%}; {soak.share_summed:.1%}",
-            "wrong sums": soak.wrong_sums,
-            "lost results; second answers": f"{soak.missing_rounds}; {soak.second_answers}",
-        }
-        show_table("The live services", ["", ""], rows.items(), left=2)
+        rows: list[tuple[str, object]] = []
+        for each in (intake.honest, intake.with_forgers):
+            rows += [
+                (f"{nodes:,} nodes, of which {each.forgers} forge", f"{each.seconds:.1f} s of {live.ROUND_SECONDS}"),
+                ("  honest reports lost; forgers named", f"{each.lost}; {each.named}"),
+                ("  the sum", "right" if each.sum_is_right else "wrong"),
+            ]
+        memory = max(intake.node_megabytes or 0, soak.node_megabytes or 0)
+        rows += [
+            ("a node's peak memory", f"{memory:.0f} MB" if memory else "unknown"),
+            ("kills", ", ".join(f"{count} {role}" for role, count in soak.kills.items())),
+            ("  intervals; released", f"{soak.rounds:,}; {soak.released:,}"),
+            ("  of those rounds' readings, summed", f"{soak.share_summed:.1%}"),
+            ("  wrong sums; failed audits", f"{soak.wrong_sums}; {soak.failed_audits}"),
+            ("  intervals without their rows; second answers", f"{soak.missing_rounds}; {soak.second_answers}"),
+        ]
+        show_table("The live services", ["", ""], rows, left=2)
     return {"intake": intake, "soak": soak}
 
 

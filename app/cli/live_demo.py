@@ -1,53 +1,85 @@
 """`cora demo --live`."""
 
+import shlex
+import time
 from pathlib import Path
 
 import click
 
+from cora.aggregation.protocol import Status
 from cora.aggregation.task import Channel
-from cora.live.folder import STATION
-from cora.live.results import stored_results
+from cora.common.files import write_file
+from cora.common.floats import Floats
+from cora.live import results
+from cora.live.documents import STATION
+from cora.live.store import Row
 from cora.live.trial import Trial, trial
 from cora.nodes.attacks import Offset
 from cora.nodes.fields import Field
-from cora.output.report import Findings, write_report
 from cora.sources import Source
 
-_NODES, _ROUNDS, _CALIBRATION, _START, _OFFSET, _INTERVAL = 12, 40, 22, 30, 25.0, 0.35
-_AGGREGATORS = {"aggregator-1": 5, "aggregator-2": 5, "root": 6}  # deadlines that a busy machine can meet
+_NODES = [f"node-{number + 1}" for number in range(12)]
+_INTERVAL = 0.5
+_CALIBRATION, _QUIET_ROUNDS, _ATTACKED_ROUNDS = 12, 3, 8
+_MOST_ROUNDS = 1000  # a slow machine loses rounds, which then do not count
+_OFFSET = 25.0
 
 
 def live_demo(seed: int, report: Path | None) -> None:
-    field = Field(_NODES, correlation=0.3, mean=21, sigma=0.25, cycle=2, period=120, bias=0.5, seed=seed)
-    clean = Source.of_field(field, _ROUNDS).array()[:, :, 0].round(2)
-    tampered = Offset(victims=2, start=_START, offset=_OFFSET, seed=seed).apply(clean)
-    nodes = [f"node-{number + 1}" for number in range(_NODES)]
-    with trial(_NODES, 2, _INTERVAL, channels=(Channel("temperature", -40, 125, 0.01, 0.1),)) as live:
+    field = Field(len(_NODES), correlation=0.3, mean=21, sigma=0.25, cycle=2, period=120, bias=0.5, seed=seed)
+    clean = Source.of_field(field, _MOST_ROUNDS).array()[:, :, 0].round(2)
+    with trial(len(_NODES), 2, _INTERVAL, channels=(Channel("temperature", -40, 125, 0.01, 0.1),)) as live:
         click.echo(
-            f"Starting Mosquitto on port {live.port}, a station, two aggregators under a root, and {_NODES} nodes."
+            f"Starting Mosquitto on port {live.port}, a station, two aggregators under a root, and {len(_NODES)} nodes."
         )
-        click.echo(f"From round {_START + 1} on, someone heats two sensors by {_OFFSET:g} °C (seed {seed}).\n")
-        for name, deadline in _AGGREGATORS.items():
-            live.start(name, "--deadline", deadline)
-        for name in nodes:
-            live.start(name, "--max-age", 60)
+        click.echo("Every report comes with a proof, and the station audits every total.\n")
+        _lay_out(live, clean)
+        for name in _NODES:
+            live.start(name, "--command", f'sed -n "${{CORA_ROUND}}p" {shlex.quote(str(_readings_file(live, name)))}')
+        for name in ("aggregator-1", "aggregator-2", "root"):
+            live.start(name)
+        live.wait_for(lambda: all("connected" in live.log(name) for name in _NODES), "the nodes")
         live.start(STATION, "--calibration", _CALIBRATION)
-        live.wait_for(lambda: all("connected" in live.log(name) for name in nodes), "the nodes")
-        click.echo("round  reports  true mean  plain mean  estimate  status")
-        for index, readings in enumerate(tampered):
-            for name, reading in zip(nodes, readings, strict=True):
-                live.feed(name, reading)
-            _, _, estimate, _, status, alarm, count = _await_round(live, index)
-            if index >= _START - 4 or index % 4 == 0:
-                means = f"{clean[index].mean():9.2f}  {readings.mean():10.2f}  {float(estimate or 'nan'):8.2f}"
-                click.echo(f"{index + 1:5}  {count:>7}  {means}  {status}{', alarm' * int(alarm)}")
-        noticed = [name for name in nodes if live.log(name).count("is being") > live.log(name).count("no longer")]
+
+        click.echo("round  reports  true mean  plain mean  uncertainty  estimate  status")
+        row, quiet = None, 0
+        while quiet < _QUIET_ROUNDS:
+            row = _next_answer(live, row)
+            _show(row, clean)
+            quiet += row.status != Status.CALIBRATING
+        assert row
+        click.echo(f"Now someone heats two sensors by {_OFFSET:g} °C (seed {seed}).")
+        _lay_out(live, Offset(victims=2, start=row.round, offset=_OFFSET, seed=seed).apply(clean))
+        for _ in range(_ATTACKED_ROUNDS):
+            row = _next_answer(live, row)
+            _show(row, clean)
+
+        noticed = [name for name in _NODES if live.log(name).count("is being") > live.log(name).count("no longer")]
         click.echo(f"\nThese found themselves filtered, and said so in their own logs only: {', '.join(noticed)}.")
         if report:
-            station = live.folder(STATION)
-            write_report(Findings("Cora live demo", station.plan, [stored_results(station)], []), report)
+            results.report(live.folder(STATION), report)
     click.echo("All processes are stopped, and their folders removed.")
 
 
-def _await_round(live: Trial, index: int) -> list[str]:
-    return live.wait_for(lambda: live.results()[index:], f"round {index + 1}")[0]
+def _readings_file(live: Trial, node: str) -> Path:
+    return live.path / f"{node}.txt"
+
+
+def _lay_out(live: Trial, readings: Floats) -> None:
+    """For each node a file, with a line for each round."""
+    for name, own in zip(_NODES, readings.T, strict=True):
+        write_file(_readings_file(live, name), "".join(f"{each:.2f}\n" for each in own).encode(), replace=True)
+
+
+def _next_answer(live: Trial, last: Row | None) -> Row:
+    def answers() -> list[Row]:
+        time.sleep(_INTERVAL / 10)
+        rows = results.stored_rows(live.folder(STATION), last.time + _INTERVAL / 2 if last else 0.0)
+        return [row for row in rows if row.status != Status.WITHHELD]
+
+    return live.wait_for(answers, "a round")[0]
+
+
+def _show(row: Row, clean: Floats) -> None:
+    figures = f"{clean[row.round - 1].mean():9.2f}  {row.mean:10.2f}  {row.uncertainty:11.2f}  {row.estimate:8.2f}"
+    click.echo(f"{row.round:5}  {row.count:7}  {figures}  {row.status}{', alarm' * row.alarm}")

@@ -4,12 +4,14 @@ import math
 import secrets
 import time
 
+import msgspec
+from msgspec.structs import replace
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.aggregation.aggregator import Aggregator, AggregatorState, Child
 from cora.aggregation.plan import Question
 from cora.aggregation.wire import Reason, Refused, sender_id
-from cora.live.calls import Call, Note, Receipt
+from cora.live.calls import Call, Ledger, Note, Receipt, entered, entries_of
 from cora.live.connection import Message
 from cora.live.folder import STATION, Folder
 from cora.live.keyfiles import Passphrase
@@ -18,7 +20,16 @@ from cora.live.service import log, sender_of
 
 _REMINDERS = 3  # a round has this many stretches of silence before its deadline
 _MOST_OF_THE_TIME = 0.9  # the rest is for the release to travel
+_NAMES_SHOWN = 5
+_BATCH = 512  # reports that are verified together while more come in
 _DRAINING_SECONDS = 5.0  # of silence, after which the marker is taken for lost
+
+
+class _Stored(msgspec.Struct, frozen=True):
+    task: bytes = b""  # the id of the terms under which it was stored
+    round: int = 0
+    aggregator: AggregatorState = msgspec.field(default_factory=AggregatorState)
+    released: Ledger = {}  # at the root
 
 
 def _share(height: int) -> float:
@@ -39,12 +50,18 @@ class AggregatorService(Member):
         self._last_heard = 0.0
         self._draining_until: float | None = None
         self._marker = b""
+        self._unverified = 0
+        self._named: set[str] = set()  # the open round's culprits so far
 
     def configure(self) -> None:
         upstream, members = self.folder.upstream(), self.folder.members()
         links = {name: self.keyring.link_from(card) for name, card in members.items()}
         links_down = {name: self.keyring.link_to(card) for name, card in members.items()}
         children = {name: card for name, card in members.items() if card.role != "node"}
+        stored = self.store.load(_Stored) or _Stored()
+        state = stored.aggregator
+        if stored.task != self.plan.id:
+            state = AggregatorState(opened_at=state.opened_at, cover=state.cover)
         aggregator = Aggregator(
             self.plan,
             self.card.name,
@@ -53,21 +70,22 @@ class AggregatorService(Member):
             # A child may have enrolled more nodes since it handed over its card.
             {name: Child(links[name], card.nodes, self.plan.task.max_nodes) for name, card in children.items()},
             root=upstream.role == STATION,
-            state=self.store.load(AggregatorState),
+            state=state,
         )
         for message in self.store.inbox():
             aggregator.receive(message)
         self.upstream, self.aggregator = upstream, aggregator
         self._children, self._links_down = children, links_down
         self._names = {sender_id(name): name for name in members}
-        self.health.round = aggregator.round
+        self._round, self._released = stored.round, stored.released
+        self.health.round, self.health.epsilon_spent = stored.round, state.cover.spent
 
     def topics(self) -> list[tuple[str, SubscribeOptions]]:
         return [self.inbox_topic(), *super().topics()]
 
     def answered(self) -> tuple[int, bytes, float | None, bytes | None]:
         state = self.aggregator.state
-        return self.aggregator.round, self.aggregator.digest, state.opened_at, state.released
+        return self._round, self.aggregator.digest, state.opened_at, state.released
 
     @property
     def _collecting(self) -> bool:
@@ -112,10 +130,14 @@ class AggregatorService(Member):
     def _receipts_for(self, name: str) -> dict[str, Receipt]:
         """A child gets all that are not known to belong elsewhere, since its card may be out of date."""
         receipts = self.call.receipts
-        if name not in self._children:
-            return {name: receipts[name]} if name in receipts else {}
-        elsewhere = {node for other, card in self._children.items() if other != name for node in card.nodes}
-        return {node: each for node, each in receipts.items() if node not in elsewhere and node not in self._links_down}
+        if name in self._children:
+            elsewhere = {node for other, card in self._children.items() if other != name for node in card.nodes}
+            nodes = receipts.keys() - elsewhere - self._links_down.keys()
+        else:
+            nodes = {name} if name in receipts else set()
+        if not self.aggregator.is_root:
+            return {node: receipts[node] for node in nodes}
+        return {node: replace(receipts[node], released=entries_of(node, self._released)) for node in nodes}
 
     def receive(self, messages: list[Message]) -> None:
         accepted, inbox = [], self.folder.topics.up(self.card.name, "")
@@ -136,6 +158,7 @@ class AggregatorService(Member):
                     self.health.hear(sender)
         if accepted:
             self.store.keep(accepted)
+            self._unverified += len(accepted)
             self._last_heard = time.monotonic()
             if self._draining_until is not None and self._marker:
                 self._draining_until = self._last_heard + _DRAINING_SECONDS
@@ -162,6 +185,9 @@ class AggregatorService(Member):
             return math.inf
         if self._draining_until is not None:
             return self._draining_until - now
+        if self._unverified >= _BATCH and self.events.empty():
+            self._verify()
+            return 0.0
         if now >= self._deadline:
             self._drain()
             return 0.0
@@ -182,20 +208,58 @@ class AggregatorService(Member):
     def _open(self, question: Question) -> None:
         self.pending, abandoned = None, self.aggregator.round if self._collecting else 0
         try:
-            self.aggregator.open(question.announcement, now=time.time())
+            self.aggregator.open(question.announcement, self.call.roster, time.time())
         except Refused as refused:
             self.refuse(refused.reason, self.upstream.name, refused.detail)
             return
         if abandoned:
             log.warning("round %d was over above before it could be released", abandoned)
-        self.store.save(self.aggregator.state)
-        self.health.round = question.round
+        self._round = self.health.round = question.round
+        self._unverified, self._named = 0, set()
+        self._save()
         self._start_calling()
-        self.prepare_noise(question, 2)
+        self._note_strangers()
+        self.prepare_noise(question)
+
+    def _note_strangers(self) -> None:
+        """When a round opens, only the nodes that cannot count are not missing."""
+        if strangers := sorted(self._links_down.keys() - set(self._missing())):
+            cause = f"the station has not enrolled {', '.join(strangers[:_NAMES_SHOWN])}, so they do not count"
+            self.health.problem("roster", cause, "send their cards to its owner, or revoke them here")
+        else:
+            self.health.solved("roster")
+
+    def _verify(self) -> None:
+        self.aggregator.verify()
+        self._unverified = 0
+        self._name_culprits()
+
+    def _name_culprits(self) -> None:
+        for name, reason in self.aggregator.culprits.items():
+            if name not in self._named:
+                self._named.add(name)
+                self.refuse(reason, name, f"in round {self._round}")
+                log.warning("round %d: refused the report of %s: %s", self._round, name, reason)
 
     def _release(self) -> None:
-        missing, enrolled = len(self.aggregator.missing()), self.aggregator.enrolled
-        release = self.aggregator.release()
-        self.store.save(self.aggregator.state)
+        aggregator = self.aggregator
+        release = aggregator.release()
+        self._released = entered(self._released, self.plan.task, aggregator.counted, self._question_time())
+        self._save()
         self.send(release)
-        log.info("released round %d with %d of %d members", self.aggregator.round, enrolled - missing, enrolled)
+        self._name_culprits()
+        self.health.epsilon_spent = aggregator.state.cover.spent
+        silent = self._missing()
+        log.info(
+            "released round %d; %d of %d members were silent%s",
+            self._round,
+            len(silent),
+            aggregator.enrolled,
+            f", such as {', '.join(sorted(silent)[:_NAMES_SHOWN])}" if silent else "",
+        )
+
+    def _question_time(self) -> float:
+        return self.plan.read(self.aggregator.state.announcement or b"").time
+
+    def _save(self) -> None:
+        self.store.save(_Stored(self.plan.id, self._round, self.aggregator.state, self._released))

@@ -2,18 +2,38 @@
 
 import math
 import time
+from collections.abc import Collection, Mapping
 
 import msgspec
 
-from cora.aggregation.wire import Reason, Refused
+from cora.aggregation.task import Task
+from cora.aggregation.wire import Reason, Refused, sender_id
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import Link, Signer, verify
 
 Times = dict[str, float]  # by channel, the time of a round
+Ledger = dict[str, dict[bytes, float]]  # by channel and node's id, the time of the last round with its reading
 
 _CALL_LABEL = b"cora call"
 _RECEIPT_LABEL = "cora receipt"
 _NOTE_LABEL = b"note"
+
+
+def summed_channels(task: Task) -> list[str]:
+    """Those whose amounts add up over time, so that none may be lost or counted twice."""
+    return [channel.name for channel in task.channels if channel.kind != "level"]
+
+
+def entered(ledger: Ledger, task: Task, nodes: Mapping[str, Collection[bytes]], at: float) -> Ledger:
+    """With a round's `nodes`, by channel."""
+    return ledger | {
+        name: ledger.get(name, {}) | dict.fromkeys(nodes.get(name, ()), at) for name in summed_channels(task)
+    }
+
+
+def entries_of(node: str, ledger: Ledger) -> Times:
+    own = sender_id(node)
+    return {channel: times[own] for channel, times in ledger.items() if own in times}
 
 
 class Receipt(msgspec.Struct, frozen=True, array_like=True):

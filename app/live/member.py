@@ -9,7 +9,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.aggregation.plan import Question
 from cora.aggregation.wire import HEADER, Reason, Refused
-from cora.live.calls import Call, Note, Times
+from cora.live.calls import Call, Note, Times, summed_channels
 from cora.live.connection import Message
 from cora.live.folder import STATION, Card, Folder
 from cora.live.keyfiles import Passphrase
@@ -115,7 +115,7 @@ class Member(Service):
 
     def _take_receipt(self, call: Call, question: Question) -> bool:
         """Without one, a node cannot tell whether its last amount must be sent again."""
-        if all(getattr(channel, "kind", "level") == "level" for channel in self.plan.task.channels):
+        if not summed_channels(self.plan.task):
             return True
         receipt = call.receipts.get(self.card.name)
         if receipt is None:
@@ -145,11 +145,10 @@ class Member(Service):
                 self.tell(Note(missed=self.pending.digest))
             self.pending = None
 
-    def prepare_noise(self, question: Question, sums: int) -> None:
-        """While idle. So few encryptions a round never pay for a table."""
-        if noise := question.encryptor.noise:
-            noise.max_table_bytes = 0
-            noise.precompute(sums * self.plan.layout.plaintexts)
+    def prepare_noise(self, question: Question) -> None:
+        """So few encryptions a round never pay for a large table."""
+        if noise := question.setting.noise if question.setting else question.encryptor.noise:
+            noise.stay_small()
 
     def too_soon(self) -> float:
         """Seconds until the task's pace allows the next round."""

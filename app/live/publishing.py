@@ -93,7 +93,7 @@ class Publisher:
             "unit_of_measurement": unit,
             "device_class": _LEVEL_CLASSES.get(unit or ""),
         }
-        if getattr(channel, "kind", "level") == "level":
+        if channel.kind == "level":
             total = level | {"enabled_by_default": False}  # it means something for power, and nothing for warmth
         else:
             # Each round starts the sensor anew, so Home Assistant's statistics add up the rounds.

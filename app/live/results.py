@@ -1,5 +1,6 @@
 """The station's stored results as tables. Reading them needs no key, and the station may be running."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -23,24 +24,21 @@ _PAGE_ROUNDS = 1000
 _PAGE_ROWS = 100_000  # a task with many rows in a round gets fewer rounds
 
 
-def to_row(result: Result, at: float) -> Row:
-    extras = msgspec.json.encode(result.extras).decode() if result.extras else None
-    fields = msgspec.structs.asdict(result)
-    fields.update(time=at, extras=extras)
-    return Row(**fields)
+def to_rows(results: Iterable[Result], at: float) -> list[Row]:
+    rows = []
+    for result in results:
+        for entry in result.rows():
+            fields = msgspec.structs.asdict(entry)
+            fields.update(time=at, extras=msgspec.json.encode(entry.extras).decode() if entry.extras else None)
+            rows.append(Row(**fields))
+    return rows
 
 
 def _to_result(row: Row) -> Result:
-    return Result(
-        round=row.round,
-        channel=row.channel,
-        estimate=row.estimate,
-        mean=row.mean,
-        status=Status(row.status),
-        alarm=bool(row.alarm),
-        count=row.count,
-        extras=msgspec.json.decode(row.extras) if row.extras else None,
-    )
+    fields = row._asdict()
+    del fields["time"]
+    fields.update(status=Status(row.status), extras=msgspec.json.decode(row.extras) if row.extras else None)
+    return Result(**fields)
 
 
 def to_table(rows: Sequence[Row]) -> pd.DataFrame:
@@ -84,6 +82,11 @@ def _shape(folder: Folder, store: Store) -> Shape:
     if not shape.rows:
         raise CoraError(f"{folder.path} has no results yet")
     return shape
+
+
+def stored_rows(folder: Folder, since: float = -math.inf) -> list[Row]:
+    with _open(folder, thorough=False) as store:
+        return list(store.results(since))
 
 
 def stored_results(folder: Folder) -> pd.DataFrame:

@@ -83,11 +83,11 @@ def create(path: Path, owner: str) -> None:
         database.execute("INSERT INTO state VALUES (?, ?, ?)", (owner, b"null", zlib.crc32(b"null")))
 
 
-def migrate(path: Path, owner: str, role: str) -> None:
+def migrate(path: Path, owner: str) -> None:
     """From format 1, in one transaction; a second time it does nothing. The results and the round number stay."""
     with closing(Store(path, owner, oldest=1)) as store:
         store.lock()
-        store.upgrade(role)
+        store.upgrade()
 
 
 def _lock_file(path: Path) -> Path:
@@ -231,12 +231,12 @@ class Store:
             rows, groups, fractions = self._database.execute(others).fetchone()
             return Shape(rows, [name for (name,) in self._database.execute(extras)], bool(groups), bool(fractions))
 
-    def upgrade(self, role: str) -> None:
+    def upgrade(self) -> None:
         if self._format == FORMAT:
             return
         old = self.load(_Format1State) or _Format1State()
-        if old.station and old.station.announcement:
-            old.round = int.from_bytes(old.station.announcement[_FORMAT_1_ROUND])
+        if announcement := (old.station or old).announcement:
+            old.round = int.from_bytes(announcement[_FORMAT_1_ROUND])
         with self._writing() as database:
             database.execute("BEGIN")
             database.execute("ALTER TABLE results RENAME TO old")
@@ -247,7 +247,7 @@ class Store:
             )
             database.execute("DROP TABLE old")
             database.execute(f"PRAGMA user_version = {FORMAT}")
-            self.save(None if role == "aggregator" else {"round": old.round, "answered_at": old.answered_at})
+            self.save({"round": old.round, "answered_at": old.answered_at})
 
     def close(self) -> None:
         self._database.close()

@@ -82,7 +82,7 @@ class _Upgrading:
         """`fresh` holds the new cards of the nodes that are upgraded along with this party."""
         folder = self.folder
         # First, because the old release refuses to run on the new store.
-        store.migrate(folder.state_file, f"{card.task}/{card.name}", card.role)
+        store.migrate(folder.state_file, f"{card.task}/{card.name}")
         if card.role == "node":
             card = self.card = replace(card, signing=self._signer(passphrase).public)
         for file, member in self.members.items():

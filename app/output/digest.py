@@ -71,7 +71,6 @@ class Digest:
 
 def _completed(table: pd.DataFrame) -> pd.DataFrame:
     absent = {"group": "", "cause": "", "plain": table["mean"], "clean": np.nan, "attacked": False}
-    absent |= {"total": table["mean"] * table["count"], "uncertainty": 0.0}
     rows = table.assign(**{name: value for name, value in absent.items() if name not in table})
     gap = rows["plain"] - rows["estimate"]
     rounding = gap.abs() <= 1e-9 * rows["plain"].abs()

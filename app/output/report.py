@@ -72,7 +72,7 @@ def _with_what_was_read(run: "Run") -> pd.DataFrame:
 
 def _elements(channel: Channel) -> list[str]:
     """What a vector's rows are called."""
-    return [f"{channel.name}[{index}]" for index in range(getattr(channel, "length", None) or 0)]
+    return [f"{channel.name}[{index}]" for index in range(channel.length or 0)]
 
 
 def _line(stretches: pd.DataFrame, name: str) -> charts.Line:
@@ -84,7 +84,7 @@ class _Section:
 
     def __init__(self, channel: Channel, digest: Digest, findings: Findings) -> None:
         self.name, self.unit = channel.name, findings.units.get(channel.name, "")
-        self.adds_up = getattr(channel, "kind", "level") != "level"  # its totals can be added over time
+        self.adds_up = channel.kind != "level"  # its totals can be added over time
         elements = _elements(channel)
         self.followed = elements[0] if elements else channel.name
         stretches = digest.stretches[digest.stretches["channel"] == self.followed]

@@ -5,27 +5,13 @@ import logging
 import sqlite3
 
 import pytest
-from simulation import INTERVAL, START, World
+from simulation import INTERVAL, START
 
 from cora.live import station
 from cora.live.folder import STATION
 from support import cora
 
 DAY = 86_400
-
-
-@pytest.fixture
-def make_world(tmp_path, monkeypatch):
-    worlds = []
-
-    def make(**options):
-        worlds.append(world := World(tmp_path / "trial", monkeypatch, **options))
-        world.start(*world.everyone)
-        return world
-
-    yield make
-    for world in worlds:
-        world.kill(*list(world.services))
 
 
 def test_each_round_that_the_root_misses_is_a_withheld_row(make_world):

@@ -1,0 +1,173 @@
+"""The page, the metrics, publishing and exports."""
+
+import contextlib
+import io
+import json
+import os
+import re
+import shutil
+import time
+import tracemalloc
+import urllib.request
+
+import jinja2
+import pandas as pd
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from selenium import webdriver
+from simulation import INTERVAL, START
+
+from cora.aggregation.task import Channel
+from cora.live import results
+from cora.live.feeds import Wanted
+from cora.live.folder import STATION, Broker, write_toml
+from cora.live.store import Row, Store
+from cora.live.trial import free_port
+from support import ROOT, cora, rows
+
+ENERGY = Channel("energy", 0, 10, 0.001, kind="counter", grain=0)
+ODD = Channel("<b>=a/b+#", 0, 100, 0.01, grain=0)
+COMMUNITY = {"nodes": 12, "channels": (ENERGY, ODD), "groups": ("north", "south"), "units": {"energy": "kWh"}}
+
+
+@pytest.fixture
+def community(make_world):
+    """Two rounds in which each of the 12 nodes reads 0.5."""
+    world = make_world(started=False, **COMMUNITY)
+    world.port = free_port()
+    world.read, world.wanted = lambda name: 0.5, Wanted(publish=True, site=("127.0.0.1", world.port))
+    world.start(*world.everyone)
+    world.run(2)
+    return world
+
+
+@pytest.fixture
+def browser(tmp_path):
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (program and driver):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    quiet = "background-networking", "component-update", "sync", "gpu", "quic"
+    for flag in ("headless", "no-first-run", *(f"disable-{each}" for each in quiet), f"user-data-dir={tmp_path}/b"):
+        options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as running:
+        yield running
+
+
+def samples(port):
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
+        families = list(text_string_to_metric_families(response.read().decode()))
+    return {(sample.name, *sample.labels.values()): sample.value for each in families for sample in each.samples}
+
+
+def test_the_page_refreshes_fits_a_phone_and_outlasts_the_station(browser, community):
+    def text():
+        return browser.execute_script("return document.body.innerText")
+
+    def refresh_until(shown):
+        """The page's timer runs on the browser's clock, which this puts forward."""
+        for _ in range(100):
+            browser.execute_cdp_cmd("Emulation.setVirtualTimePolicy", {"policy": "advance", "budget": 5000})
+            time.sleep(0.1)
+            if shown():
+                return
+        pytest.fail(text())
+
+    screen = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    browser.get(f"http://127.0.0.1:{community.port}/#c1")
+    assert re.search(r"energy \(kWh\).*all\s+6\s+0.5\s+12.*north\s+3\s+0.5\s+6", text(), re.DOTALL)
+    assert ODD.name in text()
+    wider = "return [...document.querySelectorAll('html, .scroll')].filter(e => e.scrollWidth > 360).length"
+    assert browser.execute_script(wider) == 0
+
+    community.kill(STATION)
+    refresh_until(lambda: "out of date" in text())
+    community.read = lambda name: 0.75
+    community.start(STATION)
+    community.run(1)
+    refresh_until(lambda: re.search(r"north\s+4.5\s", text()) and "out of date" not in text())
+
+
+def test_metrics_hold_totals_groups_and_the_last_results_time(community):
+    found = samples(community.port)
+    assert (found["cora_total", "energy"], found["cora_total", "energy", "north"]) == (6, 3)
+    assert (found["cora_count", ODD.name], found["cora_uncertainty", "energy"]) == (12, 0)
+    community.read = lambda name: None
+    community.run(1)
+    community.kill(STATION)
+    community.start(STATION)
+    found = samples(community.port)
+    assert ("cora_total", "energy") not in found
+    assert found["cora_status", "energy", "withheld"] == 1
+    assert found["cora_last_result_timestamp_seconds", "energy"] == START + INTERVAL
+
+
+def test_metrics_hold_percentiles_and_all_that_the_dashboard_asks_for(make_world):
+    world, port = make_world(started=False, protocol="histogram"), free_port()
+    world.read, world.wanted = lambda name: 100 * int(name[-1]), Wanted(site=("127.0.0.1", port))
+    world.start(*world.everyone)
+    world.publish(world.folder(STATION).topics.up(STATION, "root"), b"junk")
+    world.run(6)
+    found = samples(port)
+    assert found["cora_percentile", "level", "50"] == pytest.approx(350, abs=60)
+    assert found["cora_percentile", "level", "10"] < found["cora_percentile", "level", "90"]
+    asked = set(re.findall(r"cora_\w+", json.dumps(json.loads((ROOT / "examples" / "grafana.json").read_text()))))
+    assert len(asked) > 8
+    assert asked <= {name for name, *_ in found}
+
+
+def test_home_assistant_finds_each_result_where_discovery_says(community):
+    retained = {message.topic: json.loads(message.payload) for message in community.sent if message.retained}
+    configs = {topic: config for topic, config in retained.items() if topic.startswith("homeassistant/")}
+    assert all(re.fullmatch(r"homeassistant/\w+/[\w-]+/[\w-]+/config", topic, re.ASCII) for topic in configs)
+    assert len({config["unique_id"] for config in configs.values()}) == len(configs) == 2 * 3 * 5
+    assert not any(set(topic) & set("+#") for topic in retained)
+
+    def shown(config, template="value_template"):
+        return jinja2.Template(config[template]).render(value_json=retained[config["state_topic"]])
+
+    by_name = {config["name"]: config for config in configs.values()}
+    total, alarm = by_name["north energy total"], by_name["energy alarm"]
+    assert (shown(total), total["device_class"], total["state_class"]) == ("3.0", "energy", "total")
+    assert pd.Timestamp(shown(total, "last_reset_value_template")).timestamp() == START + INTERVAL
+    assert shown(alarm) == alarm["payload_off"]
+    assert shown(by_name[f"{ODD.name} estimate"]) == "0.5"
+
+
+def test_results_are_not_published_on_somebody_elses_broker(make_world):
+    folder = make_world(started=False).folder(STATION)
+    write_toml(folder.broker_file, Broker(url="mqtts://broker.invalid"))
+    with pytest.raises(ValueError, match="would read the results"):
+        Wanted(publish=True).check(folder)
+
+
+def test_an_export_has_the_columns_of_a_replay(community, tmp_path):
+    exported = cora("station", community.path / STATION, "--export", "--report", tmp_path / "page.html").stdout
+    table = pd.read_csv(io.StringIO(exported))
+    replayed = rows("simulate", "--nodes", 6, "--rounds", 1, "--engine", "plain")
+    assert [name for name in table if name != "group"] == [name for name in replayed if name not in ("truth", "group")]
+    assert table["total"].tolist() == [6, 6, 3, 3, 3, 3] * 2
+    assert "<script" not in (tmp_path / "page.html").read_text()
+
+
+def test_an_export_holds_one_part_at_a_time_and_all_parts_have_every_column(make_world, tmp_path, monkeypatch):
+    folder = make_world(started=False).folder(STATION)
+    monkeypatch.setattr(results, "_PART_ROWS", 500)
+
+    def peak_after_adding(numbers, extras=None):
+        with contextlib.closing(Store(folder.state_file, folder.owner)) as store:
+            store.save(None, [Row(each, each / 2, "level", 1.0, 1.0, "ok", 0, 6, extras) for each in numbers])
+        tracemalloc.start()
+        results.export(folder, tmp_path / "all.csv")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    small = peak_after_adding(range(0, 2000, 2))
+    assert peak_after_adding(range(2000, 12_000), '{"median": 2}') < 2 * small
+    table = pd.read_csv(tmp_path / "all.csv", parse_dates=["time"])
+    assert (len(table), table["median"].sum(), table["time"].dtype.kind) == (11_000, 20_000, "M")
