@@ -219,7 +219,6 @@ class AggregatorService(Member):
         self._save()
         self._start_calling()
         self._note_strangers()
-        self.prepare_noise(question)
 
     def _note_strangers(self) -> None:
         """When a round opens, only the nodes that cannot count are not missing."""

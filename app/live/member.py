@@ -90,6 +90,8 @@ class Member(Service):
             self._check_clock(time.time() - delay - call.sent_at)
         if is_new:
             self.pending = question
+            if noise := question.setting.noise if question.setting else question.encryptor.noise:
+                noise.stay_small()  # so few encryptions a round never pay for a large table
         else:
             self.reminded()
 
@@ -144,11 +146,6 @@ class Member(Service):
             if self.upstream.role == STATION:
                 self.tell(Note(missed=self.pending.digest))
             self.pending = None
-
-    def prepare_noise(self, question: Question) -> None:
-        """So few encryptions a round never pay for a large table."""
-        if noise := question.setting.noise if question.setting else question.encryptor.noise:
-            noise.stay_small()
 
     def too_soon(self) -> float:
         """Seconds until the task's pace allows the next round."""
