@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from cora.cli import analyze, bench, demo, joining, node, parties, replay, services
+from cora.cli import analyze, bench, demo, init, joining, node, parties, replay, services
 from cora.common.errors import CoraError
 
 
@@ -28,7 +28,7 @@ def main() -> None:
 
 for command in (demo.demo, replay.run, replay.simulate, analyze.analyze, bench.bench):
     main.add_command(command)
-for command in (parties.init, parties.enroll, parties.revoke, parties.rotate, parties.upgrade):
+for command in (init.init, parties.enroll, parties.revoke, parties.rotate, parties.upgrade):
     main.add_command(command)
 for command in (joining.invite, joining.join, joining.offer, joining.accept, joining.status):
     main.add_command(command)

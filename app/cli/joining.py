@@ -147,7 +147,7 @@ def offer(folder: Path, drop: tuple[str, ...], passphrase_file: Path | None, **g
     new = terms.revised(old, joining.next_revision(own), given, drop)
     if (new.task, new.interval, new.pace, new.units) == (old.task, old.interval, old.pace, old.units):
         raise click.UsageError("these are the terms in force; name what is to change")
-    parties.check_cost(new, protocol or own.own_protocols().get(new.task.protocol), len(own.node_cards()) or None)
+    terms.check_cost(new, protocol or own.own_protocols().get(new.task.protocol), len(own.node_cards()) or None)
     joining.offer(own, new, parties.passphrase_from(passphrase_file), protocol)
     _show_changes(old, new)
     click.echo("The running station sends this to all members, and each agrees with: cora accept FOLDER")

@@ -177,3 +177,11 @@ def revised(terms: "TaskFile", revision: int, given: dict[str, Any], dropped: Se
         units=_units(given, channels, terms.units),
         task=replace(task, channels=channels, groups=groups, **changed),
     )
+
+
+def check_cost(made: "TaskFile", protocol: str | None, nodes: int | None = None) -> None:
+    from cora.live.costs import advise
+    from cora.live.folder import make_plan
+
+    if advice := advise(make_plan(made, protocol), made.interval, nodes):
+        click.echo(advice, err=True)

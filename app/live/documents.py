@@ -24,6 +24,8 @@ _MAX_BYTES = 100_000_000
 _KEY_BYTES = 32
 _MAX_HEIGHT = 16
 _HELD_PERIODS = 2  # so that one lost message costs no round
+# As `mosquitto.password_hash` makes it. Any other text could stall the broker, or keep it from starting.
+_LOGIN = re.compile(r"\$7\$101\$[A-Za-z0-9+/]{16}\$[A-Za-z0-9+/]{86}==")
 _OFFER_LABEL = b"cora offer"
 
 
@@ -103,7 +105,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
             raise CoraError(f"a card has one or two keys of {_KEY_BYTES} bytes")
         if self.signing is not None and len(self.signing) != _KEY_BYTES:
             raise CoraError(f"a card's signing key has {_KEY_BYTES} bytes")
-        if not re.fullmatch(r"[\w$+/=]+", self.login) or not 0 <= self.height <= _MAX_HEIGHT:
+        if not _LOGIN.fullmatch(self.login) or not 0 <= self.height <= _MAX_HEIGHT:
             raise CoraError("the card's login or height is malformed")
 
     @property

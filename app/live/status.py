@@ -140,7 +140,7 @@ class _Party:
                 f"get their cards from their owners, then {enroll}",
             )
         if len(self.nodes) < least:
-            yield Finding(f"{len(self.nodes)} nodes are enrolled, and a result needs {least}", enroll)
+            yield Finding(f"a result needs {least} nodes, and the roster has {len(self.nodes)}", enroll)
             return
         for group in task.groups or ():
             if (size := sum(card.group == group for card in self.nodes.values())) < least:

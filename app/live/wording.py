@@ -12,9 +12,8 @@ _READINGS = {
     "counter": "how much the meter has risen since the round before",
     "amount": "the sum of the amounts that the device sent since the round before",
 }
-_BEYOND_SUMS = {
-    "cora": "nothing but those sums",
-    "vector": "nothing but those sums",
+_ONLY_SUMS = "cora", "vector"
+_BEYOND_SUMS = dict.fromkeys(_ONLY_SUMS, "nothing but those sums") | {
     "guarded": (
         "how many readings were unusual for their node, in which direction and roughly by how much, without names. "
         "The aggregators and the nodes learn roughly what the last result was"
@@ -92,7 +91,7 @@ def sections(terms: TaskFile) -> dict[str, list[str]]:
                 f"The station may count readings of {each.name} in bands as narrow as "
                 f"{_amount(each.min_width, each, terms)}."
                 for each in task.channels
-                if task.protocol == "histogram" and each.min_width
+                if task.protocol not in _ONLY_SUMS and each.min_width
             ),
         ],
         "Whom you must trust": [

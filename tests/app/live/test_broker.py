@@ -1,5 +1,6 @@
 """The configuration that `init` writes, under a real Mosquitto."""
 
+import contextlib
 import queue
 import socket
 import ssl
@@ -116,6 +117,19 @@ def test_a_broker_on_the_usual_port_is_left_alone(tmp_path, monkeypatch):
     port = int(url.rpartition(":")[2])
     assert port != taken
     assert f"\nlistener {port} 127.0.0.1\n" in (tmp_path / "broker" / "mosquitto.conf").read_text()
+
+
+def test_a_broker_that_is_made_by_itself_is_trusted_by_the_tasks_parties(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with contextlib.closing(Trial(tmp_path, free_port())) as live:
+        cora("init", STATION, "--role", "station", "--key-bits", 2048, "--broker", f"mqtts://127.0.0.1:{live.port}")
+        for role in (BROKER, "node"):
+            cora("init", role, "--role", role, "--task", "station/task.toml")
+        cora("enroll", BROKER, STATION, "node")
+        live.start(BROKER)
+        listen(live, login(live, STATION))
+        assert live.folder("node").broker().ca_file == str(tmp_path / "node" / "ca.pem")
+        assert (tmp_path / "node" / "ca.pem").read_bytes() == (tmp_path / BROKER / "ca.pem").read_bytes()
 
 
 def test_a_stale_pid_file_gets_no_other_process_a_signal(tmp_path):

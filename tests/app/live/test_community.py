@@ -15,7 +15,6 @@ from decimal import Decimal
 
 import pandas as pd
 import pytest
-from meters import Dsmr, Tasmota
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from cora.common.errors import CoraError
@@ -23,6 +22,7 @@ from cora.live.folder import Folder
 from cora.live.mosquitto import program
 from cora.live.results import stored_results
 from cora.live.trial import free_port
+from meters import Dsmr, Tasmota
 from support import ROOT, cora
 
 HOUSEHOLDS, INTERVAL, PATIENCE = 12, 1, 90

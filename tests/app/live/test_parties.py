@@ -78,6 +78,9 @@ def test_the_station_keeps_its_own_roster(parties):
     assert "two different cards" in refusal(
         "enroll", "root", "a", forged("a/card.toml", keys=(bytes(32),)), "--replace"
     )
+    slow = Path("a/card.toml").read_text().replace("$7$101$", "$7$2000000000$")
+    Path("slow.toml").write_text(slow)
+    assert "login or height is malformed" in refusal("enroll", "station", "slow.toml")
     assert "one aggregator" in refusal("enroll", "station", "east", "west", "--replace")
     cora("revoke", "station", "a")
     assert not Folder(parties / "station").node_cards()
