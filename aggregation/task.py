@@ -108,4 +108,6 @@ class Task(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def id(self) -> bytes:
-        return hashlib.sha256(bytes(self)).digest()[:8]
+        """A hash of every term, also of those that a file leaves out as defaults."""
+        terms = msgspec.structs.asdict(self) | {"channels": list(map(msgspec.structs.asdict, self.channels))}
+        return hashlib.sha256(msgspec.json.encode(terms)).digest()[:8]

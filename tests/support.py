@@ -11,9 +11,13 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
+from cora.aggregation.aggregator import Aggregator, AggregatorState
+from cora.aggregation.sums import open_sums, seal_sums
 from cora.aggregation.task import Channel
 from cora.aggregation.wire import sender_id
+from cora.basestation.station import Station, StationState
 from cora.cli import main
+from cora.common.options import take
 from cora.crypto import generate_keypair
 from cora.crypto.engines import Decryptor
 from cora.nodes.node import NodeState
@@ -61,7 +65,8 @@ class Deployment:
     """The three roles under one aggregator, driven by hand."""
 
     def __init__(self, nodes=8, channels=(TEMPERATURE,), engine="plain", protocol="cora", calibration=5, **terms):
-        options = Options(protocol=protocol, engine=engine, calibration=calibration)
+        engine = "fast" if terms.get("proofs") else engine
+        options = Options(protocol=protocol, engine=engine, calibration=calibration, **take(Options, terms))
         key = Decryptor.of(station_key()) if engine == "fast" else None
         self.network = wire(channels, range(nodes), options, key=key, **terms)
         self.station, self.plan, (leaf,) = self.network.station, self.network.plan, self.network.leaves
@@ -73,7 +78,7 @@ class Deployment:
     def report(self, readings, now=0.0):
         """Open a round, and return the reports for these readings."""
         self.announcement = self.station.announce()
-        self.aggregator.open(self.announcement, now)
+        self.aggregator.open(self.announcement, self.station.roster_bytes, now)
         reports = []
         for index, reading in enumerate(readings):
             channels = reading if isinstance(reading, list) else [reading]
@@ -87,6 +92,31 @@ class Deployment:
         context = question.report_prefix + sender_id(str(node))
         body = b"\x01" + int(ciphertext).to_bytes(question.encryptor.width)
         return context + self.links[str(node)].seal(body, context)
+
+    @property
+    def question(self):
+        return self.plan.read(self.announcement)
+
+    def collect(self, reports):
+        """The root's sums, before it masks and seals them."""
+        for report in reports:
+            self.aggregator.receive(report)
+        return self.aggregator.collect(os.urandom)
+
+    def released(self):
+        return open_sums(self.aggregator.release(), self.plan, self.question, self.upstream, from_root=True)
+
+    def conclude(self, sums):
+        """Hand the station any sums, under the root's seal."""
+        return self.station.conclude(seal_sums(sums, self.question, sender_id("root"), self.upstream))
+
+    def restarted_station(self, state=None):
+        state = StationState.from_bytes(bytes(state or self.station.state))
+        return Station(self.plan, self.signer, self.key, self.upstream, self.station.roster, self.settings, state)
+
+    def restarted_aggregator(self):
+        state = AggregatorState.from_bytes(bytes(self.aggregator.state))
+        return Aggregator(self.plan, self.aggregator.name, self.upstream, self.links, state=state)
 
     def finish(self, reports):
         for report in reports:

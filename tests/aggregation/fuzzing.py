@@ -2,70 +2,89 @@
 
 import contextlib
 import functools
-import struct
 import sys
 from pathlib import Path
 
-PROTOCOLS = ("guarded", "cora", "histogram")
+SETUPS = (
+    {"protocol": "guarded", "grain": 0.5, "group": "g=[0-5]"},
+    {"protocol": "cora"},
+    {"protocol": "histogram"},
+    {"protocol": "cora", "grain": 0.5, "proofs": True},
+)
+KINDS = ("raw", "report prefix", "announcement", "parameters", "report", "release", "child's sums", "roster")
 
 
 @functools.cache
-def deployment(protocol):
+def deployment(setup):
+    from cora.aggregation.aggregator import Aggregator
     from cora.aggregation.task import Channel
     from support import Deployment
 
-    net = Deployment(6, (Channel("a", -50, 150, 0.01), Channel("b", 0, 1e9, 1e-6)), protocol=protocol)
-    for index in range(7):
-        net.round([[20 + node + index / 3, 1e5 * node] for node in range(6)])
+    net = Deployment(7, (Channel("a", -50, 150, 0.01), Channel("b", 0, 1e9, 1e-6)), **SETUPS[setup])
+    for index in range(1 if net.task.proofs else 7):
+        net.round([[20 + node + index / 3, 1e5 * node] for node in range(7)])
     net.reports = net.report([[21, 5]] * 6)
+    net.opened = net.aggregator.state
+    child = Aggregator(net.plan, "child", net.upstream, net.links, root=False, state=net.opened)
+    for report in net.reports:
+        child.receive(report)
+        net.aggregator.receive(report)
+    net.sums, net.release = child.release(), net.aggregator.release()
     return net
+
+
+def laid_over(genuine, data):
+    """The genuine bytes with the fuzzer's changes, each a place and a byte, so that most inputs get far."""
+    changed = bytearray(genuine)
+    for at in range(0, len(data) - 2, 3):
+        changed[int.from_bytes(data[at : at + 2]) % len(changed)] ^= data[at + 2]
+    return bytes(changed) if len(data) % 3 < 2 else data
+
+
+def resealed(message, link, data):
+    from cora.aggregation.wire import CONTEXT_BYTES
+
+    context = message[:CONTEXT_BYTES]
+    return context + link.seal(laid_over(link.open(message[CONTEXT_BYTES:], context), data), context)
 
 
 def feed(data):
     """A role may refuse a message, and may do nothing else about it."""
     import msgspec
 
-    from cora.aggregation.aggregator import Aggregator
-    from cora.aggregation.wire import CONTEXT_BYTES, HEADER, Refused, sender_id
-    from cora.basestation.station import Station
+    from cora.aggregation.aggregator import Aggregator, Child
+    from cora.aggregation.wire import HEADER, VERSION, Kind, Refused, Terms
 
     if len(data) < 2:
         return
-    net, kind, body = deployment(PROTOCOLS[data[0] % 3]), data[1] % 6, data[2:]
-    plan = net.plan
-    question = plan.read(net.announcement)
-    aggregator = Aggregator(plan, "root", net.upstream, net.links, state=net.aggregator.state)
-    station = Station(plan, net.signer, net.key, net.upstream, net.settings, state=net.station.state)
-    header = HEADER.pack(1, 1, plan.id, question.round + 1)
-
-    def sealed(prefix, name, link, genuine):
-        """The genuine body with the fuzzer's bytes laid over it, so that most inputs get past the length check."""
-        size, context = len(genuine), prefix + sender_id(name)
-        changed = (int.from_bytes(genuine) ^ int.from_bytes(body)).to_bytes(size) if len(body) <= size else body
-        return context + link.seal(changed, context)
-
-    def opened(message, link):
-        return link.open(message[CONTEXT_BYTES:], message[:CONTEXT_BYTES])
-
-    message = body
-    if kind == 1:
-        message = question.report_prefix + body
-    elif kind == 2:
-        message = net.signer.sign(header + body)
-    elif kind == 3:
-        terms = msgspec.msgpack.decode(net.announcement[HEADER.size : -64])
-        for place, value in struct.iter_unpack("<Bd", body[: len(body) // 9 * 9]):
-            if parameters := terms[1][place % 2]:
-                parameters[place // 2 % len(parameters)] = value
-        message = net.signer.sign(header + msgspec.msgpack.encode(terms))
-    elif kind == 4:
-        message = sealed(question.report_prefix, "0", net.links["0"], opened(net.reports[0], net.links["0"]))
+    net, kind, body = deployment(data[0] % len(SETUPS)), KINDS[data[1] % len(KINDS)], data[2:]
+    header = HEADER.pack(VERSION, Kind.ANNOUNCEMENT, net.plan.id, net.question.round + 1)
+    terms, roster, message = net.announcement[HEADER.size : -64], net.station.roster_bytes, body
+    if kind == "report prefix":
+        message = net.question.report_prefix + body
+    elif kind == "announcement":
+        message = net.signer.sign(header + laid_over(terms, body))
+    elif kind == "parameters":
+        decoded = msgspec.msgpack.decode(terms, type=Terms)
+        decoded.parameters[0] = laid_over(decoded.parameters[0], body)
+        message = net.signer.sign(header + msgspec.msgpack.encode(decoded))
+    elif kind == "report":
+        message = resealed(net.reports[0], net.links["0"], body)
+    elif kind in ("release", "child's sums"):
+        message = resealed(net.release if kind == "release" else net.sums, net.upstream, body)
+    elif kind == "roster":
+        message, roster = net.signer.sign(header + terms), laid_over(roster or b"\x80", body)
+    members = {"children": {"child": Child(net.upstream, range(7))}} if kind == "child's sums" else {"nodes": net.links}
+    root, station = Aggregator(net.plan, "root", net.upstream, **members, state=net.opened), net.restarted_station()
     for each in (message, *net.reports):
-        aggregator.receive(each)
-    release = aggregator.release(bytes)
-    if kind == 5:
-        message = sealed(question.sums_prefix, "root", net.upstream, opened(release, net.upstream))
-    for role in (aggregator.open, station.conclude, lambda each: net.nodes[0].step(net.states[0], each, [149, 0])):
+        root.receive(each)
+    release = root.release(bytes)
+    roles = (
+        lambda each: root.open(each, roster),
+        station.conclude,
+        lambda each: net.nodes[0].step(net.states[0], each, [149, 0]),
+    )
+    for role in roles:
         for each in (message, release):
             with contextlib.suppress(Refused):
                 role(each)

@@ -1,27 +1,23 @@
+import pickle
 import runpy
-import struct
 from pathlib import Path
 
-import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cora.aggregation.task import Task
-from cora.protocols.plan import Plan
 from support import Deployment
 
-feed = runpy.run_path(Path(__file__).with_name("fuzzing.py"))["feed"]
-parameters = st.lists(st.tuples(st.integers(0, 23), st.floats()), max_size=4).map(
-    lambda changes: b"".join(struct.pack("<Bd", *change) for change in changes)
-)
+fuzzing = runpy.run_path(Path(__file__).with_name("fuzzing.py"))
+SETUPS = st.sampled_from([0, 0, 0, 1, 1, 2, 2, 3])  # the last has proofs, which are slow
 
 
-@settings(max_examples=500)
-@given(st.integers(0, 2), st.integers(0, 5), st.binary(max_size=200) | parameters)
-def test_no_message_does_more_than_get_refused(protocol, kind, body):
-    feed(bytes([protocol, kind]) + body)
+@settings(max_examples=300)
+@given(SETUPS, st.integers(0, len(fuzzing["KINDS"]) - 1), st.binary(max_size=200) | st.binary(min_size=3, max_size=3))
+def test_no_message_does_more_than_get_refused(setup, kind, body):
+    fuzzing["feed"](bytes([setup, kind]) + body)
 
 
 def test_a_task_keeps_its_id_on_a_trip_through_a_file():
     task = Deployment(min_interval=1).task
-    assert Plan(msgspec.json.decode(msgspec.json.encode(task), type=Task)).id == Plan(task).id
+    assert Task.from_bytes(bytes(task)).id == pickle.loads(pickle.dumps(task)).id == task.id

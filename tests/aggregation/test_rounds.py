@@ -4,17 +4,15 @@ import secrets
 from collections import Counter
 from decimal import Decimal
 
-import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cora.aggregation.aggregator import Aggregator, Child
-from cora.aggregation.halves import open_halves
+from cora.aggregation.sums import open_sums
 from cora.aggregation.task import Channel
 from cora.aggregation.wire import CONTEXT_BYTES, Reason, Refused
-from cora.basestation.station import Station, StationState
 from cora.common.errors import CoraError
 from cora.crypto import generate_keypair
 from cora.crypto.engines import Decryptor
@@ -22,10 +20,6 @@ from cora.crypto.links import Signer
 from cora.nodes.node import Node, NodeState
 from cora.replay.leaf import new_link
 from support import TEMPERATURE, Deployment, reseed, station_key
-
-
-def released_halves(net):
-    return open_halves(net.aggregator.release(), net.plan, net.plan.read(net.announcement), net.upstream, 1000)
 
 
 def total(net, channel=0):
@@ -76,7 +70,7 @@ def test_the_minimum_counts_only_valid_reports():
     net = Deployment(7, engine="fast")
     (result,) = net.finish([*net.report([20] * 5), net.forge(5, 0), net.forge(6, station_key().q)])
     assert (result.status, result.mean, result.count) == ("withheld", None, 5)
-    assert [half.ciphertexts for half in released_halves(net)] == [[], []]
+    assert [(pair.first, pair.second) for pair in net.released().pairs] == [({}, {})]
 
 
 def test_a_node_is_counted_once():
@@ -105,7 +99,7 @@ def test_stray_reports_are_counted_by_reason():
         Reason.UNKNOWN_SENDER: answer(net.announcement, name="intruder"),
         Reason.BAD_SEAL: answer(net.announcement, link=new_link()),
         Reason.OTHER_ANNOUNCEMENT: answer(other_key),
-        Reason.UNKNOWN_VERSION: b"\x02" + reports[0][1:],
+        Reason.UNKNOWN_VERSION: b"\x01" + reports[0][1:],
         Reason.MALFORMED: reports[0] * 1000,
     }
     (result,) = net.finish([*strays.values(), *reports])
@@ -116,11 +110,11 @@ def test_stray_reports_are_counted_by_reason():
 def test_a_retry_gives_the_same_bytes_also_after_a_restart():
     net = Deployment(engine="fast")
     reports = net.report([20] * 8)
-    stored = msgspec.json.decode(msgspec.json.encode(net.states[0]), type=NodeState)
+    stored = NodeState.from_bytes(bytes(net.states[0]))
     assert net.nodes[0].step(stored, net.announcement, [99])[1] == reports[0]
     assert net.station.announce() == net.announcement
     net.finish(reports)
-    restarted = Aggregator(net.plan, "root", net.upstream, net.links, state=net.aggregator.state)
+    restarted = net.restarted_aggregator()
     restarted.open(net.announcement)
     assert net.aggregator.release() == net.aggregator.release() == restarted.release()
     with pytest.raises(Refused, match="late"):
@@ -135,7 +129,7 @@ def test_nodes_and_aggregators_answer_one_announcement_per_round_at_the_tasks_pa
         with pytest.raises(Refused, match=reason):
             net.nodes[0].step(net.states[0], announcement, [20], now)
         with pytest.raises(Refused, match=reason):
-            net.aggregator.open(announcement, now)
+            net.aggregator.open(announcement, now=now)
     assert net.nodes[0].step(net.states[0], announcement, [20], 1060)[1]
 
 
@@ -161,7 +155,8 @@ def test_released_sums_are_rerandomised():
     net.finish(reports)
     bodies = [net.links[str(i)].open(r[CONTEXT_BYTES:], r[:CONTEXT_BYTES]) for i, r in enumerate(reports)]
     products = {key.raw_sum(int.from_bytes(body[1:]) for body in half) for half in itertools.combinations(bodies, 3)}
-    assert not products & {half.ciphertexts[0] for half in released_halves(net)}
+    (pair,) = net.released().pairs
+    assert not products & {pair.first[0], pair.second[0]}
 
 
 def test_every_split_is_equally_likely_whatever_the_order_of_arrival():
@@ -177,8 +172,9 @@ def test_a_short_channel_is_withheld_and_undecryptable():
     net = Deployment(20, channels=(Channel("co2", 0, 5000, 1), TEMPERATURE), engine="fast")
     co2, temperature = net.finish(net.report([[400, 20], [500, 20]] + [[None, 20]] * 18))
     assert (co2.status, co2.mean, co2.count, temperature.mean) == ("withheld", None, 2, 20)
-    for half in released_halves(net):
-        co2_with_headroom = station_key().raw_decrypt(half.ciphertexts[0]) % (1 << 17 + 65)
+    (pair,) = [pair for pair in net.released().pairs if pair.first]
+    for ciphertext in (pair.first[0], pair.second[0], pair.first[0] * pair.second[0]):
+        co2_with_headroom = station_key().raw_decrypt(ciphertext) % (1 << 17 + 66)
         assert co2_with_headroom.bit_length() > 40
 
 
@@ -201,8 +197,7 @@ def test_a_restored_station_goes_on_as_before():
         net.round([20 + level + index / 10 for index in range(8)])
     for report in net.report([140] + [20] * 7):
         net.aggregator.receive(report)
-    stored = msgspec.json.decode(msgspec.json.encode(net.station.state), type=StationState)
-    restored = Station(net.plan, net.signer, net.key, net.upstream, net.settings, state=stored)
+    restored = net.restarted_station()
     assert restored.conclude(net.aggregator.release()) == net.station.conclude(net.aggregator.release())
 
 
@@ -240,8 +235,8 @@ def channels(draw):
     return tuple(Channel(str(i), low, low + draw(st.integers(1, 10**12)), 1) for i, low in enumerate(lows))
 
 
-@settings(max_examples=40)
-@given(channels(), st.integers(6, 20), st.sampled_from(["plain", "fast"]), st.randoms(use_true_random=False))
+@settings(max_examples=25)
+@given(channels(), st.integers(6, 20), st.sampled_from(["plain", "plain", "fast"]), st.randoms(use_true_random=False))
 def test_the_halves_add_up_to_the_plain_sum_in_any_tree(channels, size, engine, random):
     net = Deployment(size, channels, engine)
     readings = [[random.choice([None, c.low, c.high, c.low + 1, c.high]) for c in channels] for _ in range(size)]
@@ -265,12 +260,12 @@ def test_the_halves_add_up_to_the_plain_sum_in_any_tree(channels, size, engine, 
         return aggregator.release()
 
     message = release("root", list(range(size)), net.upstream, root=True)
-    first, second = open_halves(message, net.plan, net.plan.read(announcement), net.upstream, size)
-    assert abs(first.reports - second.reports) <= 1
+    sums = open_sums(message, net.plan, net.plan.read(announcement), net.upstream, from_root=True)
+    assert all(abs(pair.sizes[0] - pair.sizes[1]) <= 1 for pair in sums.pairs)
     for index, result in enumerate(net.station.conclude(message)):
         column = [row[index] for row in readings if row[index] is not None]
         assert result.count == len(column)
-        if min(first.counts[index], second.counts[index]) < 3:
+        if len(column) < 6:
             assert result.status == "withheld"
         else:
             assert sum(half.sums[0] for half in net.station.seen[index]) == sum(column)

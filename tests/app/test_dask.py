@@ -15,7 +15,7 @@ from cora.nodes.fields import Field
 from cora.replay.options import Options
 from cora.replay.run import replay
 from cora.sources import Source
-from support import cora
+from support import cora, rows
 
 distributed = pytest.importorskip("distributed", reason="needs the extra `dask`")
 
@@ -58,3 +58,8 @@ def test_a_worker_killed_in_mid_round_changes_nothing(client, monkeypatch):
     assert len(releases) == 1
     assert run.results[0].count == 6000
     assert run.results[0].mean == pytest.approx(np.mean(source.readings(0)), abs=1e-9)
+
+
+def test_proofs_and_the_audit_run_on_workers(client):
+    command = "simulate", "--nodes", 12, "--rounds", 2, "--fanout", 4, "--proofs", "--grain", 0.1, "--attack", "forge"
+    assert rows(*command, "--scheduler", client.scheduler.address)["count"].tolist() == [12, 10]

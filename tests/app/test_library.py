@@ -142,7 +142,7 @@ def test_a_mistake_is_named(options, cause):
         cora.run(READINGS, engine="plain", **options)
 
 
-@pytest.mark.parametrize("announced", [7, np.int64(7), 2**60])
+@pytest.mark.parametrize("announced", [7, np.int64(7), 2**70])
 def test_an_announced_integer_arrives_as_one(announced):
     class Echo(cora.Statistic):
         def slots(self):

@@ -4,6 +4,7 @@ import pytest
 from cora.aggregation.settings import Settings
 from cora.basestation.det import Det, Split
 from cora.basestation.extrapolation import extrapolate
+from support import TEMPERATURE
 
 
 def splits(count, noise, seed):
@@ -36,7 +37,7 @@ def test_a_gross_fault_in_calibration_does_not_blind_det():
 
 def test_extrapolation():
     accepted = [(1, 10.0), (2, 12.0), (4, 16.0)]
-    assert extrapolate([], 1, "last") is None
-    assert extrapolate(accepted, 6, "last") == 16
-    assert extrapolate(accepted, 6, "trend") == pytest.approx(20)
-    assert extrapolate(accepted, 600, "trend") == pytest.approx(22)
+    assert extrapolate([], 1, "last", TEMPERATURE) is None
+    assert extrapolate(accepted, 6, "last", TEMPERATURE) == 16
+    assert extrapolate(accepted, 6, "trend", TEMPERATURE) == pytest.approx(20)
+    assert extrapolate(accepted, 600, "trend", TEMPERATURE) == pytest.approx(22)
