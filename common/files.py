@@ -18,10 +18,11 @@ def _keep_owner(made: Path | int, model: Path) -> None:
 
 
 @contextmanager
-def writing(path: Path, *, mode: int = 0o666, replace: bool = True) -> Iterator[BinaryIO]:
+def writing(path: Path, *, mode: int = 0o666, replace: bool = True, durable: bool = True) -> Iterator[BinaryIO]:
     """A stream whose bytes appear at `path` once it is complete.
 
     A replaced file keeps its permissions and its owner, and a new one belongs to its folder's owner.
+    One that is not `durable` is quicker to write, and may be lost or empty after a power cut.
     """
     path = path.resolve()
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".cora-") as folder:
@@ -30,11 +31,12 @@ def writing(path: Path, *, mode: int = 0o666, replace: bool = True) -> Iterator[
             _keep_owner(stream.fileno(), path if path.exists() else path.parent)
             yield stream
             stream.flush()
-            os.fsync(stream.fileno())
+            if durable:
+                os.fsync(stream.fileno())
         if path.exists():
             scratch.chmod(path.stat().st_mode)
         (os.replace if replace else os.link)(scratch, path)
-    if os.name == "posix":
+    if durable and os.name == "posix":
         directory = os.open(path.parent, os.O_RDONLY)
         os.fsync(directory)
         os.close(directory)

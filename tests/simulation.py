@@ -1,6 +1,8 @@
 """The live services in one thread, on a clock and a broker that the test controls."""
 
 import contextlib
+import functools
+import os
 import queue
 import time
 
@@ -8,7 +10,7 @@ from paho.mqtt.client import topic_matches_sub
 
 from cora.aggregation.settings import Settings
 from cora.aggregation.task import Channel
-from cora.live import parties, service
+from cora.live import folder, parties, service
 from cora.live.aggregator import AggregatorService
 from cora.live.connection import Message
 from cora.live.feeds import Wanted
@@ -17,11 +19,12 @@ from cora.live.member import Member
 from cora.live.station import StationService
 from cora.live.store import Store
 from cora.nodes.node import Node, NodeState
+from cora.protocols.plan import Plan
 
 INTERVAL = 60
 START = 1_800_000_000  # on the hour
 LEVEL = Channel("level", 0, 1000, 0.01, grain=0)
-_STEP = INTERVAL / 20
+_STEP = INTERVAL / 10
 
 
 class Sensor(Member):
@@ -29,9 +32,9 @@ class Sensor(Member):
 
     role = "node"
 
-    def __init__(self, folder, passphrase, read):
-        super().__init__(folder, passphrase)
-        self.read, self.state = read, NodeState()
+    def __init__(self, own, passphrase, read):
+        super().__init__(own, passphrase)
+        self.read, self.state, self.receipts = read, NodeState(), []
 
     def configure(self):
         self.upstream = self.folder.upstream()
@@ -46,6 +49,7 @@ class Sensor(Member):
 
     def tick(self):
         if self.pending and self.too_soon() <= 0 and (reading := self.read(self.card.name)) is not None:
+            self.receipts.append((self.counted, self.released))
             readings = [reading] * len(self.plan.task.channels)
             self.state, report = self.node.step(self.state, self.pending.announcement, readings, time.time())
             self.pending = None
@@ -75,6 +79,11 @@ class World:
         self.settings, self.wanted = Settings(calibration=3), Wanted()
         self._stacks, self._queued, self._running = {}, {}, None
         terms = {"channels": (LEVEL,), "protocol": "cora", "max_nodes": nodes, "key_bits": 2048} | terms
+        # For speed: nothing waits for the disk, and all parties share one plan's tables.
+        monkeypatch.setattr(os, "fsync", lambda _: None)
+        monkeypatch.setattr(service, "write_health", lambda *_: None)
+        plan = functools.cache(Plan)
+        monkeypatch.setattr(folder, "make_plan", lambda terms, source: plan(terms.task, source))
         parties.create_trial(path, *parties.new_task(INTERVAL, **terms), Broker(url="mqtt://127.0.0.1"), nodes, leaves)
         monkeypatch.setattr(time, "time", lambda: START + self.elapsed + self.clocks.get(self._running, 0))
         monkeypatch.setattr(time, "monotonic", lambda: self.elapsed)
@@ -85,17 +94,21 @@ class World:
     def folder(self, name):
         return Folder(self.path / name)
 
+    def make_node(self, own):
+        return Sensor(own, str, lambda node: self.read(node))
+
     def start(self, *names):
         for name in names:
-            self._running, folder = name, self.folder(name)
+            self._running, own = name, self.folder(name)
             if name == STATION:
-                made = StationService(folder, str, self.settings, self.wanted)
+                made = StationService(own, str, self.settings, self.wanted)
             elif name in self.names:
-                made = Sensor(folder, str, lambda node: self.read(node))
+                made = self.make_node(own)
             else:
-                made = AggregatorService(folder, str)
+                made = AggregatorService(own, str)
             self._stacks[name] = stack = contextlib.ExitStack()
             stack.callback(made.store.close)
+            made.store._database.execute("PRAGMA synchronous = OFF")
             made.configure()
             made.start(stack)
             made.connection, self.services[name] = Wire(self), made
@@ -132,7 +145,11 @@ class World:
             before = len(self.sent)
             for name in [name for name in self.services if name not in self.paused]:
                 self._running = name
-                self.services[name]._turn()
+                running = self.services[name]
+                running._turn()
+                if running.folder.outdated() and running.may_change_terms():
+                    self.kill(name)
+                    self.start(name)
             quiet = quiet + 1 if len(self.sent) == before else 0
 
     def messages(self, topic_part):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from cora.common.files import write_file
+from cora.common.files import writing
 
 _FILE = "health.json"
 _MAX_REFUSALS = 1000  # senders' names come from the network
@@ -63,7 +63,8 @@ class Health(msgspec.Struct):
 
 
 def write_health(folder: Path, health: Health) -> None:
-    write_file(folder / _FILE, msgspec.json.encode(health), mode=0o600, replace=True)
+    with writing(folder / _FILE, mode=0o600, durable=False) as stream:
+        stream.write(msgspec.json.encode(health))
 
 
 def read_health(folder: Path) -> Health:

@@ -5,6 +5,7 @@ import logging
 import sqlite3
 
 import pytest
+from cora.live.store import Store
 from simulation import INTERVAL, START
 
 from cora.live import station
@@ -66,19 +67,17 @@ def test_reports_that_queue_while_the_root_is_paused_are_counted(make_world, pau
     assert (world.rows()[0].count, world.means()[0]) == (6, 0)
 
 
-def test_a_call_that_waited_leaves_less_time(make_world):
+@pytest.mark.parametrize("paused", ["root", "nodes"])
+def test_a_call_that_has_waited_past_its_round_is_not_answered(make_world, paused):
     world = make_world()
     world.run(0.9)
-    world.kill(STATION)
-    world.start(STATION)
-    world.paused = set(world.names)
+    world.paused = {"root"} if paused == "root" else set(world.names)
     world.run(0.2)
-    world.paused |= {"root"}
-    world.kill(STATION)
+    world.kill(STATION, *["root"] * (paused == "nodes"))
     world.run(2)
     world.paused = set()
     world.run(0.1)
-    world.start(STATION)
+    world.start(*["root"] * (paused == "nodes"), STATION)
     world.run(0.2)
     assert world.means() == [0, None, None, 3]
 
@@ -135,8 +134,10 @@ def test_a_reader_of_the_results_holds_up_no_round(make_world):
 
 
 def test_every_store_is_flushed_to_the_drive_also_on_macos(make_world):
-    for service in make_world().services.values():
-        assert service.store._database.execute("PRAGMA fullfsync").fetchone() == (1,)
+    folder = make_world(started=False).folder("root")
+    with contextlib.closing(Store(folder.state_file, folder.owner)) as store:
+        pragmas = [store._database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("synchronous", "fullfsync")]
+    assert pragmas == [2, 1]
 
 
 def test_a_station_restored_from_a_backup_goes_on_after_the_root(make_world):
@@ -153,7 +154,7 @@ def test_a_station_restored_from_a_backup_goes_on_after_the_root(make_world):
 
 def test_a_tree_allows_for_each_level(make_world):
     world = make_world(nodes=7, leaves=2)
-    world.read = lambda name: 0 if world.elapsed % INTERVAL > 0.4 * INTERVAL and name != "node-7" else None
+    world.read = lambda name: 0 if world.elapsed % INTERVAL > 0.35 * INTERVAL and name != "node-7" else None
     world.run(2)
     assert [row.count for row in world.rows()] == [6, 6]
 

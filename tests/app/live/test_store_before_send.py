@@ -1,45 +1,39 @@
 """A kill seldom lands between sending and storing, so the order is checked here, without a broker."""
 
+import base64
 import contextlib
+import sqlite3
 import time
-from types import SimpleNamespace
 
-import pytest
-
-from cora.aggregation.aggregator import AggregatorState
-from cora.crypto.links import Signer
-from cora.live.aggregator import AggregatorService
-from cora.live.folder import STATION, Folder
+from cora.aggregation.wire import VERSION
+from cora.live.calls import Call
 from cora.live.node import Inputs, NodeService
-from cora.nodes.node import NodeState
-from support import cora
 
 
-def node(path):
-    service = NodeService(Folder(path / "node-1"), str, Inputs())
-    service._waiting[0] = 20.0, time.monotonic()
-    return service, lambda: (service.store.load(NodeState) or NodeState()).report
+def test_whatever_a_party_sends_is_stored_by_then(make_world):
+    world, checked = make_world(started=False), set()
 
+    def check(topic, payload):
+        *_, direction, receiver, sender = topic.split("/")
+        if direction == "down":
+            link = world.folder(receiver).keyring(str).link_from(world.folder(sender).card())
+            content = Call.open(payload, link).announcement
+        elif payload[0] == VERSION and receiver != sender:
+            content = payload
+        else:
+            return payload
+        with contextlib.closing(sqlite3.connect(world.folder(sender).state_file)) as database:
+            assert base64.b64encode(content) in database.execute("SELECT value FROM state").fetchone()[0]
+        checked.add((sender.split("-")[0], direction))
+        return payload
 
-def aggregator(path):
-    service = AggregatorService(Folder(path / "root"), str, deadline=1e-9)
-    return service, lambda: service.store.load(AggregatorState).released
-
-
-@pytest.mark.parametrize("role", [node, aggregator])
-def test_an_answer_is_stored_before_it_is_sent(role, tmp_path, public):
-    cora("init", tmp_path / "t", "--nodes", 6, "--key-bits", 2048, "--protocol", "cora")
-    (service, stored), station, answers = role(tmp_path / "t"), Folder(tmp_path / "t" / STATION), []
-    signer = Signer(station.keyring(str).secrets[0].signing)
-
-    def publish(topic, payload, **_):
-        if "/to/" in topic:
-            answers.append((payload, stored()))
-
-    with contextlib.closing(service.store):
-        service.configure()
-        service.connection = SimpleNamespace(publish=publish)
-        service.hear(SimpleNamespace(payload=station.plan.announce(signer, 1, bytes(public), [()]).announcement))
-        service.tick()
-    [(sent, stored_by_then)] = answers
-    assert sent == stored_by_then
+    world.on_the_way = check
+    world.make_node = lambda folder: NodeService(folder, str, Inputs(command="true"))
+    world.start(*world.everyone)
+    for name in world.names:
+        node = world.services[name]
+        node._run_command = lambda _, turn, __, node=node: node.events.put(lambda: node._from_command(turn, b"20"))
+    for _ in range(3):
+        world.run(0.1)
+        time.sleep(0.05)
+    assert checked == {("station", "down"), ("root", "down"), ("node", "to"), ("root", "to")}
