@@ -75,7 +75,7 @@ def _next_answer(live: Trial, last: Row | None) -> Row:
     def answers() -> list[Row]:
         time.sleep(_INTERVAL / 10)
         rows = results.stored_rows(live.folder(STATION), last.time + _INTERVAL / 2 if last else 0.0)
-        return [row for row in rows if row.status != Status.WITHHELD]
+        return [row for row in rows if row.mean is not None and row.estimate is not None]
 
     return live.wait_for(answers, "a round")[0]
 

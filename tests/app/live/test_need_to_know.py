@@ -5,6 +5,7 @@ import math
 
 import pytest
 from msgspec.structs import replace
+from simulation import INTERVAL, START
 
 from cora.aggregation.task import Channel
 from cora.aggregation.wire import CONTEXT_BYTES, VERSION, Refused, sender_id
@@ -12,7 +13,6 @@ from cora.crypto.errors import BadSeal
 from cora.live.calls import Call, Note
 from cora.live.folder import STATION
 from cora.nodes.dishonest import dishonest_report, repeated
-from simulation import INTERVAL, START
 from support import cora
 
 ENERGY = Channel("energy", 0, 10, 0.001, kind="counter", grain=0)

@@ -5,11 +5,11 @@ import logging
 import sqlite3
 
 import pytest
-from cora.live.store import Store
 from simulation import INTERVAL, START
 
 from cora.live import station
 from cora.live.folder import STATION
+from cora.live.store import Store
 from support import cora
 
 DAY = 86_400

@@ -22,7 +22,7 @@ from cora.live.enrolment import revoke
 from cora.live.health import read_health
 from cora.live.results import stored_rows
 from cora.live.store import in_use
-from cora.live.trial import BROKER, TAPS, Tap, free_port, trial
+from cora.live.trial import BROKER, TAPS, Tap, Trial, free_port, trial
 from cora.nodes.attacks import Offset
 from support import ROOT, cora
 
@@ -126,10 +126,25 @@ def test_a_deployment_publishes_and_serves_while_its_output_is_stalled_or_closed
         assert not any(secret in path.read_text() for path in live.path.glob("*.log"))
 
 
-def test_a_protocol_of_ones_own_runs_and_is_published_on_ones_own_broker(monkeypatch):
+def test_a_protocol_of_ones_own_runs_and_is_published_on_ones_own_broker(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "examples"))
     monkeypatch.syspath_prepend(ROOT / "examples")
-    raise NotImplementedError(TAPS)
+    own = "--protocol", "weighted_mean:weighted"
+    with contextlib.closing(Trial(tmp_path / "trial", free_port())) as live, trial(6, 1, 1, channels=(DAMP,)) as home:
+        terms = "--nodes", 6, "--interval", 1, "--key-bits", 2048, "--channel", "level:0:100:1", "--grain", 0
+        cora("init", live.path, *terms, "--broker", live.broker.url, *own)
+        for name in (STATION, "root", *NODES[:6]):
+            live.folder(name).protocol_file.unlink()
+        assert "MODULE:OBJECT" in cora("aggregator", live.path / "root", ok=False).stderr
+        live.start(BROKER)
+        for number, name in enumerate(NODES[:6]):
+            live.start(name, "--command", f"echo {number % 2}", *own)
+        live.start("root", "--deadline", 0.8, *own)
+        (password := tmp_path / "password").write_text(home.password + "\n")
+        tap, login = home.tap("#"), ("--publish-user", TAPS[-1], "--publish-password-file", password)
+        live.start(STATION, "--strict", "--publish-to", home.broker.url, *login, *own)
+        live.wait_for(lambda: any(json.loads(each).get("variance") == 0.25 for each in tap.heard("/results")), "a row")
+        live.wait_for(lambda: tap.heard("homeassistant/"), "discovery")
 
 
 def test_sums_stay_exact_while_every_role_is_killed():
