@@ -65,10 +65,10 @@ def _in_parts(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 def _tables(store: Store, shape: Shape) -> Iterator[pd.DataFrame]:
     """All with the same columns, which they take from a row that has every one."""
-    extras = msgspec.json.encode(dict.fromkeys(shape.extras, 0.0)).decode()
+    extras = msgspec.json.encode({name: "" if is_text else 0.0 for name, is_text in shape.extras.items()}).decode()
     fullest = Row(0, 0.0, "", None, None, Status.OK, 0, 0, extras, group="any" if shape.groups else "")
     for part in _in_parts(store.results()):
-        yield to_table([*part, fullest]).iloc[:-1]
+        yield to_table([fullest, *part]).iloc[1:]
 
 
 def _open(folder: Folder, thorough: bool = True) -> closing[Store]:

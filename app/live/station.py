@@ -185,15 +185,17 @@ class StationService(Service):
         health.epsilon_spent = self.station.state.cover.spent
         for node in set().union(*self.station.counted.values()) & self._names.keys():
             health.hear(self._names[node])
-        short = next((result for result in results if result.cause), None)
-        if short and short.status == Status.WITHHELD and short.alarm:
+        short = next((result for result in results if result.status == Status.WITHHELD), None)
+        if short and short.alarm:
             log.error("round %d is withheld, since %s", self._round, short.cause)
             health.problem("audit", short.cause, "an aggregator has changed the sums; ask the root's owner")
             return
         health.solved("audit")
         if short:
             series = " of ".join(filter(None, [short.channel, short.group]))
-            health.problem("withheld", f"{series}: {short.cause}", "`cora status` shows which nodes are silent")
+            health.problem(
+                "withheld", f"{series} is withheld: {short.cause}", "`cora status` shows which nodes are silent"
+            )
         else:
             health.solved("withheld")
 

@@ -62,7 +62,7 @@ class Shape(NamedTuple):
     """What all stored results need of a table that is written in parts."""
 
     rows: int
-    extras: list[str]
+    extras: dict[str, bool]  # by name, whether it is text
     groups: bool
     fractions: bool  # of a second, in some time
 
@@ -224,12 +224,12 @@ class Store:
 
     def shape(self) -> Shape:
         """From here on, this store reads the results as they are now."""
-        extras = "SELECT DISTINCT key FROM results, json_each(extras) WHERE extras IS NOT NULL"
+        extras = "SELECT DISTINCT key, type = 'text' FROM results, json_each(extras) WHERE type != 'null'"
         others = """SELECT count(*), max("group" != ''), max(round(1000 * time) % 1000 != 0) FROM results"""
         with self._reading():
             self._database.execute("BEGIN")
             rows, groups, fractions = self._database.execute(others).fetchone()
-            return Shape(rows, [name for (name,) in self._database.execute(extras)], bool(groups), bool(fractions))
+            return Shape(rows, dict(self._database.execute(extras)), bool(groups), bool(fractions))
 
     def upgrade(self) -> None:
         if self._format == FORMAT:

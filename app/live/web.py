@@ -59,7 +59,7 @@ class Metrics(Collector):
             for name, value in msgspec.json.decode(row.extras or "{}").items():
                 if name in _PERCENTILES:
                     _add(percentile, row, value, percentile=str(_PERCENTILES[name]))
-                else:
+                elif isinstance(value, int | float):
                     _add(extra, row, value, name=name)
             _add(last, row, self._released.get((row.channel, row.group)))
         refused = CounterMetricFamily("cora_refused", "Messages refused since the start.", labels=["reason"])

@@ -87,5 +87,5 @@ def time_label(time: object) -> str:
 
 def spread_out(times: pd.Series) -> list[str]:
     """Labels for an axis on which the times stand evenly, one after the other."""
-    positions = np.linspace(0, len(times) - 1, _TIME_TICKS).round().astype(int)
+    positions = np.linspace(0, len(times) - 1, min(len(times), _TIME_TICKS)).round().astype(int)
     return [time_label(time) for time in times.iloc[positions]]

@@ -24,12 +24,12 @@ _SPELL = {"first": "first", "last": "last", "rounds": "sum", "gap": "max"}
 class Digest:
     """A series is one channel of one group, and a stretch is so many rounds that all stretches fit in a chart."""
 
-    def __init__(self, only_latest: Collection[str] = ()) -> None:
-        """The channels in `only_latest` are not followed over time."""
-        self._only_latest = only_latest
+    def __init__(self, channels: Collection[str]) -> None:
+        """Of a channel whose results are vectors, only the first element is followed over time."""
+        self._channels = channels
         self.stretches = pd.DataFrame()  # by series and stretch
         self.spells = pd.DataFrame()  # of alarms about the whole fleet, by channel: the longest, and the last
-        self.latest = pd.DataFrame()  # the rows of the last round
+        self.latest = pd.DataFrame()  # the rows of the last round, with an `element` where they are of a vector
         self._rounds, self._width = 0, 1
 
     def add(self, table: pd.DataFrame) -> None:
@@ -39,10 +39,17 @@ class Digest:
         begins_round = first_series | (rows["time"] != rows["time"].shift())
         rows["round"] = self._rounds + begins_round.cumsum() - 1
         self._rounds += int(begins_round.sum())
+        rows = self._with_elements(rows)
         self.latest = rows[rows["round"] == self._rounds - 1]
-        rows = rows[~rows["channel"].isin(self._only_latest)]
+        rows = rows[rows["element"].fillna(0) == 0]
         self._add_stretches(rows)
         self._add_spells(rows[rows["alarm"] & (rows["group"] == "")])
+
+    def _with_elements(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """A name such as load[2] is taken apart."""
+        others = rows.loc[~rows["channel"].isin(self._channels), "channel"]
+        parts = others.str.extract(r"(?s)^(?P<channel>.*)\[(?P<element>\d+)\]$").reindex(rows.index)
+        return rows.assign(channel=parts["channel"].fillna(rows["channel"]), element=parts["element"].astype(float))
 
     def _add_stretches(self, rows: pd.DataFrame) -> None:
         while self._rounds > _MAX_STRETCHES * self._width:

@@ -57,22 +57,16 @@ def of_run(run: "Run", title: str, summary: Sequence[str] = ()) -> Findings:
 
 
 def _with_what_was_read(run: "Run") -> pd.DataFrame:
-    """The table, with the means that only a replay knows. Each round has the same rows."""
-    table, rounds = run.table, len(run.source.times)
-    round_of = np.arange(len(table)) * rounds // len(table)
-    scalars = {channel.name: number for number, channel in enumerate(run.task.channels) if not _elements(channel)}
-    channel_of = table["channel"].map(scalars)
+    """The table, with the means that only a replay knows."""
+    table = run.table
+    round_of = np.array([row.round - 1 for result in run.results for row in result.rows()])
+    channel_of = table["channel"].map({channel.name: number for number, channel in enumerate(run.task.channels)})
     column = channel_of.fillna(0).to_numpy(dtype=int)
     return table.assign(
         plain=table["mean"].mask(channel_of.notna(), run.plain_means[round_of, column]),
         clean=np.where(channel_of.notna(), run.clean_means[round_of, column], np.nan),
         attacked=run.attacked[round_of],
     )
-
-
-def _elements(channel: Channel) -> list[str]:
-    """What a vector's rows are called."""
-    return [f"{channel.name}[{index}]" for index in range(channel.length or 0)]
 
 
 def _line(stretches: pd.DataFrame, name: str) -> charts.Line:
@@ -85,9 +79,7 @@ class _Section:
     def __init__(self, channel: Channel, digest: Digest, findings: Findings) -> None:
         self.name, self.unit = channel.name, findings.units.get(channel.name, "")
         self.adds_up = channel.kind != "level"  # its totals can be added over time
-        elements = _elements(channel)
-        self.followed = elements[0] if elements else channel.name
-        stretches = digest.stretches[digest.stretches["channel"] == self.followed]
+        stretches = digest.stretches[digest.stretches["channel"] == channel.name]
         self._fleet = fleet = stretches[stretches["group"] == ""]
         self.rounds = int(fleet["rounds"].sum())
         self.times = charts.spread_out(fleet["time"])
@@ -97,11 +89,11 @@ class _Section:
         if not self.flagged["attacked"]:
             del self.strips["attacked"]
 
-        last = digest.latest
-        self.latest = list(last[last["channel"] == self.followed].sort_values("group").to_dict("records"))
+        last = digest.latest[digest.latest["channel"] == channel.name]
+        self.latest = last[last["element"].fillna(0) == 0].sort_values("group").to_dict("records")
         self.sums = stretches.groupby("group")["sum"].sum().to_dict()
         spells = digest.spells
-        self.spells = list(spells[spells["shown"] & (spells["channel"] == self.followed)].to_dict("records"))
+        self.spells = list(spells[spells["shown"] & (spells["channel"] == channel.name)].to_dict("records"))
 
         groups = stretches[stretches["group"] != ""].groupby("group")
         self.groups = {f"group-{index}": name for index, name in enumerate(list(groups.groups)[:_DRAWN_GROUPS])}
@@ -110,12 +102,13 @@ class _Section:
             style: groups.get_group(name).set_index("stretch").reindex(fleet["stretch"])
             for style, name in self.groups.items()
         }
-        vector = last.loc[last["channel"].isin(elements) & (last["group"] == ""), "estimate"].to_numpy(dtype=float)
+        elements = last[last["element"].notna() & (last["group"] == "")]
+        vector = elements["estimate"].to_numpy(dtype=float)
         self.vector = charts.chart({"estimate": charts.Line(vector, vector)}) if len(vector) else None
-        self.places = charts.spread_out(pd.Series(range(len(vector)))) if len(vector) else []
+        self.places = charts.spread_out(elements["element"]) if len(vector) else []
 
         run, number = findings.run, findings.plan.task.channels.index(channel)
-        self.errors = run.errors(number) if run and self.flagged["attacked"] and not elements else None
+        self.errors = run.errors(number) if run and self.flagged["attacked"] and not self.vector else None
         filtered = run.most_filtered() if run else []
         self.filtered = [(sensor, rounds) for sensor, name, rounds in filtered if name == channel.name][:_SHOWN_SENSORS]
 
@@ -173,7 +166,7 @@ def render(template: str, **values: object) -> str:
 
 def to_page(findings: Findings, refresh: Refresh | None = None) -> bytes:
     run, channels = findings.run, findings.plan.task.channels
-    digest = Digest(only_latest=[name for channel in channels for name in _elements(channel)[1:]])
+    digest = Digest([channel.name for channel in channels])
     for table in findings.tables:
         digest.add(table)
     known = set(digest.stretches.get("channel", ()))
@@ -183,7 +176,7 @@ def to_page(findings: Findings, refresh: Refresh | None = None) -> bytes:
         title=findings.title,
         task=findings.plan.task,
         summary=findings.summary,
-        channels=[_Section(each, digest, findings) for each in channels if known & {each.name, *_elements(each)}],
+        channels=[_Section(each, digest, findings) for each in channels if each.name in known],
         disclosure=findings.plan.protocol.discloses,
         costs=_costs(run) if run else None,
         setup=duration(run.tally.seconds["setup"]) if run else None,

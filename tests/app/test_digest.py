@@ -25,7 +25,7 @@ def in_parts(table, rounds):
 
 
 def digest_of(tables):
-    digest = Digest()
+    digest = Digest(["energy"])
     for table in tables:
         digest.add(table)
     return digest

@@ -96,3 +96,11 @@ def test_a_job_too_large_for_the_machine_is_refused(monkeypatch):
     assert "at most 100,000,000" in cora("simulate", "--nodes", 10**9, ok=False).stderr
     monkeypatch.setattr("cora.replay.run.replay", lambda *_: np.empty(2**59))
     assert "too little memory" in cora("simulate", ok=False).stderr
+
+
+def test_groups_are_on_the_page_and_their_names_are_no_formulas(tmp_path):
+    groups = "--group", "+north=[0-5]", "--group", "<i>south=[6-9]*", "--group", "<i>south=1?"
+    options = "--nodes", 12, "--rounds", 5, "--engine", "plain", "--protocol", "cora"
+    table = rows("simulate", *options, *groups, "--report", tmp_path / "page.html")
+    assert set(table["group"].dropna()) == {"'+north", "<i>south"}
+    assert '<span class="key group-1">&lt;i&gt;south</span>' in (tmp_path / "page.html").read_text()
