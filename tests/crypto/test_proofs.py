@@ -200,8 +200,15 @@ def test_harmless_factors_of_small_order_pass_every_time(setting):
         negated = [setting.key.n_squared - each for each in image.ciphertexts]
         return change(parts=[SMALL_ORDER], handles=[SMALL_ORDER])(image)._replace(ciphertexts=negated)
 
-    proven = forge(setting, secret=twisted, mask=twisted)
+    proven = forge(setting, mask=twisted)
     assert all(holds(setting, proven) for _ in range(12))
+
+
+def test_each_equation_of_a_batch_has_a_long_weight_of_its_own(setting):
+    proof = forge(setting).proof
+    lines = [line for _ in range(5) for line in verifier._equations(setting.claim(STATEMENT), CONTEXT, proof)]
+    weights = {equation.weight for line in lines for equation in line}
+    assert (len(weights), max(weights).bit_length()) == (40, 64)
 
 
 def test_a_batch_names_exactly_the_forgers(setting, monkeypatch):
