@@ -163,8 +163,11 @@ class EncryptedArray:
         expected = body + math.ceil(empty.size / empty.scale.slots(key.bits)) * width
         if len(data) != expected:
             raise InvalidCiphertext(f"an array with this header takes {expected} bytes, not {len(data)}")
-        ciphertexts = [key.ciphertext(mpz.from_bytes(data[at : at + width])) for at in range(body, expected, width)]
-        return replace(empty, ciphertexts=tuple(map(key.own, ciphertexts)))
+        ciphertexts = tuple(mpz.from_bytes(data[at : at + width]) for at in range(body, expected, width))
+        # The product shares a factor with n exactly if one of them does, and costs far less than a test of each.
+        if max(ciphertexts, default=0) >= key.n_squared or not key.is_unit(key.raw_sum(ciphertexts)):
+            raise InvalidCiphertext("a ciphertext lies between 0 and n², and shares no factor with n")
+        return replace(empty, ciphertexts=ciphertexts)
 
 
 def _real(number: object) -> float:
