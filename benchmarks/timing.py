@@ -13,7 +13,17 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-_PACKAGES = ("cora-aggregation", "gmpy2", "numpy", "cryptography", "phe", "sf-heu", "pypaillier", "tenseal")
+_PACKAGES = (
+    "cora-aggregation",
+    "gmpy2",
+    "numpy",
+    "cryptography",
+    "py-arkworks-bls12381",
+    "phe",
+    "sf-heu",
+    "pypaillier",
+    "tenseal",
+)
 
 
 class Figure(NamedTuple):
@@ -33,16 +43,19 @@ class Figure(NamedTuple):
 def race(
     contenders: Mapping[str, Callable[[], object]],
     repeats: int,
-    per: int = 1,
+    per: int | Mapping[str, int] = 1,
     clock: Callable[[], float] = time.process_time,
 ) -> dict[str, Figure]:
-    """Seconds per unit of work. Contenders take turns, so that a slow spell of the machine hits them all."""
+    """Seconds per unit of work. Contenders take turns, so that a slow spell of the machine hits them all.
+
+    `per` is the units of work in a turn, for all or by name.
+    """
     samples = defaultdict(list)
     for _ in range(repeats):
         for name, work in contenders.items():
             started = clock()
             work()
-            samples[name].append((clock() - started) / per)
+            samples[name].append((clock() - started) / (per if isinstance(per, int) else per.get(name, 1)))
     return {name: Figure.of(values) for name, values in samples.items()}
 
 

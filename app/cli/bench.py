@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cora.cli import bench_scale, options, reading
+from cora.cli import bench_crypto, bench_scale, options, reading
 from cora.protocols import HELP, REGISTRY
 
 if TYPE_CHECKING:
@@ -15,46 +15,6 @@ if TYPE_CHECKING:
 @click.group()
 def bench() -> None:
     """Measure speed and resilience."""
-
-
-@bench.command()
-@click.option("--key-bits", type=int, multiple=True, default=(2048, 3072), help="May be repeated.")
-@options.quick
-@options.json_output
-def crypto(key_bits: tuple[int, ...], quick: bool, as_json: bool) -> None:
-    """Time Cora beside phe, sf-heu and pypaillier, on one core."""
-    from cora.benchmarks import peers, speed
-    from cora.benchmarks.timing import machine, to_json
-    from cora.cli.terminal import say, show_table
-    from cora.output.units import duration
-
-    present = list(peers.installed())
-    missing = [name for name in peers.NAMES if name not in present]
-    if missing:
-        say(f"Missing: {', '.join(missing)}. The extra `peers` installs them on Linux.")
-    measured = {}
-    for bits in key_bits:
-        say(f"Measuring {bits} bits ...")
-        measured[bits] = rows = list(speed.measure(bits, speed.QUICK if quick else speed.Effort()))
-        if not as_json:
-            cells = [
-                [
-                    row.work,
-                    duration(row.seconds["cora"].median),
-                    *(
-                        f"{duration(row.seconds[name].median)} ({row.speedups[name]:,.2f}x)"
-                        if name in row.seconds
-                        else ""
-                        for name in present[1:]
-                    ),
-                    row.note,
-                ]
-                for row in rows
-            ]
-            title = f"{bits} bits: median CPU time, and how many times as fast Cora is"
-            show_table(title, ["work", *present, "note"], cells)
-    if as_json:
-        click.echo(to_json({"machine": machine(), "missing": missing, "key_bits": measured}))
 
 
 @bench.command()
@@ -115,5 +75,6 @@ def papers(output: Path, quick: bool, workers: int | None, scheduler: str | None
     say(f"The figures and tables are in {output}.")
 
 
+bench.add_command(bench_crypto.crypto)
 bench.add_command(bench_scale.scale)
 bench.add_command(bench_scale.tradeoff)
