@@ -4,20 +4,14 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator
 
-from cora.aggregation.plan import Plan
 from cora.aggregation.wire import CONTEXT_BYTES
 from cora.benchmarks import peers
 from cora.benchmarks.peers import Library, random_values
+from cora.benchmarks.rounds import Rig
 from cora.benchmarks.speed.rows import PROTOCOL, Effort, Row
 from cora.benchmarks.timing import Figure, race
 from cora.crypto import PrivateKey, PublicKey, proofs
-from cora.crypto.engines import Decryptor
 from cora.crypto.links import SIGNATURE_BYTES
-from cora.nodes.fields import Field
-from cora.nodes.node import Node, NodeState
-from cora.replay.network import wire
-from cora.replay.options import Options
-from cora.sources import Source
 
 _ENCRYPTIONS_PER_TURN = 20
 _YARDSTICK = 200  # encryptions beside a batch of proofs
@@ -36,60 +30,38 @@ def measure(libraries: dict[str, Library], effort: Effort) -> Iterator[Row]:
 
 
 class _Fleet:
-    """One aggregator and its nodes, each of which reads announcements and prepares proofs for itself."""
+    """A live rig, with each party's part of a round as a step to be timed."""
 
     def __init__(self, key: PrivateKey, nodes: int) -> None:
-        self._source = Source.of_field(Field(nodes, mean=20, bias=0.5), 1, 1)
-        [channel] = self._source.channels
-        grain = (channel.high - channel.low) / 100  # a live task's default
-        options = Options(protocol=PROTOCOL, key_bits=key.public.bits, fanout=nodes, proofs=True, grain=grain)
-        self._network = wire([channel], self._source.sensors, options, key=Decryptor.of(key))
-        self.plan, [self._leaf] = self._network.plan, self._network.leaves
-        self.nodes = [self._on_a_device(node) for node in self._leaf.nodes]
-        self._states = [NodeState(memory=memory) for memory in self._leaf.memories]
-        self.open()
-        self.nodes[0].prepare(self.question)  # builds the table, which a device does once for each key
-
-    def _on_a_device(self, node: Node) -> Node:
-        node.plan = Plan(self.plan.task, self.plan.protocol)
-        node.plan.encryptor = self.plan.encryptor  # a copy of the small table for each would only fill the memory
-        return node
+        self._rig = Rig(key, nodes, PROTOCOL, proofs=True)
+        self.plan = self._rig.plan
 
     def open(self) -> None:
-        call = self._network.announce()
-        self._leaf.aggregator.open(*call)
+        call = self._rig.network.announce()
+        self._rig.leaf.aggregator.open(*call)
         self.question = self.plan.read(call.announcement)
-        self._readings = self._source.readings(self.question.round).tolist()
         self.reports: list[bytes] = []
 
     def answer_next(self) -> None:
-        """One node's whole work for a round."""
-        index, announcement = len(self.reports), self.question.announcement
-        node = self.nodes[index]
-        node.prepare(node.plan.read(announcement))
-        self._states[index], report = node.step(self._states[index], announcement, self._readings[index])
-        assert report is not None
-        self.reports.append(report)
+        self.reports.append(self._rig.answer_alone(self.question.announcement, len(self.reports)))
 
     def answer_all(self) -> None:
         self.open()
-        for _ in self.nodes:
+        for _ in self._rig.leaf.nodes:
             self.answer_next()
 
     def aggregate(self) -> None:
-        for report in self.reports:
-            self._leaf.aggregator.receive(report)
-        self._leaf.aggregator.release()
+        self._released = self._rig.aggregate(self.reports)
 
     def conclude(self) -> None:
-        [result] = self._network.station.conclude(self._leaf.aggregator.release())
-        if result.count != len(self.nodes) or result.cause:
-            raise RuntimeError(f"the round counted {result.count} of {len(self.nodes)} nodes. {result.cause}")
+        [result] = self._rig.station.conclude(self._released)
+        if result.count != len(self.reports) or result.cause:
+            raise RuntimeError(f"the round counted {result.count} of {len(self.reports)} nodes. {result.cause}")
 
     def proofs(self) -> list[tuple[bytes, bytes]]:
         """The context and the proof in each report."""
         found = []
-        for node, report in zip(self.nodes, self.reports, strict=True):
+        for node, report in zip(self._rig.leaf.nodes, self.reports, strict=True):
             context = report[:CONTEXT_BYTES]
             body = node.link.open(report[CONTEXT_BYTES:], context)
             found.append((context, body[self.plan.presence_bytes : -SIGNATURE_BYTES]))
@@ -148,7 +120,7 @@ def _report(fleet: _Fleet, others: dict[str, Library], effort: Effort) -> Row:
     fleet.open()
     work, counts = peers.encryptions(others, _ENCRYPTIONS_PER_TURN)
     seconds = race(work | {"cora": fleet.answer_next}, effort.short_turns, counts)
-    note = f"idle work included; {_BESIDE_ONE}"
+    note = f"-50 to 150 by 0.01; idle work included; {_BESIDE_ONE}"
     return Row("live node's report with its proof", seconds, note, {"cora": len(fleet.reports[0])})
 
 

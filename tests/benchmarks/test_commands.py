@@ -13,7 +13,10 @@ def test_the_benchmark_runs_and_names_missing_peers(monkeypatch):
     assert "Missing: sf-heu, pypaillier" in result.stderr
     measured = {row["work"]: row for row in json.loads(result.stdout)["key_bits"]["2048"]}
     assert measured["bulk encryption"]["speedups"]["phe"] > 1
-    assert {"key generation", "decryption", "sum of 100"} < set(measured)
+    assert {"key generation", "decryption", "sum of 100", "verifying a proof, in a batch of 20"} < set(measured)
+    assert next(iter(measured)) == "live guarded round of 20 nodes"
+    assert measured["live node's encryption"]["bytes"]["cora"] <= 5e6
+    assert measured["encrypting 2,000 floats, per value"]["bytes"]["cora"] < 9
 
 
 def test_the_scale_benchmark_checks_its_sum_and_times_both_ways():
