@@ -17,6 +17,7 @@ Alarms = Callable[[Any, Any, int, int], Any]
 
 SHAPES = ("sustained", "bursts", "ramp")
 _BURST_ROUNDS, _BURST_PERIOD = 10, 40
+_PATIENT_UNITS, _HASTY_UNITS = 1.0, 2.5
 
 
 @dataclass(frozen=True)
@@ -141,17 +142,13 @@ class Knockout(Attack):
 class Insider(Attack):
     """Knows `guarded` and reads its announcements. Other protocols get the same attack, sized by `spread`.
 
-    It pushes the victims to just inside the outermost band that the station keeps or, when `patient`, to just below
-    the excess at which a node corrects itself.
+    It pushes the victims as far as they can go for a few rounds or, when `patient`, for good, without abstaining.
     """
 
     spread: float
     patient: bool = False
 
     def tamper(self, readings: Floats, scene: Scene) -> Floats:
-        width, spread, slack = 3 * self.spread, self.spread, 1.0
-        if scene.estimator and hasattr(guard := scene.parameters, "slack"):
-            unit = scene.estimator.statistic.channel.resolution
-            width, spread, slack = unit * guard.width, unit * guard.spread, guard.slack
-        push = 0.95 * (2.3 * slack * spread if self.patient else 2 * width - spread)
-        return readings + self.strength(scene.round, scene.rounds) * push
+        unit = getattr(scene.parameters, "unit", self.spread)
+        push = _PATIENT_UNITS if self.patient else _HASTY_UNITS
+        return readings + self.strength(scene.round, scene.rounds) * push * unit

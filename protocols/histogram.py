@@ -1,96 +1,139 @@
-"""Protocol `histogram`: the reading and its bin, for quantiles, extremes and a filtered mean."""
+"""Protocol `histogram`: the reading and its bin, for quantiles, extremes and a checked mean."""
 
 import bisect
+import itertools
+import math
 from collections.abc import Sequence
 
 import msgspec
 
-from cora.aggregation.protocol import Estimator, Flags, Half, Protocol, Status, Verdict
-from cora.aggregation.settings import MIN_CALIBRATION
-from cora.crypto.packing import Slot, Values
-from cora.protocols.bands import BandedStatistic, edges
+from cora.aggregation.protocol import Estimator, Flags, Half, Protocol, Slot, Statistic, Status, Values, Verdict
+from cora.aggregation.task import Channel
+from cora.common.errors import CoraError
+from cora.protocols.bins import Bin, Bins, finest_width
+from cora.protocols.check import Check, Round
 
 EVEN_BINS = 48  # on each side of the centre; beyond them, bins double
 TAIL_BINS = 12
+FENCE = 4.0  # scatters from the median; readings beyond it have no say in the check
+WINDOW = 8.0  # scatters that the even bins cover on each side, beside room for the field's movement
 
+_TAIL = [EVEN_BINS << doubling for doubling in range(1, TAIL_BINS + 1)]
 # In bin widths from the centre. The two outermost bins also hold everything beyond them.
-EDGES = [
-    *(EVEN_BINS * edges(band)[0] for band in range(-TAIL_BINS, 0)),
-    *range(-EVEN_BINS, EVEN_BINS + 1),
-    *(EVEN_BINS * edges(band)[1] for band in range(1, TAIL_BINS + 1)),
-]
+EDGES = [*(-edge for edge in reversed(_TAIL)), *range(-EVEN_BINS, EVEN_BINS + 1), *_TAIL]
+_INNER_EDGES = EDGES[1:-1]
+_QUANTILES = {"minimum": 0.0, "q10": 0.1, "q25": 0.25, "median": 0.5, "q75": 0.75, "q90": 0.9, "maximum": 1.0}
 
 
-class HistogramStatistic(BandedStatistic):
-    """Slot 0 is the reading; the bins follow. The station announces (centre, bin width)."""
+class Window(msgspec.Struct, frozen=True):
+    """What the station announces, in whole cells of the task's grid. So no choice of bins can split a cell."""
 
-    parameters_type = tuple[float, float]
+    centre: int  # from the low end of the range
+    width: int  # of an even bin
+
+
+class HistogramStatistic(Statistic):
+    parameters_type = Window
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel)
+        self.cell_steps = math.ceil(round(finest_width(channel) * self.scale.steps_per_unit, 6))
+        self.cells = (self.scale.highest - self.scale.lowest) // self.cell_steps + 1
 
     def slots(self) -> Sequence[Slot | Flags]:
         return [Slot(self.scale.lowest, self.scale.highest), Flags(len(EDGES) - 1)]
 
-    def check(self, parameters: tuple[float, float]) -> tuple[int, int]:
-        return self.level_steps(parameters[0]), self.width_steps(parameters[1])
+    def check(self, parameters: Window) -> Window:
+        if not (1 <= parameters.width <= self.cells and 0 <= parameters.centre <= self.cells):
+            raise CoraError(f"the bin width or the centre is outside the task's grid of {self.cells} cells")
+        return parameters
 
-    def encode(self, reading: int, parameters: tuple[int, int], memory: None) -> tuple[Values, None]:
-        centre, width = parameters
-        above = bisect.bisect_right(EDGES, (reading - centre) // width)
-        return (reading, min(max(above, 1), len(EDGES) - 1) - 1), None
-
-
-_QUANTILES = {"minimum": 0.0, "q10": 0.1, "q25": 0.25, "median": 0.5, "q75": 0.75, "q90": 0.9, "maximum": 1.0}
-_FENCE_MADS = 6  # four standard deviations of a Gaussian
-_GROSS_FENCES = 4
+    def encode(self, reading: int, parameters: Window, memory: None) -> tuple[Values, None]:
+        cell = (reading - self.scale.lowest) // self.cell_steps
+        return (reading, bisect.bisect(_INNER_EDGES, (cell - parameters.centre) // parameters.width)), None
 
 
-class Window(msgspec.Struct):
-    centre: float
-    width: float  # of an even bin
-    rounds: int = 0
+class HistogramState(msgspec.Struct):
+    check: Check
+    window: Window
 
 
 class HistogramEstimator(Estimator):
     """The window of even bins follows the median, and zooms to cover the bulk with room for its movement."""
 
-    state: Window
+    state: HistogramState
     statistic: HistogramStatistic
 
-    def start(self) -> Window:
-        low, high = self.statistic.channel.low, self.statistic.channel.high
-        return Window((low + high) / 2, self.statistic.legal_width((high - low) / (2 * EVEN_BINS)))
+    def start(self) -> HistogramState:
+        cells, cell = self.statistic.cells, self.scale.value(self.statistic.cell_steps)
+        return HistogramState(Check(cell), Window(cells // 2, math.ceil(cells / (2 * EVEN_BINS))))
 
-    def announce(self) -> tuple[float, float]:
-        return self.state.centre, self.state.width
+    def recalibrate(self) -> None:
+        self.state.check = self.start().check
+
+    def announce(self) -> Window:
+        return self.state.window
 
     def conclude(self, first: Half, second: Half) -> Verdict:
-        import numpy as np
+        whole, check, channel = Half.both(first, second), self.state.check, self.statistic.channel
+        steps, counts = whole.sums
+        mean, total = self.scale.value(steps, whole.size), self.scale.value(steps)
+        if not any(counts):
+            return Verdict(None, mean, Status.EXTRAPOLATED, alarm=True, total=total)
+        bins = Bins(
+            Bin(self._edge(index), self._edge(index + 1), count)
+            for index, count in enumerate(_without_noise(counts, whole.size))
+            if count
+        )
+        width = bins.median_bin.high - bins.median_bin.low
+        reach = max(bins.scatter(), width)
+        fence = FENCE * max(reach, check.usual_scatter)
+        near = Bins(each for each in bins.bins if each.low - fence <= bins.median <= each.high + fence)
+        zooming = self._follow(bins.median, reach) or width > WINDOW * check.finest * self.announced.width
+        seen = Round(mean, whole.size, whole.noise / whole.size, near, blur=width / 2)
+        estimate, status, alarm = check.judge(seen, self.settings, typical=not zooming)
+        if zooming and not check.samples and not check.baseline:
+            check.scatter = 0.0  # so far it has only measured the first, wide bins
+        return Verdict(min(max(estimate, channel.low), channel.high), mean, status, alarm, _quantiles(bins), total)
 
-        window, channel, size = self.state, self.statistic.channel, first.size + second.size
-        mean = self.scale.value(first.sums[0] + second.sums[0], size)
-        counts = np.add(first.sums[1], second.sums[1])
-        if counts.sum() != size:
-            return Verdict(None, None, Status.EXTRAPOLATED, alarm=True)
-        centre, width = map(self.scale.value, self.announced)
-        bounds = np.clip(centre + width * np.array(EDGES, dtype=float), channel.low, channel.high)
-        bounds[[0, -1]] = channel.low, channel.high
-        # Each reading stands at its bin's middle, at most half a bin from where it was.
-        values, errors = np.repeat([(bounds[1:] + bounds[:-1]) / 2, np.diff(bounds) / 2], counts, axis=1)
-        ranks = np.array(list(_QUANTILES.values())) * (size - 1)
-        quantiles, margins = (np.interp(ranks, np.arange(size), each) for each in (values, errors))
-        extras = dict(zip(_QUANTILES, quantiles.tolist(), strict=True))
-        extras["median_error"], extras["extremes_error"] = float(margins[len(margins) // 2]), float(margins.max())
+    def _edge(self, index: int) -> float:
+        scale, window = self.scale, self.announced
+        if index in (0, len(EDGES) - 1):
+            return scale.value(scale.highest if index else scale.lowest)
+        steps = scale.lowest + (window.centre + EDGES[index] * window.width) * self.statistic.cell_steps
+        return scale.value(min(max(steps, scale.lowest), scale.highest))
 
-        distances = np.abs(values - extras["median"])
-        fence = _FENCE_MADS * max(float(np.median(distances)), 2 * extras["median_error"])
-        inside = distances <= fence
-        estimate = mean if inside.all() else float(values[inside].mean())
-        window.rounds += 1
-        zooming = window.rounds <= MIN_CALIBRATION
-        target = (fence / 3 if zooming else 2 * fence + 2 * abs(estimate - window.centre)) / EVEN_BINS
-        window.width = self.statistic.legal_width(target if zooming else max(target, 0.9 * window.width))
-        window.centre = self.statistic.legal_level(estimate)
-        status = Status.CALIBRATING if zooming else Status.OK if inside.all() else Status.FILTERED
-        return Verdict(estimate, mean, status, bool(distances.max() > _GROSS_FENCES * fence), extras)
+    def _follow(self, median: float, scatter: float) -> bool:
+        """Move the window, by the counts alone. Returns whether it is still zooming in on the readings."""
+        check, window, cells = self.state.check, self.announced, self.statistic.cells
+        centre = round((median - self.scale.value(self.scale.lowest)) / check.finest)
+        width = WINDOW * scatter / check.finest / EVEN_BINS
+        zooming = not (check.samples or check.baseline) and window.width > max(2 * width, 1)
+        if not zooming:
+            width = max(width + 2 * abs(centre - window.centre) / EVEN_BINS, 0.9 * window.width)
+        self.state.window = Window(min(max(centre, 0), cells), min(max(int(width), 1), cells))
+        return zooming
+
+
+def _without_noise(counts: list[int], size: int) -> list[int]:
+    """Noise for differential privacy puts counts in empty bins. Take as much off each as leaves `size` in all."""
+    if sum(counts) <= size:
+        return counts
+    excess = bisect.bisect(range(1, max(counts)), -size, key=lambda level: -sum(max(n - level, 0) for n in counts))
+    return [max(count - excess, 0) for count in counts]
+
+
+def _quantiles(bins: Bins) -> dict[str, float]:
+    """Each reading stands at its bin's middle, at most half a bin from where it was."""
+    ranks = list(itertools.accumulate(each.size for each in bins.bins))
+    values, errors = {}, {}
+    for name, share in _QUANTILES.items():
+        rank = share * (bins.size - 1)
+        below, above = (bins.bins[bisect.bisect(ranks, whole)] for whole in (math.floor(rank), math.ceil(rank)))
+        low = below.low + rank % 1 * (above.low - below.low)
+        high = below.high + rank % 1 * (above.high - below.high)
+        values[name], errors[name] = (low + high) / 2, (high - low) / 2
+    return values | {"median_error": errors["median"], "extremes_error": max(errors.values())}
 
 
 PROTOCOL = Protocol(

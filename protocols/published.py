@@ -1,12 +1,11 @@
 """Protocol `cora`, as published: the plain mean unless Det raises an alarm."""
 
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from cora.aggregation.protocol import Estimator, Half, Protocol, Slot, Statistic, Status, Values, Verdict
-from cora.aggregation.settings import MIN_CALIBRATION, Settings
+from cora.aggregation.settings import Settings
 from cora.basestation.det import Det, Split
 
 
@@ -27,15 +26,10 @@ class Calibration(msgspec.Struct):
 
     rounds: list[Split] = msgspec.field(default_factory=list)
     det: Det | None = None
-    seen: int = 0
-
-    def discard(self, spoilt: Callable[[Split], bool]) -> None:
-        self.rounds = [split for split in self.rounds if not spoilt(split)]
 
     def learn(self, split: Split, settings: Settings, resolution: float) -> None:
         self.rounds.append(split)
-        self.seen += 1
-        if self.seen >= settings.calibration and len(self.rounds) >= MIN_CALIBRATION:
+        if len(self.rounds) >= settings.calibration:
             self.det, self.rounds = Det.fit(self.rounds, settings, resolution), []
 
 
@@ -56,14 +50,15 @@ class CoraEstimator(Estimator):
 
     def conclude(self, first: Half, second: Half) -> Verdict:
         value = self.scale.value
-        mean = value(first.sums[0] + second.sums[0], first.size + second.size)
+        steps = first.sums[0] + second.sums[0]
+        mean, total = value(steps, first.size + second.size), value(steps)
         split = Split(value(first.sums[0], first.size), value(second.sums[0], second.size), first.size, second.size)
         if self.state.det is None:
             self.state.learn(split, self.settings, self.statistic.channel.resolution)
-            return Verdict(mean, mean, Status.CALIBRATING)
+            return Verdict(mean, mean, Status.CALIBRATING, total=total)
         if self.state.det.alarms(split):
-            return Verdict(None, mean, Status.EXTRAPOLATED, alarm=True)
-        return Verdict(mean, mean)
+            return Verdict(None, mean, Status.EXTRAPOLATED, alarm=True, total=total)
+        return Verdict(mean, mean, total=total)
 
 
 PROTOCOL = Protocol("cora", Sum, CoraEstimator, discloses="a count and a sum")

@@ -1,0 +1,51 @@
+"""Counts of values in bins, and the finest bins that a task allows."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cora.aggregation.task import Channel
+
+_MIN_WIDTH_STEPS = 4
+_QUARTILE = 0.6745  # of a Gaussian, in standard deviations
+
+
+def finest_width(channel: Channel) -> float:
+    """Counts are never covered by noise, so no bin is narrower than the grain."""
+    return max(channel.min_width, channel.grain or 0.0, _MIN_WIDTH_STEPS * channel.resolution)
+
+
+class Bin(NamedTuple):
+    low: float
+    high: float
+    size: int  # values in it
+
+
+class Bins:
+    """The bins that hold something, in ascending order. There must be at least one."""
+
+    def __init__(self, bins: Iterable[Bin]) -> None:
+        self.bins = list(bins)
+        self.size = sum(each.size for each in self.bins)
+        self.median, self.median_bin = self.quantile(0.5)
+
+    def quantile(self, share: float) -> tuple[float, Bin]:
+        """The value that has this share below it, if values lie evenly within each bin, and its bin."""
+        rank = share * self.size
+        for each in self.bins:
+            if rank <= each.size:
+                break
+            rank -= each.size
+        return each.low + (each.high - each.low) * rank / each.size, each
+
+    def scatter(self) -> float:
+        """A standard deviation, from the nearer quartile: fewer than half of the values cannot carry off both."""
+        (lower, _), (upper, _) = self.quantile(0.25), self.quantile(0.75)
+        return min(self.median - lower, upper - self.median) / _QUARTILE
+
+    def clipped_mean(self, reach: float) -> float:
+        """The mean, with each value at the middle of its bin but no further than `reach` from the median."""
+        lowest, highest, total = self.median - reach, self.median + reach, 0.0
+        for low, high, size in self.bins:
+            middle = (low + high) / 2
+            total += size * (lowest if middle < lowest else highest if middle > highest else middle)
+        return total / self.size
