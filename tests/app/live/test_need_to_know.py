@@ -202,7 +202,7 @@ def test_changed_terms_keep_the_round_number_and_the_cover(make_world):
     world = make_world(nodes=7, channels=(Channel("level", 0, 100, 0.01),))
     world.read = lambda name: None if name == "node-7" and world.elapsed >= INTERVAL else 20
     world.run(1)
-    first_call = calls(world, STATION, "root")[0]
+    roots_key = world.services["root"].aggregator.state.cover.key
     cora("offer", world.path / STATION, "--channel", "level:0:200:0.01")
     world.run(0.1)
     for name in world.everyone:
@@ -211,6 +211,18 @@ def test_changed_terms_keep_the_round_number_and_the_cover(make_world):
     assert world.services["node-1"].plan.task.channels[0].high == 200
     assert [(row.round, row.count) for row in world.rows()] == [(1, 7), (2, 6), (3, 6), (4, 6)]
     assert all(row.uncertainty > 0 for row in world.rows()[1:])
-    world.publish(world.folder("root").topics.down("root", STATION), first_call.seal(link(world, STATION, "root")))
+    assert world.services["root"].aggregator.state.cover.key == roots_key
+
+
+def test_changed_terms_do_not_let_a_round_be_split_again(make_world):
+    """Terms that were changed back would have their old id again."""
+    world = make_world()
+    world.run(2)
+    cora("offer", world.path / STATION, "--channel", "level:0:200:0.01")
+    for name in ("root", STATION):
+        cora("accept", world.path / name, world.folder(STATION).offer_file, "--yes")
+    world.services[STATION].store.save(None)
+    world.kill(STATION)
+    world.start(STATION)
     world.run(0.1)
-    assert (STATION, "other_task") in refusals(world, "root")
+    assert (STATION, "past_round") in refusals(world, "root")
