@@ -1,0 +1,126 @@
+"""The node's service among the others, on a simulated clock and broker."""
+
+import subprocess
+import sys
+import threading
+
+import pytest
+import simulation
+from simulation import INTERVAL, START
+
+from cora.aggregation.task import Channel
+from cora.live.folder import STATION
+from cora.live.node import Inputs, NodeService, Stored
+from meters import Dsmr, Tasmota
+
+ENERGY = Channel("energy", 0, 5, 0.001, grain=0, kind="counter")
+PATHS = {Tasmota: ["ENERGY.Total"], Dsmr: ["electricity_delivered_1", "electricity_delivered_2"]}
+
+
+@pytest.fixture
+def make_nodes(make_world, monkeypatch):
+    """A world of real nodes. Each takes `inputs(name)`; only a command is really listened to."""
+
+    def make(inputs=lambda name: Inputs(), **terms):
+        monkeypatch.setattr(NodeService, "start", lambda *_: None)
+        monkeypatch.setattr(simulation, "Sensor", lambda own, key, _: NodeService(own, key, inputs(own.path.name)))
+        return make_world(**terms)
+
+    return make
+
+
+def send(world, name, payload):
+    if node := world.services.get(name):
+        node.devices.take(payload, START + world.elapsed + world.clocks.get(name, 0))
+        node._save_devices()
+
+
+def measure(world, intervals):
+    """Every node's device tells the time, ten times in each interval."""
+    for _ in range(round(10 * intervals)):
+        for name in world.names:
+            send(world, name, b"%f" % (world.elapsed / INTERVAL))
+        world.run(0.1)
+
+
+def test_a_round_that_is_heard_late_gets_the_reading_of_its_time(make_nodes):
+    world = make_nodes()
+    measure(world, 1.9)
+    world.paused.add("root")
+    measure(world, 0.4)
+    world.paused.clear()
+    measure(world, 1)
+    assert world.means() == [0, 1, 2, 3]
+    assert not world.services["node-1"].health.problems
+
+
+def test_a_wrong_clock_is_named_and_costs_one_round(make_nodes):
+    world = make_nodes(nodes=8)
+    world.clocks = {"node-1": 86_400, "node-2": -3600}
+    measure(world, 2.9)
+    assert [row.count for row in world.rows()] == [7, 8, 8]
+    assert world.means() == [0, 1, 2]
+    assert "the station is 86,400 s behind" in world.services["node-1"].health.problems["clock"].cause
+    assert "the station is 3,600 s ahead" in world.services["node-2"].health.problems["clock"].cause
+
+
+def test_totals_add_up_to_the_meters_through_kills_and_lost_reports(make_nodes):
+    meters = {f"node-{number}": (Tasmota, Dsmr)[number % 2]("home") for number in range(1, 8)}
+    world = make_nodes(lambda name: Inputs(paths=PATHS[type(meters[name])]), nodes=7, channels=(ENERGY,))
+    before = sum(meter.total for meter in meters.values())
+    down = {2: ["node-1"], 3: ["node-1", "node-2"], 4: ["node-2"], 7: ["root"], 8: ["root"], 10: [STATION]}
+    for number in range(18):
+        world.kill(*(name for name in down.get(number, []) if name in world.services))
+        world.start(*(name for name in world.everyone if name not in [*world.services, *down.get(number, [])]))
+        lost = "/to/root/node-3" if number in (5, 12) else "never"
+        world.on_the_way = lambda topic, payload, lost=lost: None if topic.endswith(lost) else payload
+        world.run(0.9)
+        for name, meter in meters.items():
+            meter.use(1.234 if 0 < number < 13 else 0)
+            glitch = name == "node-4" and number == 6
+            send(world, name, meter.payload(0) if glitch else meter.payload())
+        world.run(0.1)
+    assert {None, 0} < {row.total for row in world.rows()}
+    total = sum(row.total or 0 for row in world.rows())
+    assert total == pytest.approx(float(sum(meter.total for meter in meters.values()) - before), abs=1e-9)
+
+
+def test_a_report_and_its_amount_are_stored_before_it_is_sent(make_nodes):
+    world = make_nodes(channels=(Channel("energy", 0, 5, 0.001, grain=0, kind="amount"),))
+    node, seen = world.services["node-1"], []
+
+    def look(topic, payload):
+        if topic.endswith("/to/root/node-1") and len(payload) > 100:
+            stored = node.store.load(Stored)
+            seen.append((stored.node.report == payload, float(stored.devices.tallies["energy"].balance.unsettled)))
+        return payload
+
+    world.on_the_way = look
+    send(world, "node-1", b"0.6")
+    assert float(node.store.load(Stored).devices.tallies["energy"].measured) == 0.6
+    world.run(0.1)
+    assert seen == [(True, 0.6)]
+
+
+def test_a_command_runs_only_near_its_rounds_time(make_nodes, monkeypatch):
+    world = make_nodes(lambda name: Inputs(command="exit 1" if name == "node-7" else "echo 2$CORA_ROUND"), nodes=7)
+    monkeypatch.setattr(threading.Thread, "start", threading.Thread.run)
+    world.run(0.9)
+    world.paused.add("root")
+    world.run(0.7)
+    world.paused.clear()
+    world.run(1.3)
+    assert world.means() == [21, None, 23]
+    assert "status 1" in world.services["node-7"].health.problems["command"].cause
+
+
+def test_standard_input_is_read_to_its_end():
+    program = (
+        "import sys; import cora.cli.node, cora.live.node; from cora.live.lines import StandardInput\n"
+        "assert not {'numpy', 'scipy', 'pandas', 'matplotlib'} & set(sys.modules)\n"
+        "(lines := StandardInput()).listen(10, lambda: None)\n"
+        "while not lines.has_ended: sys.stdout.buffer.writelines(lines.take())"
+    )
+    given = b"1\n\n" * 300 + b"x" * 50 + b"\n2"
+    done = subprocess.run([sys.executable, "-c", program], input=given, capture_output=True, check=True, timeout=30)
+    assert done.stdout == b"1\n" * 300 + b"x" * 11 + b"2"
