@@ -23,6 +23,7 @@ from cora.cli.services import SECONDS, serve, service_options
     "--unit", "units", multiple=True, metavar="[CHANNEL=]UNIT", help="Convert to this unit.  [default: the task's]"
 )
 @click.option("--scale", "scales", multiple=True, metavar="[CHANNEL=]FACTOR", help="Such as 0.001, from Wh to kWh.")
+@click.option("--fixed", multiple=True, metavar="CHANNEL=VALUE", help="A reading that never changes, such as a weight.")
 @click.option("--max-age", type=SECONDS, help="Seconds for which a reading stands.  [default: by the device's pace]")
 @click.option("--device-broker", default="mqtt://127.0.0.1:1883", help="Beyond loopback it must be mqtts://.")
 @click.option("--device-user", help="The login there.")

@@ -53,13 +53,28 @@ class Lookup:
 
 def _by_channel(option: str, given: Sequence[str], names: Sequence[str]) -> dict[str, list[str]]:
     """Each is `CHANNEL=TEXT`, or just `TEXT` in a task of one channel."""
+    form = "VALUE" if option == "fixed" else option.upper()
     chosen: dict[str, list[str]] = {name: [] for name in names}
     for each in given:
         name = next((name for name in names if each.startswith(f"{name}=")), None)
         if name is None and (len(names) > 1 or re.match(r"[^\[]*=", each)):
-            raise CoraError(f"--{option} takes CHANNEL={option.upper()}, for one of {', '.join(names)}; not {each!r}")
+            raise CoraError(f"--{option} takes CHANNEL={form}, for one of {', '.join(names)}; not {each!r}")
         chosen[name or names[0]].append(each.removeprefix(f"{name}="))
     return chosen
+
+
+def fixed_readings(given: Sequence[str], channels: Sequence[Channel]) -> dict[str, float]:
+    """By channel, from `--fixed`."""
+    texts, fixed = _by_channel("fixed", given, [channel.name for channel in channels]), {}
+    for channel in channels:
+        for text in texts[channel.name]:
+            value = number(text)
+            if value is None or channel.length or not channel.low <= value <= channel.high:
+                raise CoraError(f"--fixed {channel.name} takes one number from {channel.low:g} to {channel.high:g}")
+            fixed[channel.name] = value
+    if len(fixed) == len(channels):
+        raise CoraError("--fixed must leave a channel to measure; for a constant, use --command 'echo 20'")
+    return fixed
 
 
 class Reader:

@@ -24,7 +24,7 @@ from cora.live.documents import STATION, Broker
 from cora.live.folder import Folder
 from cora.live.keyfiles import Passphrase
 from cora.live.lines import StandardInput
-from cora.live.measurements import Reader
+from cora.live.measurements import Reader, fixed_readings
 from cora.live.member import Member
 from cora.live.readings import Timing
 from cora.live.service import log
@@ -46,6 +46,7 @@ class Inputs:
     paths: Sequence[str] = ()
     units: Sequence[str] = ()
     scales: Sequence[str] = ()
+    fixed: Sequence[str] = ()
     max_age: float | None = None
     standard_input: StandardInput = field(default_factory=StandardInput)  # it outlasts a change of terms
 
@@ -82,9 +83,9 @@ class NodeService(Member):
         self._state = under_these_terms or NodeState(round=stored.round, answered_at=stored.answered_at)
         self.health.round, self.health.epsilon_spent = stored.round, stored.epsilon_spent
         self._timing = Timing(self.interval, inputs.max_age or (terms.max_age if terms.pace else None))
-        self._reader = Reader(
-            terms.task.channels, inputs.paths, inputs.topics, inputs.units, inputs.scales, terms.units
-        )
+        self._fixed = fixed_readings(inputs.fixed, terms.task.channels)
+        measured = [channel for channel in terms.task.channels if channel.name not in self._fixed]
+        self._reader = Reader(measured, inputs.paths, inputs.topics, inputs.units, inputs.scales, terms.units)
         self.devices = Devices(self._reader, self._timing, stored.devices, self.health, self._skip)
         self._station_clock = Clock(min(self._timing.grace, _CLOCK_TOLERANCE))
         self._turn_taken = _Turn(0, 0.0, 0.0)
@@ -202,9 +203,13 @@ class NodeService(Member):
             f"the {STATION}", now - question.time if late > self.interval else self._station_clock.behind
         )
         turn = self._turn_taken = _Turn(question.round, now - late, now)
-        if self._inputs.command and late > self._timing.grace:
+        if not self._inputs.command:
+            return
+        for channel in self.devices.channels.values():
+            channel.series.entries.clear()  # a command answers its own round only
+        if late > self._timing.grace:
             self.refuse("late_announcement", self.upstream.name, f"it came {late:,.1f} s after the round's time")
-        elif self._inputs.command:
+        else:
             turn.is_measuring = True
             arguments = self._inputs.command, turn, self.closes - time.monotonic()
             threading.Thread(target=self._run_command, args=arguments, daemon=True).start()
@@ -219,8 +224,10 @@ class NodeService(Member):
                 self.health.problem(f"shortfall {name}", cause, "it cannot be sent again; see the station's log")
 
     def _answer(self, question: Question, turn: _Turn) -> None:
-        readings = [each.report(turn.time, question.time) for each in self.devices.channels.values()]
-        self.pending, before, stored, task = None, self._state, self._stored, self.plan.task
+        before, stored, task = self._state, self._stored, self.plan.task
+        measured = {name: each.report(turn.time, question.time) for name, each in self.devices.channels.items()}
+        readings = [measured.get(channel.name, self._fixed.get(channel.name)) for channel in task.channels]
+        self.pending = None
         try:
             state, report = self._node.step(before, question.announcement, readings, time.time())
         except Refused as refused:

@@ -102,16 +102,17 @@ def test_a_report_and_its_amount_are_stored_before_it_is_sent(make_nodes):
     assert seen == [(True, 0.6)]
 
 
-def test_a_command_runs_only_near_its_rounds_time(make_nodes, monkeypatch):
-    world = make_nodes(lambda name: Inputs(command="exit 1" if name == "node-7" else "echo 2$CORA_ROUND"), nodes=7)
+def test_a_command_answers_its_own_round_or_none(make_nodes, monkeypatch):
+    inputs = Inputs(command="[ $CORA_ROUND != 4 ] && echo 2$CORA_ROUND", max_age=9 * INTERVAL, fixed=["weight=45"])
+    world = make_nodes(lambda name: inputs, channels=(Channel("weight", 0, 99, 1, grain=0), simulation.LEVEL))
     monkeypatch.setattr(threading.Thread, "start", threading.Thread.run)
     world.run(0.9)
     world.paused.add("root")
     world.run(0.7)
     world.paused.clear()
-    world.run(1.3)
-    assert world.means() == [21, None, 23]
-    assert "status 1" in world.services["node-7"].health.problems["command"].cause
+    world.run(2.3)
+    assert [row.mean for row in world.rows()] == [45, 21, None, None, 45, 23, None, None]
+    assert "status 1" in world.services["node-1"].health.problems["command"].cause
 
 
 def test_standard_input_is_read_to_its_end():
