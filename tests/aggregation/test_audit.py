@@ -1,5 +1,11 @@
 """One dishonest node or aggregator, against proofs and the audit."""
 
+from cora.crypto.proofs import AuditKey, check_bounds
+from cora.crypto.errors import InvalidProof
+from cora.aggregation.wire import Cell
+from cora.aggregation.plan import Plan
+from cora.aggregation.protocol import Slot
+from cora.protocols.published import Sum
 import functools
 import os
 
@@ -75,6 +81,21 @@ def test_a_node_that_encrypts_more_than_its_slot_allows_is_named_and_left_out():
     assert net.aggregator.culprits == {"7": Reason.BAD_PROOF}
 
 
+def test_a_second_report_does_not_replace_one_that_waits_for_its_check():
+    net = proven()
+    reports = net.report(READINGS)
+    assert net.finish([*reports, net.nodes[0].report(net.question, {0: [9000]})])[0].mean == 23
+
+
+@pytest.mark.parametrize("presence", [b"\0", b"\2"])
+def test_a_report_of_no_channel_or_an_unknown_one_is_refused(presence):
+    net = Deployment(7)
+    *reports, last = net.report(READINGS)
+    context = last[:CONTEXT_BYTES]
+    body = presence + net.links["6"].open(last[CONTEXT_BYTES:], context)[1:]
+    assert net.finish([*reports, context + net.links["6"].seal(body, context)])[0].count == 6
+
+
 def test_a_report_cannot_be_copied_or_hide_a_channel():
     net = proven(9, channels=(TEMPERATURE, CO2))
     reports = net.report([[20, 400]] * 7)
@@ -110,6 +131,46 @@ def test_an_aggregator_takes_only_the_roster_that_the_station_signed():
     for roster in (b"", b"junk", bytes(Roster({"0": Member(bytes(32))}))):
         with pytest.raises(Refused, match="bad_roster"):
             net.aggregator.open(net.station.announce(), roster)
+
+
+def test_a_roster_must_fit_the_task():
+    net = proven()
+    rosters = {
+        "room for 7": {str(node): Member(bytes(32)) for node in range(8)},
+        "the group 'attic'": {"0": Member(bytes(32), "attic")},
+        "32 bytes": {"0": Member(b"")},
+    }
+    for cause, members in rosters.items():
+        roster = Roster(members)
+        terms = {"audit_key": AuditKey(bytes(32)).public, "roster": roster}
+        announcement = net.plan.announce(net.signer, 1, net.key.public, [()], **terms).announcement
+        with pytest.raises(Refused, match=cause):
+            net.aggregator.open(announcement, bytes(roster))
+
+
+def test_parties_with_different_versions_of_a_protocol_do_not_meet():
+    class Wider(Sum):
+        def slots(self):
+            return [Slot(-(10**6), 10**6)]
+
+    net = Deployment()
+    with pytest.raises(Refused, match="another version"):
+        Plan(net.task, net.plan.protocol._replace(statistic=Wider)).read(net.station.announce())
+
+
+def test_without_proofs_a_total_must_still_be_possible():
+    net = Deployment(7)
+    (result,) = net.conclude(shifted(net, honest_sums(net, [150] * 7), 1))
+    assert (result.status, result.alarm, result.mean) == ("extrapolated", True, None)
+    sums = honest_sums(net)
+    assert "more nodes" in net.conclude(replace(sums, pairs=[replace(sums.pairs[0], sizes=(4, 4))]))[0].cause
+
+
+def test_a_channel_has_one_split():
+    net = proven()
+    sums = honest_sums(net)
+    with pytest.raises(Refused, match="do not fit"):
+        net.conclude(replace(sums, pairs=sums.pairs * 2))
 
 
 @pytest.mark.parametrize("protocol", ["cora", "guarded"])
@@ -192,6 +253,12 @@ def test_the_roots_cover_is_bounded_by_who_has_changed(monkeypatch):
     assert_caught(net, cheat(net, 101, 600), "more cover than the changes call for")
     net = after(READINGS[:6])
     assert_caught(net, cheat(net, 1, 1), "more cover than the changes call for")
+    net = after(READINGS)
+    sums = cheat(net, 100, 0)
+    ((addition,),), part = (pair.additions for pair in sums.pairs), net.plan.addition_part(0, [600])
+    check_bounds(part, net.question.addition_context(Cell("", 0)), addition.proof)
+    with pytest.raises(InvalidProof):
+        check_bounds(part, net.question.addition_context(Cell("elsewhere", 0)), addition.proof)
     net = after(READINGS)
     sums = cheat(net, 400, 1200)
     (pair,) = sums.pairs

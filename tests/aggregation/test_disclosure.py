@@ -1,5 +1,6 @@
 """What a curious station, or a reader of its results, can work out about one node."""
 
+from cora.aggregation.wire import CONTEXT_BYTES
 import itertools
 
 import numpy as np
@@ -176,6 +177,30 @@ def test_cover_survives_restarts():
         net.station, net.aggregator = net.restarted_station(), net.restarted_aggregator()
         totals.append(net.round(readings).total)
     assert totals[:2] * 3 == totals
+
+
+def test_each_key_purpose_and_node_has_its_own_pieces():
+    (noise,) = Deployment(channels=(Channel("fine", 0, 100, 1e-12),), grain=GRAIN).plan.noise
+    cases = itertools.product([Cover().key, Cover().key], [b"cover", b"surplus"], [b"one", b"other"])
+    assert len({noise.lasting(key, purpose, {node: PIECES})[0] for key, purpose, node in cases}) == 8
+
+
+def test_a_blotted_channel_is_hidden_in_each_half():
+    net, seen = Deployment(8, (Channel("co2", 0, 5000, 1), TEMPERATURE)), []
+    for _ in range(5):
+        net.round([[400, 20]] + [[None, 20]] * 7)
+        (pair,) = [pair for pair in net.released().pairs if pair.first]
+        seen += [half[0] % (1 << net.plan.layout.blocks[1].places[0].shift) for half in (pair.first, pair.second)]
+    assert min(seen) > 1 << 32
+
+
+def test_a_parent_cannot_recognise_the_reports_in_a_childs_sums():
+    net = Deployment(6, engine="fast")
+    reports = net.report([20])
+    leaf = Aggregator(net.plan, "leaf", net.upstream, net.links, root=False, state=net.aggregator.state)
+    leaf.receive(reports[0])
+    report = net.links["0"].open(reports[0][CONTEXT_BYTES:], reports[0][:CONTEXT_BYTES])
+    assert report[1:] not in net.upstream.open(leaf.release()[CONTEXT_BYTES:], leaf.release()[:CONTEXT_BYTES])
 
 
 def test_another_grain_has_other_pieces():
