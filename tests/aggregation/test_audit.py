@@ -1,11 +1,5 @@
 """One dishonest node or aggregator, against proofs and the audit."""
 
-from cora.crypto.proofs import AuditKey, check_bounds
-from cora.crypto.errors import InvalidProof
-from cora.aggregation.wire import Cell
-from cora.aggregation.plan import Plan
-from cora.aggregation.protocol import Slot
-from cora.protocols.published import Sum
 import functools
 import os
 
@@ -17,15 +11,20 @@ from msgspec.structs import replace
 from cora.aggregation.aggregator import Aggregator, Child
 from cora.aggregation.disguise import disguise
 from cora.aggregation.halves import added
+from cora.aggregation.plan import Plan
+from cora.aggregation.protocol import Slot
 from cora.aggregation.roster import Member, Roster
 from cora.aggregation.sums import Addition, Sums, seal_sums
 from cora.aggregation.task import Channel, Task
-from cora.aggregation.wire import CONTEXT_BYTES, Reason, Refused, sender_id
+from cora.aggregation.wire import CONTEXT_BYTES, Cell, Reason, Refused, sender_id
 from cora.basestation.station import Station
 from cora.crypto import CoraError
+from cora.crypto.errors import InvalidProof
 from cora.crypto.links import Signer
+from cora.crypto.proofs import AuditKey, check_bounds
 from cora.nodes.dishonest import dishonest_report, repeated
 from cora.nodes.node import Node, NodeState
+from cora.protocols.published import Sum
 from cora.replay.leaf import new_link
 from support import TEMPERATURE, Deployment, cora, rows, station_key
 

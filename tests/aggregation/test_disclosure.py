@@ -1,6 +1,5 @@
 """What a curious station, or a reader of its results, can work out about one node."""
 
-from cora.aggregation.wire import CONTEXT_BYTES
 import itertools
 
 import numpy as np
@@ -12,7 +11,7 @@ from cora.aggregation.cover import Cover
 from cora.aggregation.noise import PIECES
 from cora.aggregation.roster import Member, Roster
 from cora.aggregation.task import Channel
-from cora.aggregation.wire import Cell
+from cora.aggregation.wire import CONTEXT_BYTES, Cell
 from cora.replay.leaf import new_link
 from support import TEMPERATURE, Deployment
 
