@@ -8,6 +8,8 @@ import msgspec
 
 from cora.common.files import writing
 
+NOTES_EVERY = 10.0  # seconds for which new times and counts may wait to be written
+
 _FILE = "health.json"
 _MAX_REFUSALS = 1000  # senders' names come from the network
 _MAX_TEXT = 300
@@ -65,6 +67,12 @@ class Health(msgspec.Struct):
 def write_health(folder: Path, health: Health) -> None:
     with writing(folder / _FILE, mode=0o600, durable=False) as stream:
         stream.write(msgspec.json.encode(health))
+
+
+def complete_until(folder: Path) -> float:
+    """The time up to which the notes of a running service leave nothing out."""
+    path = folder / _FILE
+    return max(path.stat().st_mtime if path.exists() else 0.0, time.time() - NOTES_EVERY)
 
 
 def read_health(folder: Path) -> Health:

@@ -17,6 +17,7 @@ from cora.live.service import Service, sender_of
 
 _BEHIND = Reason.PAST_ROUND, Reason.OTHER_ANNOUNCEMENT
 _RECENT_CALLS = 4
+_QUIET_INTERVALS = 2
 _NO_RECEIPT = "no_receipt"
 
 
@@ -31,6 +32,7 @@ class Member(Service):
         self.counted: Times = {}  # this and the next are from a node's receipt for the pending round
         self.released: Times = {}
         self._lags: deque[float] = deque(maxlen=_RECENT_CALLS)
+        self._quiet_since = time.monotonic()
 
     @abstractmethod
     def answered(self) -> tuple[int, bytes, float | None, bytes | None]:
@@ -48,6 +50,7 @@ class Member(Service):
         self.connection.publish(self.folder.topics.up(self.upstream.name, self.card.name), bytes(note), qos=0)
 
     def connected(self) -> None:
+        self._quiet_since = time.monotonic()
         self.tell(Note())
 
     def hear(self, message: Message) -> None:
@@ -72,6 +75,7 @@ class Member(Service):
 
     def _take_call(self, call: Call) -> None:
         self.health.hear(self.upstream.name)
+        self._quiet_since = time.monotonic()
         self.health.solved("upstream")
         delay = self._delay(call)
         question = self._read_announcement(call.announcement)
@@ -141,7 +145,10 @@ class Member(Service):
             self.send(answer)
 
     def before_tick(self) -> None:
-        """A reading that is taken after its round has closed would stand under the wrong time."""
+        if time.monotonic() - self._quiet_since > _QUIET_INTERVALS * self.interval:
+            self._quiet_since = time.monotonic()
+            self.tell(Note())  # so that the status above names a member that it has not enrolled
+        # A reading that is taken after its round has closed would stand under the wrong time.
         if self.pending and time.monotonic() >= self.closes:
             if self.upstream.role == STATION:
                 self.tell(Note(missed=self.pending.digest))

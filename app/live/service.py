@@ -17,7 +17,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from cora.common.errors import CoraError
 from cora.live.connection import IN_FLIGHT, Connection, Events, Message
 from cora.live.folder import Folder, Role
-from cora.live.health import Health, write_health
+from cora.live.health import NOTES_EVERY, Health, write_health
 from cora.live.keyfiles import Passphrase
 from cora.live.store import Store, StoreError
 
@@ -25,7 +25,7 @@ log = logging.getLogger("cora")
 
 _LONGEST_WAIT = 0.5  # seconds; also how soon a change of keys or roster is seen
 _COUNTS_EVERY = 60.0
-_NEWS_EVERY, _NOTES_EVERY = 0.5, 10.0  # how often health is written: with news in it, and otherwise
+_NEWS_EVERY = 0.5  # how often health is written with news in it
 _CLOCK_TOLERANCE = 30.0
 _BYTES = 1_000_000  # of any message, and so many more for each node, in a release or a roster with its receipts
 _BYTES_PER_NODE, _BYTES_PER_READING = 256, 256
@@ -192,7 +192,7 @@ class Service(ABC):
         if age < _NEWS_EVERY and not at_once:
             return
         news = msgspec.json.encode([health.round, health.problems, len(health.heard), len(health.refusals)])
-        if news == self._news and age < _NOTES_EVERY and not at_once:
+        if news == self._news and age < NOTES_EVERY and not at_once:
             return
         self._news, self._noted_at = news, time.monotonic()
         if (notes := msgspec.json.encode(health)) != self._notes:

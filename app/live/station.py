@@ -194,7 +194,9 @@ class StationService(Service):
         if short:
             series = " of ".join(filter(None, [short.channel, short.group]))
             health.problem(
-                "withheld", f"{series} is withheld: {short.cause}", "`cora status` shows which nodes are silent"
+                "withheld",
+                f"{series} is withheld: {short.cause}",
+                "`cora status` at the aggregator names who is silent",
             )
         else:
             health.solved("withheld")

@@ -9,7 +9,7 @@ import humanize
 from cora.live import mosquitto, store
 from cora.live.documents import STATION, Card
 from cora.live.folder import Folder
-from cora.live.health import Health, Refusal, read_health
+from cora.live.health import Refusal, complete_until, read_health
 
 _SILENT_INTERVALS = 3
 _MOST_NAMED = 10
@@ -81,13 +81,15 @@ class _Party:
         self.upstream = folder.upstream() if folder.upstream_file.exists() else None
         self.members, self.nodes = folder.members(), folder.node_cards()
         self.running = store.in_use(folder.state_file)
-        self.health: Health = read_health(folder.path)
+        self.noted_until = complete_until(folder.path)
+        self.health = read_health(folder.path)
 
     def _is_recent(self, moment: float) -> bool:
-        return time.time() - moment <= max(_SILENT_INTERVALS * self.terms.interval, self.terms.max_age)
+        return self.noted_until - moment <= max(_SILENT_INTERVALS * self.terms.interval, self.terms.max_age)
 
     def _heard(self, name: str) -> str:
-        return f"last heard {_ago(self.health.heard[name])}" if name in self.health.heard else "not heard yet"
+        verb = "counted" if name in self.nodes else "heard"
+        return f"last {verb} {_ago(self.health.heard[name])}" if name in self.health.heard else f"not {verb} yet"
 
     def _peer(self, card: Card) -> str:
         group = f" in {card.group}" if card.group else ""
@@ -187,12 +189,17 @@ class _Party:
                 f"{self.upstream.fingerprint} as its own; if not, `cora enroll --replace` the right card here",
             )
             return  # without rounds, nobody below has anything to answer
-        silent = self._silent(list(self.members.values()))
-        if silent := silent or self._silent(list(self.nodes.values())):
+        if silent := self._silent(list(self.members.values())):
             yield Finding(
                 f"nothing has come lately from {_named(silent)}",
                 "ask each owner to run `cora status` on that folder; most often its service or its device is off, "
                 "or its card is not enrolled at both its aggregator and the station",
+            )
+        elif uncounted := self._silent(list(self.nodes.values())):
+            yield Finding(
+                f"no result has counted {_named(uncounted)} lately",
+                "ask their aggregator's owner to run `cora status`, which names those that are silent; the station "
+                "is not told who reported in a withheld group",
             )
 
 

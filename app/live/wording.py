@@ -15,8 +15,8 @@ _READINGS = {
 _ONLY_SUMS = "cora", "vector"
 _BEYOND_SUMS = dict.fromkeys(_ONLY_SUMS, "nothing but those sums") | {
     "guarded": (
-        "how many readings were unusual for their node, in which direction and roughly by how much, without names. "
-        "The aggregators and the nodes learn roughly what the last result was"
+        "how many readings have changed by roughly how much, and how many nodes keep disagreeing with the rest, "
+        "without names. The aggregators and the nodes learn roughly how far the mean has moved"
     ),
     "histogram": (
         "how many readings lie in each of several bands, without names; a node that drops out shows its band. "

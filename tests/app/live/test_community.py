@@ -25,7 +25,7 @@ from cora.live.trial import free_port
 from meters import Dsmr, Tasmota
 from support import ROOT, cora
 
-HOUSEHOLDS, INTERVAL, PATIENCE = 12, 1, 90
+HOUSEHOLDS, INTERVAL, PATIENCE = 12, 1, 60
 BUILDINGS = "north", "south"
 
 
@@ -173,7 +173,7 @@ def test_the_totals_add_up_to_the_meters_through_kills_and_new_terms(guide):
         guide.wait_for(is_there, "a round of all households")
 
     def status(name):
-        return guide.run(name, "cora status", {"station": name})
+        return guide.run(name, "cora status", {"root": name})
 
     def used(building):
         return sum(meter.total - began[name] for name, (where, meter) in households.items() if where == building)
@@ -191,7 +191,7 @@ def test_the_totals_add_up_to_the_meters_through_kills_and_new_terms(guide):
         full_round()
         in_use.set()
         restart = guide.kill("home-0")
-        guide.wait_for(lambda: "come lately from home-0." in guide.run("operator", "cora status"), "the silence")
+        guide.wait_for(lambda: "come lately from home-0." in guide.run("trustee", "cora status"), "the silence")
         restart()
         guide.run("operator", "cora offer")
         full_round()
