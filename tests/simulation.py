@@ -13,8 +13,9 @@ from cora.aggregation.task import Channel
 from cora.live import folder, parties, service
 from cora.live.aggregator import AggregatorService
 from cora.live.connection import Message
+from cora.live.documents import STATION, Broker
 from cora.live.feeds import Wanted
-from cora.live.folder import STATION, Broker, Folder
+from cora.live.folder import Folder
 from cora.live.member import Member
 from cora.live.station import StationService
 from cora.live.store import Store

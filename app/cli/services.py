@@ -98,7 +98,8 @@ def station(
     **settings: Any,
 ) -> None:
     """Announce rounds, and print and store their results."""
-    from cora.live.folder import Broker, Folder
+    from cora.live.documents import Broker
+    from cora.live.folder import Folder
 
     if export or output or report:
         _export(Folder(folder, protocol), export, output, report)

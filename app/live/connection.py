@@ -21,7 +21,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.common.errors import CoraError
-from cora.live.folder import Broker
+from cora.live.documents import Broker
 from cora.live.health import Health
 
 IN_FLIGHT = 2000  # messages that the broker may send ahead of our acknowledgements

@@ -12,14 +12,18 @@ from cora.aggregation.roster import Member, Roster
 from cora.common.errors import CoraError
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import Identity, Link, Signer
-from cora.live.documents import STATION as STATION
-from cora.live.documents import Broker as Broker
-from cora.live.documents import Card as Card
-from cora.live.documents import Offer, OwnProtocols, from_fields, parse_fields
-from cora.live.documents import Role as Role
-from cora.live.documents import TaskFile as TaskFile
-from cora.live.documents import read_toml as read_toml
-from cora.live.documents import write_toml as write_toml
+from cora.live.documents import (
+    STATION,
+    Broker,
+    Card,
+    Offer,
+    OwnProtocols,
+    TaskFile,
+    from_fields,
+    parse_fields,
+    read_toml,
+    write_toml,
+)
 from cora.live.keyfiles import Passphrase, Secrets, read_secrets
 from cora.live.topics import Topics
 from cora.protocols.plan import Plan

@@ -11,7 +11,8 @@ from cora.aggregation.plan import Question
 from cora.aggregation.wire import HEADER, Reason, Refused
 from cora.live.calls import Call, Note, Times, summed_channels
 from cora.live.connection import Message
-from cora.live.folder import STATION, Card, Folder
+from cora.live.documents import STATION, Card
+from cora.live.folder import Folder
 from cora.live.keyfiles import Passphrase
 from cora.live.service import Service, sender_of
 

@@ -17,8 +17,7 @@ from cora.crypto.links import Identity, Signer
 from cora.live import mosquitto, store
 from cora.live.connection import address
 from cora.live.documents import STATION, Broker, Card, Role, TaskFile, check_name, read_toml, write_toml
-from cora.live.enrolment import check_group
-from cora.live.enrolment import enroll as enroll
+from cora.live.enrolment import check_group, enroll
 from cora.live.folder import Folder, make_plan
 from cora.live.keyfiles import Passphrase, Secrets, write_secrets
 

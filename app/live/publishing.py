@@ -10,7 +10,8 @@ import msgspec
 
 from cora.aggregation.task import Channel
 from cora.live.connection import Connection
-from cora.live.folder import Broker, Folder
+from cora.live.documents import Broker
+from cora.live.folder import Folder
 from cora.live.results import with_causes
 from cora.live.store import Row
 from cora.live.topics import DISCOVERY

@@ -14,7 +14,8 @@ import pandas as pd
 from cora.aggregation.protocol import Status
 from cora.basestation.station import Result
 from cora.common.errors import CoraError
-from cora.live.folder import STATION, Folder
+from cora.live.documents import STATION
+from cora.live.folder import Folder
 from cora.live.store import Row, Shape, Store
 from cora.output.report import Findings, Refresh, to_page, write_report
 from cora.output.tables import to_frame, write_tables

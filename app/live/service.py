@@ -16,7 +16,8 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.common.errors import CoraError
 from cora.live.connection import IN_FLIGHT, Connection, Events, Message
-from cora.live.folder import Folder, Role
+from cora.live.documents import Role
+from cora.live.folder import Folder
 from cora.live.health import NOTES_EVERY, Health, write_health
 from cora.live.keyfiles import Passphrase
 from cora.live.store import Store, StoreError

@@ -23,8 +23,9 @@ from cora.crypto import pheutil
 from cora.crypto.engines import Decryptor
 from cora.live.calls import Call, Ledger, Note, Receipt, entered, entries_of, summed_channels
 from cora.live.connection import Message
+from cora.live.documents import STATION
 from cora.live.feeds import Feeds, Wanted
-from cora.live.folder import STATION, Folder
+from cora.live.folder import Folder
 from cora.live.intervals import Intervals
 from cora.live.keyfiles import Passphrase
 from cora.live.results import to_rows

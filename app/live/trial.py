@@ -18,7 +18,8 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from cora.common.errors import CoraError
 from cora.live import mosquitto, parties
 from cora.live.connection import Connection, Events, Message
-from cora.live.folder import STATION, Broker, Folder
+from cora.live.documents import STATION, Broker
+from cora.live.folder import Folder
 from cora.live.health import Health
 
 BROKER = parties.BROKER

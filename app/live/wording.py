@@ -20,7 +20,7 @@ _BEYOND_SUMS = dict.fromkeys(_ONLY_SUMS, "nothing but those sums") | {
     ),
     "histogram": (
         "how many readings lie in each of several bands, without names; a node that drops out shows its band. "
-        "The aggregators and the nodes learn roughly what the last result was"
+        "The aggregators and the nodes learn roughly where most readings lie"
     ),
 }
 _UNKNOWN_SUMS = "whatever else that protocol adds up; ask the station's owner what that is"

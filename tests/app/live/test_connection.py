@@ -11,7 +11,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.live import connection as module
 from cora.live.connection import Connection
-from cora.live.folder import Broker
+from cora.live.documents import Broker
 from cora.live.health import Health
 from cora.live.mosquitto import program
 

@@ -19,8 +19,8 @@ from simulation import INTERVAL, START
 
 from cora.aggregation.task import Channel
 from cora.live import results
+from cora.live.documents import STATION, Broker, write_toml
 from cora.live.feeds import Wanted
-from cora.live.folder import STATION, Broker, write_toml
 from cora.live.store import Row, Store
 from cora.live.trial import free_port
 from support import ROOT, cora, rows

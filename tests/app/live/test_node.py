@@ -9,7 +9,7 @@ import simulation
 from simulation import INTERVAL, START
 
 from cora.aggregation.task import Channel
-from cora.live.folder import STATION
+from cora.live.documents import STATION
 from cora.live.node import Inputs, NodeService, Stored
 from meters import Dsmr, Tasmota
 

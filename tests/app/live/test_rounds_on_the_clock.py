@@ -8,7 +8,7 @@ import pytest
 from simulation import INTERVAL, START
 
 from cora.live import station
-from cora.live.folder import STATION
+from cora.live.documents import STATION
 from cora.live.store import Store
 from support import cora
 

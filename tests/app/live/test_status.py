@@ -1,5 +1,6 @@
 """Each mistake is made for real, and `cora status` must name it."""
 
+import re
 import subprocess
 import sys
 import time
@@ -52,8 +53,9 @@ def test_the_usual_mistakes_are_found(mosquitto):
             live.wait_for(lambda name=name, cause=cause: cause in problems(path / name), f"{name}: {cause}")
         assert "unknown_sender from node-3" in status(path / "aggregator-2")
         assert f"node node-2 ({live.folder('node-2').card().fingerprint}): last heard" in status(path / "aggregator-2")
-        live.wait_for(lambda: "an epsilon of 0." not in status(path / "node-2"), "some budget to be spent")
-        assert "Privacy budget spent over all rounds" in status(path / "node-2")
+        spent = re.compile(r"budget spent over all rounds: an epsilon of [1-9]")
+        live.wait_for(lambda: spent.search(status(path / "node-2")), "some budget to be spent")
+        assert "over all rounds: an epsilon of 0. " in status(path / "node-1")
 
 
 def test_what_set_up_has_left_undone_is_found(tmp_path, monkeypatch):
