@@ -69,11 +69,11 @@ class Devices:
 
     def take(self, payload: bytes, now: float, topic: str = "") -> None:
         """A message from a device's topic or, without one, from standard input or a command."""
+        self._health.hear("device")
         try:
             for measurement in self._reader(payload, topic):
                 for value in self._admitted(measurement, now, topic):
                     self.channels[value.channel].take(value, now)
-                    self._health.hear("device")
                     self._health.solved(f"device {value.channel}")
             is_useless = False
         except Unreadable as error:

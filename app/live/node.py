@@ -197,6 +197,7 @@ class NodeService(Member):
         return 0.0
 
     def _take_turn(self, question: Question, now: float) -> None:
+        self.health.round = question.round
         late = self._station_clock.age(question.time, now)
         # No round stays open for longer than its interval, so more than that is the clock's doing.
         self.compare_clocks(
@@ -239,7 +240,7 @@ class NodeService(Member):
         self._save()
         if report:
             self.send(report)
-        self.health.round, self.health.epsilon_spent = state.round, stored.epsilon_spent
+        self.health.epsilon_spent = stored.epsilon_spent
         if state.saturated > before.saturated:
             log.warning("round %d: a reading outside its range saturated (%d so far)", state.round, state.saturated)
         for channel in set(state.filtered) ^ set(before.filtered):
