@@ -98,12 +98,13 @@ def test_paths(path, message):
     [
         ({"paths": ["ENERGY.Total[*]"]}, {"ENERGY": {"Total": [2.813, 0.254]}}, [2.813, 0.254]),
         ({"paths": ["aenergy.total"], "scales": ["0.001"]}, {"id": 0, "aenergy": {"total": 5557.293}}, [5.557293]),
+        ({"paths": ["el_consumed"], "scales": ["0.001"]}, {"el_consumed": 2367968.0, "timestamp": 17e8}, [2367.968]),
         ({"paths": ["1-0:1.8.1", "1.8.2"], "units": ["Wh"]}, TELEGRAM, [1581123, 1435706]),
         ({"paths": ["24.2.1"]}, TELEGRAM, [981.443]),
         ({"paths": ["value"], "task_units": {"energy": "kWh"}}, {"unit": "Wh", "value": 1540}, [1.54]),
         ({"units": ["kWh"]}, [{"n": "energy", "u": "W", "bs": 3.6e6, "s": 1.8e6}], [1.5]),
     ],
-    ids=["Tasmota", "Shelly", "P1", "P1 gas", "P1 dongle", "SenML"],
+    ids=["Tasmota", "Shelly", "dsmr2mqtt", "P1", "P1 gas", "P1 dongle", "SenML"],
 )
 def test_meters(options, message, registers):
     assert read(message, [ENERGY], **options) == registers

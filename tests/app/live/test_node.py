@@ -3,17 +3,19 @@
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 import simulation
 from simulation import INTERVAL, START
 
 from cora.aggregation.task import Channel
+from cora.live.connection import Message
 from cora.live.documents import STATION
 from cora.live.node import Inputs, NodeService, Stored
 from meters import Dsmr, Tasmota
 
-ENERGY = Channel("energy", 0, 5, 0.001, grain=0, kind="counter")
+ENERGY, AMOUNT = (Channel("energy", 0, 5, 0.001, grain=0, kind=kind) for kind in ("counter", "amount"))
 PATHS = {Tasmota: ["ENERGY.Total"], Dsmr: ["electricity_delivered_1", "electricity_delivered_2"]}
 
 
@@ -86,7 +88,7 @@ def test_totals_add_up_to_the_meters_through_kills_and_lost_reports(make_nodes):
 
 
 def test_a_report_and_its_amount_are_stored_before_it_is_sent(make_nodes):
-    world = make_nodes(channels=(Channel("energy", 0, 5, 0.001, grain=0, kind="amount"),))
+    world = make_nodes(channels=(AMOUNT,))
     node, seen = world.services["node-1"], []
 
     def look(topic, payload):
@@ -97,9 +99,31 @@ def test_a_report_and_its_amount_are_stored_before_it_is_sent(make_nodes):
 
     world.on_the_way = look
     send(world, "node-1", b"0.6")
-    assert float(node.store.load(Stored).devices.tallies["energy"].measured) == 0.6
     world.run(0.1)
     assert seen == [(True, 0.6)]
+
+
+def test_a_restarted_node_gives_no_second_answer(make_nodes):
+    world = make_nodes()
+    send(world, "node-1", b"20")
+    world.run(0.1)
+    world.kill("node-1")
+    world.start("node-1")
+    send(world, "node-1", b"30")
+    node = world.services["node-1"]
+    for call in [message for message in world.sent if message.topic.endswith("/down/node-1/root")]:
+        node.hear(call)
+    world.run(0.1)
+    reports = [payload for payload in world.messages("/to/root/node-1") if len(payload) > 100]
+    assert len(reports) > len(set(reports)) == 1
+
+
+def test_an_amount_is_stored_before_it_is_acknowledged_and_a_retained_one_is_skipped(make_nodes):
+    node, stored = make_nodes(lambda name: Inputs(topics=["meter"]), channels=(AMOUNT,)).services["node-1"], []
+    node._device = SimpleNamespace(acknowledge=lambda _: stored.append(node.store.load(Stored).devices.tallies))
+    for retained in (False, True, False):
+        node._from_device(Message("meter", b"0.6", (0, 0, 1), retained))
+    assert [float(each["energy"].measured) for each in stored] == [0.6, 0.6, 1.2]
 
 
 def test_a_command_answers_its_own_round_or_none(make_nodes, monkeypatch):
