@@ -144,10 +144,7 @@ class Connection:
         self._subscribe()
         self.connected = True
         if self._echo:
-            self._echo_timer = threading.Timer(_ECHO_SECONDS, self._no_echo)
-            self._echo_timer.daemon = True
-            self._echo_timer.start()
-            self._events.put(functools.partial(self.publish, self._echo, b"echo"))
+            self._events.put(self._send_echo)
         self._events.put(self._on_connect)
 
     def _subscribe(self) -> None:
@@ -163,8 +160,16 @@ class Connection:
         else:
             self._health.solved(f"{self._subject} reading")
 
+    def _send_echo(self) -> None:
+        """The wait begins only now, since the service's thread may have been busy."""
+        self._stop_waiting_for_echo()
+        self._echo_timer = threading.Timer(_ECHO_SECONDS, self._no_echo)
+        self._echo_timer.daemon = True
+        self._echo_timer.start()
+        self.publish(self._echo, b"echo")
+
     def _no_echo(self) -> None:
-        if self._echo not in self._denied:
+        if self.connected and self._echo not in self._denied:
             self._denies("reading", f"{self._url} denies reading: a message that we sent ourselves did not come back")
 
     def _published(self, _: object, __: object, number: int, reason: ReasonCode, ___: object) -> None:

@@ -91,11 +91,9 @@ def test_what_mosquitto_denies_is_said_at_once(tmp_path, monkeypatch):
         stack.callback(broker.kill)
         clients = [stack.enter_context(contextlib.closing(Client(port, echo=each))) for each in ("open", "deaf", "no")]
         allowed, deaf, mute = clients
-        allowed.wait_for(lambda: allowed.connection.connected and allowed.events.empty())
+        allowed.wait_for(lambda: allowed.connection._last and allowed.events.empty())
         assert "denies publishing on no: Not authorized" in mute.problem("broker writing")
         assert "denies reading" in deaf.problem("broker reading")
-        time.sleep(0.2)
-        assert not allowed.health.problems
-        assert allowed.events.empty()
+        allowed.wait_for(lambda: not allowed.health.problems)
         mute.connection.publish("open", b"")
         mute.wait_for(lambda: "broker writing" not in mute.health.problems)
