@@ -104,7 +104,7 @@ class Aggregator:
 
     def missing(self) -> list[bytes]:
         """The ids of the members that could still answer the open round."""
-        nodes = self._inbox.links.keys() - self._inbox.answered() if self._inbox else self._nodes
+        nodes = self._inbox.links.keys() - self._inbox.answered if self._inbox else self._nodes
         return [*nodes, *(self._children.keys() - self._sums.keys())]
 
     @property

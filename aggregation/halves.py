@@ -25,8 +25,8 @@ _Item = TypeVar("_Item")
 
 def shuffled(items: Sequence[_Item], random_bytes: RandomBytes) -> list[_Item]:
     # Sorting by 64-bit random keys takes one draw, where a Fisher-Yates shuffle takes one per item.
-    keys = iter(struct.unpack(f"<{len(items)}Q", random_bytes(8 * len(items))))
-    return sorted(items, key=lambda _: next(keys))
+    keys = struct.unpack(f"<{len(items)}Q", random_bytes(8 * len(items)))
+    return list(map(items.__getitem__, sorted(range(len(items)), key=keys.__getitem__)))
 
 
 def added(pair: Pair[Number], first: Plaintexts, second: Plaintexts, encryptor: Encryptor) -> Pair[Number]:

@@ -1,7 +1,8 @@
 """The reports that an aggregator holds for one round, and their verification."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
 from cora.aggregation.plan import Plan, Question
@@ -32,39 +33,29 @@ class Inbox:
         self.accepted: dict[bytes, bytes] = {}  # by node: the channels' bits and the ciphertexts, still as bytes
         self.evidence: dict[bytes, Evidence] = {}
         self.culprits: dict[bytes, Reason] = {}  # nodes whose one report failed under their own seal
+        self.answered: set[bytes] = set()
         self._unverified: dict[bytes, bytes] = {}
         encryptor, start = question.encryptor, plan.presence_bytes
         stop = start + plan.layout.plaintexts * encryptor.width
         self.ciphertexts = [slice(at, at + encryptor.width) for at in range(start, stop, encryptor.width)]
-        self._every_channel = plan.presence(range(len(plan.statistics)))
-        self._no_channel, self._highest = bytes(start), (encryptor.modulus - 1).to_bytes(encryptor.width)
-        self._longest = CONTEXT_BYTES + SEAL_OVERHEAD + stop
+        self._highest = (encryptor.modulus - 1).to_bytes(encryptor.width)
+        self._shortest = self._longest = CONTEXT_BYTES + SEAL_OVERHEAD + stop
         if question.setting:
-            proof_bytes = plan.statement(self._every_channel).size(question.setting.key)
+            proof_bytes = plan.statement(plan.every_channel).size(question.setting.key)
             self._longest = CONTEXT_BYTES + SEAL_OVERHEAD + start + proof_bytes + SIGNATURE_BYTES
 
-    def answered(self) -> set[bytes]:
-        return {*self.accepted, *self._unverified, *self.culprits}
-
     def take(self, message: bytes) -> None:
-        """Raises Refused or BadSeal. This is the hot path of a round without proofs."""
-        node, proven = message[PREFIX_BYTES:CONTEXT_BYTES], self._question.setting
-        if len(message) > self._longest or (len(message) < self._longest and not proven):
+        """Raises Refused or BadSeal. What is under the seal is checked later, many reports at a time."""
+        node = message[PREFIX_BYTES:CONTEXT_BYTES]
+        if not self._shortest <= len(message) <= self._longest:
             raise Refused(Reason.MALFORMED)
         if (link := self.links.get(node)) is None:
             raise Refused(Reason.UNKNOWN_SENDER)
         body = link.open(message[CONTEXT_BYTES:], message[:CONTEXT_BYTES])
-        if node in self.accepted or node in self._unverified or node in self.culprits:
+        if node in self.answered:
             raise Refused(Reason.DUPLICATE)
-        if not self._no_channel < body[: len(self._no_channel)] <= self._every_channel:
-            raise Refused(Reason.MALFORMED)
-        if proven:
-            self._unverified[node] = body
-            return
-        for span in self.ciphertexts:
-            if body[span] > self._highest:
-                raise Refused(Reason.BAD_CIPHERTEXT)
-        self.accepted[node] = body
+        self.answered.add(node)
+        self._unverified[node] = body
 
     def reject(self, node: bytes, reason: Reason) -> None:
         self.accepted.pop(node, None)
@@ -72,23 +63,37 @@ class Inbox:
         self._refused[reason] += 1
 
     def verify(self) -> None:
-        """Check the signatures and proofs that have come since the last call, in a batch for each set of channels."""
-        batches: dict[bytes, dict[bytes, bytes]] = defaultdict(dict)
-        for node, body in self._unverified.items():
-            batches[body[: self._plan.presence_bytes]][node] = body
-        self._unverified = {}
+        """Check the reports that have come since the last call, in a batch for each set of channels."""
+        waiting, self._unverified = self._unverified, {}
+        presence_of = itemgetter(slice(self._plan.presence_bytes))
+        batches: dict[bytes, dict[bytes, bytes]] = {each: {} for each in map(presence_of, waiting.values())}
+        if len(batches) == 1:
+            batches = dict.fromkeys(batches, waiting)
+        else:
+            for node, body in waiting.items():
+                batches[presence_of(body)][node] = body
         for presence, bodies in batches.items():
-            self._verify_batch(presence, bodies)
+            try:
+                self._plan.channels_in(presence)
+            except Refused:
+                for node in bodies:
+                    self.reject(node, Reason.MALFORMED)
+                continue
+            if self._question.setting:
+                self._check_proofs(self._question.setting, presence, bodies)
+            else:
+                self._check_sizes(bodies)
 
-    def _verify_batch(self, presence: bytes, bodies: dict[bytes, bytes]) -> None:
-        setting, prefix = self._question.setting, self._question.report_prefix
-        assert setting
-        try:
-            statement = self._plan.statement(presence)
-        except Refused:
-            for node in bodies:
-                self.reject(node, Reason.MALFORMED)
-            return
+    def _check_sizes(self, bodies: dict[bytes, bytes]) -> None:
+        self.accepted |= bodies
+        for span in self.ciphertexts:
+            if max(map(itemgetter(span), bodies.values())) > self._highest:
+                for node, body in bodies.items():
+                    if body[span] > self._highest and node in self.accepted:
+                        self.reject(node, Reason.BAD_CIPHERTEXT)
+
+    def _check_proofs(self, setting: proofs.Setting, presence: bytes, bodies: dict[bytes, bytes]) -> None:
+        statement, prefix = self._plan.statement(presence), self._question.report_prefix
         batch: list[tuple[Counted, proofs.Proven]] = []
         for node, body in bodies.items():
             try:

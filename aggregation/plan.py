@@ -74,6 +74,7 @@ class Plan:
         self.names_nodes = task.proofs or any(channel.grain for channel in task.channels)
         self.needs_roster = self.names_nodes or bool(task.groups)
         self.presence_bytes = (len(task.channels) + 7) // 8
+        self.every_channel = self.presence(range(len(task.channels)))
         self.parts = [
             Part([Field(p.span, p.plaintext, p.shift, p.width) for p in block.places], block.flag_groups)
             for block in (self.layout.blocks if task.proofs else ())

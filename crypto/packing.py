@@ -51,6 +51,16 @@ class _Segment(NamedTuple):
     stop: int
 
 
+class _Input(NamedTuple):
+    """What one slot takes."""
+
+    first: Place
+    low: int
+    high: int
+    is_flags: bool
+    places: list[Place]  # of a vector or flags
+
+
 class Block:
     """The places of one list of slots, such as a channel's."""
 
@@ -58,6 +68,10 @@ class Block:
         self.slots, self.places = slots, places
         firsts = {place.slot: index for index, place in reversed(list(enumerate(places)))}
         self._firsts = [firsts[number] for number in range(len(slots))]
+        self._inputs = [
+            _Input(places[first], *_limits(slot), isinstance(slot, Flags), places[first : first + (slot.length or 0)])
+            for slot, first in zip(slots, self._firsts, strict=True)
+        ]
         self.flag_groups = [
             range(first, first + slot.length)
             for slot, first in zip(slots, self._firsts, strict=True)
@@ -72,24 +86,25 @@ class Block:
         self.segments = list(segments.values())
         self._ranges = [place for place in places if isinstance(slots[place.slot], Slot)]
 
-    def lift(self, values: Values) -> dict[int, int]:
-        """The lifted values by place, without the flags that are not set."""
-        lifted = {}
+    def pack(self, values: Values, plaintexts: list[int]) -> None:
+        """Add one sender's values to `plaintexts`."""
         try:
-            for slot, first, value in zip(self.slots, self._firsts, values, strict=True):
-                if isinstance(slot, Flags):
-                    if value is not None:
-                        lifted[first + _lifted(value, 0, slot.length - 1)] = 1
-                elif slot.length is None:
-                    lifted[first] = _lifted(value, slot.low, slot.high)
-                else:
-                    for index, each in zip(range(first, first + slot.length), value, strict=True):
-                        lifted[index] = _lifted(each, slot.low, slot.high)
-        except OutOfRange as error:
-            raise OutOfRange(f"slot {self.places[first].slot} {error}") from None
+            for (place, low, high, is_flags, places), value in zip(self._inputs, values, strict=True):
+                if is_flags:
+                    if value is None:
+                        continue
+                    if not 0 <= value <= high:
+                        raise _beyond(place, low, high, value)
+                    plaintexts[places[value].plaintext] += 1 << places[value].shift
+                    continue
+                for each, entry in zip(places, value, strict=True) if places else ((place, value),):
+                    if not low <= entry <= high:
+                        raise _beyond(place, low, high, entry)
+                    plaintexts[each.plaintext] += operator.index(entry) - low << each.shift
+        except OutOfRange:
+            raise
         except (TypeError, ValueError) as error:
             raise OutOfRange(f"the values are not integers in the shape of the slots {self.slots}: {error}") from None
-        return lifted
 
     def add(self, plaintexts: Plaintexts, lifted: Iterable[tuple[int, int]]) -> None:
         """Add values, each with the number of its place, to `plaintexts`."""
@@ -97,7 +112,7 @@ class Block:
             place = self.places[index]
             plaintexts[place.plaintext] += value << place.shift
 
-    def read(self, plaintexts: Plaintexts) -> list[int]:
+    def read(self, plaintexts: Plaintexts | list[int]) -> list[int]:
         return [plaintexts[plaintext] >> shift & (1 << width) - 1 for _, _, _, plaintext, shift, width in self.places]
 
     def by_slot(self, by_place: list[int]) -> list[Any]:
@@ -120,10 +135,12 @@ class Block:
         return self.by_slot(known), self.by_slot(second)
 
 
-def _lifted(value: Any, low: int, high: int) -> int:
-    if not low <= value <= high:
-        raise OutOfRange(f"holds {low} to {high}, not {value}")
-    return operator.index(value) - low
+def _limits(slot: Slot | Flags) -> tuple[int, int]:
+    return (0, slot.length - 1) if isinstance(slot, Flags) else (int(slot.low), int(slot.high))
+
+
+def _beyond(place: Place, low: int, high: int, value: object) -> OutOfRange:
+    return OutOfRange(f"slot {place.slot} holds {low} to {high}, not {value}")
 
 
 class Layout:
@@ -165,10 +182,7 @@ class Layout:
         """The plaintexts for some blocks' values."""
         plaintexts = [0] * self.plaintexts
         for number, own in values.items():
-            block = self.blocks[number]
-            for index, value in block.lift(own).items():
-                place = block.places[index]
-                plaintexts[place.plaintext] += value << place.shift
+            self.blocks[number].pack(own, plaintexts)
         return plaintexts
 
     def _touched(self, blocks: tuple[int, ...]) -> frozenset[int]:

@@ -41,7 +41,7 @@ class Node:
         if question.encryptor.noise:
             question.encryptor.noise.stay_small()
         if question.setting:
-            question.setting.prepare(self.plan.statement(self.plan.presence(range(len(question.channels)))))
+            question.setting.prepare(self.plan.statement(self.plan.every_channel))
         elif question.encryptor.noise:
             question.encryptor.noise.precompute(self.plan.layout.plaintexts)
 
@@ -87,18 +87,15 @@ class Node:
     def report(self, question: Question, values: Mapping[int, Values]) -> bytes:
         """Pack, encrypt, prove and seal the values of some channels. Only `step` keeps to one answer per round."""
         plan, encryptor, context = self.plan, question.encryptor, question.report_prefix + self._id
-        body = presence = plan.presence(values)
+        plaintexts = plan.layout.pack(values)
+        body = presence = plan.every_channel if len(values) == len(question.channels) else plan.presence(values)
         if question.setting and self._signer:
-            lifted = []
-            for channel in sorted(values):
-                block = plan.layout.blocks[channel]
-                known = block.lift(values[channel])
-                lifted.append([known.get(place, 0) for place in range(len(block.places))])
+            lifted = [plan.layout.blocks[channel].read(plaintexts) for channel in sorted(values)]
             proven = prove(question.setting, plan.statement(presence), context, lifted)
             signed = self._signer.sign(signed_part(context, presence, proven.commitments))
             body += bytes(proven) + signed[-SIGNATURE_BYTES:]
         else:
-            for plaintext in plan.layout.pack(values):
+            for plaintext in plaintexts:
                 body += encryptor.encrypt(plaintext).to_bytes(encryptor.width)
         return context + self.link.seal(body, context)
 
