@@ -25,6 +25,8 @@ class FixedPoint:
         self._low, self._high = channel.low, channel.high
         self.lowest = math.floor(_exact(channel.low) / self._step)
         self.highest = math.ceil(_exact(channel.high) / self._step)
+        self.middle = (self.lowest + self.highest) // 2
+        self.reach = self.highest - self.middle  # no reading is farther from the middle
 
     def admit(self, reading: Any) -> tuple[int, bool] | None:
         """(steps, whether the reading saturated), or None for a missing reading."""

@@ -8,6 +8,7 @@ import itertools
 import math
 import os
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import msgspec
@@ -24,6 +25,7 @@ DELTA = 1e-12  # per round: the probability that cutting off the Laplace noise b
 _BOUND_DEVIATIONS = 6
 _PIECE_BYTES = 8
 _PIECES_DEVIATION = math.isqrt(PIECES * 256 ** (2 * _PIECE_BYTES) // 12)  # of a sum of that many uniform integers
+_LAPLACE_DRAWS = 4  # in a total: the root and the station each draw for both halves
 _LARGEST_LAPLACE = 2**62  # OpenDP draws 64-bit integers
 
 
@@ -35,32 +37,46 @@ class SlotNoise(NamedTuple):
     cut: int  # where that noise is cut off
     pad: int  # no half's noise is larger, so adding this keeps the half from going negative
 
+    def deviation(self, pieces: int) -> float:
+        """Of the noise in a total, with both parties' pieces and their Laplace noise."""
+        variance = 0.0
+        if self.scale:
+            variance = 2 * math.exp(-1 / self.scale) / math.expm1(-1 / self.scale) ** 2  # of one discrete draw
+        return math.hypot(self.grain * math.sqrt(pieces / PIECES), math.sqrt(_LAPLACE_DRAWS * variance))
 
-def slot_noise(task: Task, channel: Channel, slot: Slot | Flags, slots: int, places: int) -> SlotNoise:
-    """A slot's range stands for the channel's. Epsilon is shared evenly among all the `slots` of a report."""
+
+def slot_noise(task: Task, slot: Slot | Flags, grain: int, slots: int, places: int) -> SlotNoise:
+    """Epsilon is shared evenly among all the `slots` of a report, and delta among all its `places`.
+
+    Cutting off changes nothing for either of two neighbours while the noise is more than a span inside the cut. A draw
+    is `t` or more from 0 with a probability of at most 2·exp(-t / scale).
+    """
     if isinstance(slot, Flags):
-        grain, span, sensitivity = 0, 1, 2  # one count falls and another rises
+        span, sensitivity = 1, 2  # one count falls and another rises
     else:
         span = int(slot.high - slot.low)
-        grain = math.ceil(span * (channel.grain or 0) / (channel.high - channel.low))
         sensitivity = span * (slot.length or 1)
-    scale = sensitivity * slots / task.epsilon if task.epsilon else 0.0
-    cut = span + math.ceil(scale * math.log(2 * places / DELTA)) if scale else 0
-    if cut >= _LARGEST_LAPLACE:
-        raise CoraError(f"channel {channel.name!r} has too many steps for this epsilon; coarsen its resolution")
+    scale, cut = 0.0, 0
+    if task.epsilon and sensitivity:
+        exact = sensitivity * slots / Fraction(task.epsilon)
+        if span + exact * (scales := math.ceil(math.log(2 * places / DELTA))) >= _LARGEST_LAPLACE:
+            raise CoraError("the noise for this epsilon has too many steps; coarsen the resolution, or raise epsilon")
+        scale = math.nextafter(float(exact), math.inf)  # a scale that is rounded down would spend more than epsilon
+        cut = span + math.ceil(scale * scales)
     # Cover, blur, and at worst a leaf for each node.
     return SlotNoise(grain, scale, cut, _BOUND_DEVIATIONS * grain * (2 * task.max_nodes + 1) + cut)
 
 
 class ChannelNoise:
     def __init__(self, task: Task, channel: Channel, block: Block, slots: Sequence[SlotNoise], all_slots: int) -> None:
+        self.slots = slots
         self._places = [slots[place.slot] for place in block.places]
         self.pads = [place.pad for place in self._places]
         self.active = any(self.pads)
         self.most_pieces = PIECES * task.max_nodes
         # With another grain, the same pieces would give a second equation for the same reading.
         self._label = msgspec.msgpack.encode(
-            [channel.name, channel.low, channel.high, channel.resolution, channel.grain]
+            [channel.name, channel.low, channel.high, channel.resolution, [str(slot.grain) for slot in slots]]
         )
         self._grain = max(channel.grain, channel.resolution) if channel.grain else 0.0
         sensitivity = (channel.high - channel.low) * (channel.length or 1)
@@ -99,8 +115,7 @@ class ChannelNoise:
 
     def deviation(self, pieces: int) -> float:
         """Of the noise in a total of readings, in their unit, with both parties' pieces and their Laplace noise."""
-        laplace_draws = 4
-        return math.sqrt(self._grain**2 * pieces / PIECES + laplace_draws * 2 * self._scale**2)
+        return math.sqrt(self._grain**2 * pieces / PIECES + _LAPLACE_DRAWS * 2 * self._scale**2)
 
     def _cover_bounds(self, pieces: int) -> list[int]:
         pieces = min(pieces, self.most_pieces)

@@ -66,6 +66,8 @@ class Plan:
     def __init__(self, task: Task, protocol: Protocol) -> None:
         self.task, self.protocol, self.id = task, protocol, task.id
         self.statistics = [protocol.statistic(channel) for channel in task.channels]
+        for statistic in self.statistics:
+            statistic.meet(task.channels)
         remembers = protocol.memory is not None or any(each.memory_type not in (Any, None) for each in self.statistics)
         if task.epsilon and remembers:
             raise CoraError(f"epsilon needs nodes that keep no memory, and those of protocol {protocol.name} do")
@@ -90,8 +92,8 @@ class Plan:
         task, slots = self.task, [check_slots(each.slots()) for each in self.statistics]
         count, places = sum(map(len, slots)), sum(slot.length or 1 for own in slots for slot in own)
         noises = [
-            [slot_noise(task, channel, slot, count, places) for slot in own]
-            for channel, own in zip(task.channels, slots, strict=True)
+            [slot_noise(task, slot, grain, count, places) for slot, grain in zip(own, statistic.grains(), strict=True)]
+            for statistic, own in zip(self.statistics, slots, strict=True)
         ]
         # Each of two halves gets a pad, and noise as large.
         margins = [[4 * noise.pad for noise in own] for own in noises]

@@ -27,13 +27,18 @@ class Statistic(ABC):
 
     parameters_type: ClassVar[Any] = tuple[bool | int | float, ...]
     memory_type: ClassVar[Any] = Any
+    takes_categories: ClassVar[bool] = False
     takes_vectors: ClassVar[bool] = False  # for a channel with a `length`, `encode` then gets a list
 
     def __init__(self, channel: Channel) -> None:
         if channel.length and not self.takes_vectors:
             raise CoraError(f"channel {channel.name!r} holds vectors, and this protocol takes single numbers")
+        if channel.categories and not self.takes_categories:
+            raise CoraError(f"channel {channel.name!r} holds categories, and this protocol takes numbers")
         self.channel = channel
         self.scale = FixedPoint(channel)
+        self.entries: Sequence[object] = range(channel.length or 0)  # the names of the entries of a verdict's vector
+        self.partner: int | None = None  # another channel's number; `admit` then gets both readings, as a pair
         # Gives what `encode` gets and whether it saturated, or None if missing. Replace it for other kinds of reading.
         self.admit: Callable[[Any], tuple[Any, bool] | None] = (
             self.scale.admit_vector if channel.length else self.scale.admit
@@ -49,6 +54,18 @@ class Statistic(ABC):
 
         Memory starts as None and never leaves the node. Return a new one; leave the old one unchanged.
         """
+
+    def meet(self, channels: Sequence[Channel]) -> None:  # noqa: B027
+        """Called once, before `slots`, with all the task's channels. Choose a `partner` here."""
+
+    def grains(self) -> list[int]:
+        """For each slot, the most that it changes when a reading changes by the grain. Cover is of this size.
+
+        By default a slot's range stands for the channel's, and flags are not covered.
+        """
+        channel = self.channel
+        spans = [0 if isinstance(slot, Flags) else int(slot.high - slot.low) for slot in self.slots()]
+        return [math.ceil(span * (channel.grain or 0) / (channel.high - channel.low)) for span in spans]
 
     def check(self, parameters: Any) -> Any:
         """Refuse announced parameters with a CoraError, or return them in the form that `encode` wants."""
@@ -71,6 +88,7 @@ class Half(NamedTuple):
     size: int  # readings
     sums: list[Any]  # an integer for each slot, or a list of them for a vector or flags
     noise: float = 0.0  # the deviation of the noise that this half adds to a total of readings, in their unit
+    deviations: Sequence[float] = ()  # likewise for each slot, in its own steps
 
     @classmethod
     def both(cls, first: "Half", second: "Half") -> "Half":
@@ -78,7 +96,8 @@ class Half(NamedTuple):
             list(map(operator.add, one, other)) if isinstance(one, list) else one + other
             for one, other in zip(first.sums, second.sums, strict=True)
         ]
-        return cls(first.size + second.size, sums, math.hypot(first.noise, second.noise))
+        deviations = list(map(math.hypot, first.deviations, second.deviations))
+        return cls(first.size + second.size, sums, math.hypot(first.noise, second.noise), deviations)
 
 
 class Verdict(NamedTuple):
@@ -88,6 +107,7 @@ class Verdict(NamedTuple):
     alarm: bool = False
     extras: Mapping[str, Figure] | None = None  # further output columns
     total: Figure | None = None  # by default the mean times the count
+    uncertainty: float | None = None  # the deviation of the noise in `mean`; by default that of a mean of readings
 
 
 class Estimator(ABC):

@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, Self
 
 import msgspec
 
@@ -14,6 +15,7 @@ from cora.crypto.paillier import check_key_bits
 MAX_CHANNELS = 256
 MAX_LENGTH = 1_000_000  # of a vector
 MAX_GROUPS = 1000
+MAX_CATEGORIES = 10_000
 DEFAULT_GRAIN = 0.01  # of a channel's range
 MAX_NODES = 1_000_000_000
 MAX_MAGNITUDE = 1e100  # squares of readings must stay finite
@@ -32,6 +34,7 @@ class Channel(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     `grain` is the finest that anyone may learn about one named node's reading from the results: by default 1% of the
     range, and 0 for exact sums always. With a `length`, a reading is a vector. `kind` tells a live node how to get its
     reading: as it is, as a running counter's increase, or as the sum of amounts. The range is that of one round.
+    A reading of a channel with `categories` is one of these names; `of_categories` makes such a channel.
     """
 
     name: str
@@ -42,6 +45,14 @@ class Channel(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     grain: float | None = None
     length: int | None = None
     kind: Literal["level", "counter", "amount"] = "level"
+    categories: tuple[str, ...] = ()
+
+    @classmethod
+    def of_categories(cls, name: str, categories: Iterable[object]) -> Self:
+        names = tuple(str(each).strip() for each in categories)
+        if not names or isinstance(categories, str):
+            raise CoraError(f"channel {name!r} needs a list of its categories' names")
+        return cls(name, 0, max(len(names) - 1, 1), 1, categories=names)
 
     def __post_init__(self) -> None:
         _make_floats(self, "low", "high", "resolution", "min_width")
@@ -64,6 +75,19 @@ class Channel(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             raise CoraError(f"channel {self.name!r}: a vector has 1 to {MAX_LENGTH:,} entries, not {self.length}")
         if self.kind not in ("level", "counter", "amount"):
             raise CoraError(f"channel {self.name!r}: the kind is level, counter or amount, not {self.kind!r}")
+        if self.categories:
+            self._check_categories()
+
+    def _check_categories(self) -> None:
+        count = len(self.categories)
+        if unfit := [each for each in self.categories if not each or not each.isprintable() or "[" in each]:
+            raise CoraError(f"a category's name is printable text without a [, so {unfit[0]!r} will not do")
+        if count > MAX_CATEGORIES or len({each.casefold() for each in self.categories}) < count:
+            raise CoraError(f"channel {self.name!r} has at most {MAX_CATEGORIES:,} categories, each with its own name")
+        if (self.low, self.high, self.resolution, self.kind) != (0, max(count - 1, 1), 1, "level"):
+            raise CoraError(
+                f"channel {self.name!r} has categories, so it is a level from 0 to {count - 1} in steps of 1"
+            )
 
 
 class Task(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -19,20 +19,29 @@ if TYPE_CHECKING:
     from cora.aggregation.protocol import Verdict as Verdict
     from cora.aggregation.roster import Member as Member
     from cora.aggregation.roster import Roster as Roster
+    from cora.aggregation.settings import Settings as Settings
     from cora.aggregation.task import Channel as Channel
     from cora.aggregation.task import Task as Task
     from cora.aggregation.wire import Refused as Refused
     from cora.api import read_log as read_log
     from cora.api import run as run
+    from cora.basestation.results import Result as Result
     from cora.basestation.station import Station as Station
     from cora.basestation.station import StationState as StationState
     from cora.common.errors import CoraError as CoraError
     from cora.nodes.node import Node as Node
     from cora.nodes.node import NodeState as NodeState
+    from cora.party import AggregatorParty as AggregatorParty
+    from cora.party import NodeParty as NodeParty
+    from cora.party import StationParty as StationParty
+    from cora.party import Terms as Terms
     from cora.protocols.plan import Plan as Plan
+    from cora.replay.vectors import to_array as to_array
 else:
     _HOMES = {
         "Aggregator": "aggregation.aggregator",
+        "AggregatorParty": "party",
+        "AggregatorState": "aggregation.aggregator",
         "Channel": "aggregation.task",
         "Child": "aggregation.aggregator",
         "CoraError": "common.errors",
@@ -40,21 +49,26 @@ else:
         "Flags": "aggregation.protocol",
         "Half": "aggregation.protocol",
         "Member": "aggregation.roster",
-        "Roster": "aggregation.roster",
-        "AggregatorState": "aggregation.aggregator",
-        "StationState": "basestation.station",
         "Node": "nodes.node",
+        "NodeParty": "party",
         "NodeState": "nodes.node",
         "Plan": "protocols.plan",
         "Protocol": "aggregation.protocol",
         "Refused": "aggregation.wire",
+        "Result": "basestation.results",
+        "Roster": "aggregation.roster",
+        "Settings": "aggregation.settings",
         "Slot": "aggregation.protocol",
         "Station": "basestation.station",
+        "StationParty": "party",
+        "StationState": "basestation.station",
         "Statistic": "aggregation.protocol",
         "Task": "aggregation.task",
+        "Terms": "party",
         "Verdict": "aggregation.protocol",
         "read_log": "api",
         "run": "api",
+        "to_array": "replay.vectors",
     }
     __all__ = list(_HOMES)
 

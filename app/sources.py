@@ -30,11 +30,12 @@ class Source:
     times: Sequence[Any]
     sensors: Sequence[Any]
     channels: tuple[Channel, ...]
-    readings: Callable[[int], Floats]  # for a round from 0: sensors by channels, NaN where missing
+    readings: Callable[[int], Floats]  # for a round from 0: sensors by channels (by entries), NaN where missing
     truth: Floats | None = None  # the parameter behind simulated measurements
+    shaped: bool = False  # whether a replay's options have been applied
 
     def array(self) -> Floats:
-        """Rounds by sensors by channels."""
+        """Rounds by sensors by channels. Beside vectors, a single number fills all entries of the further axis."""
         return np.array([self.readings(index) for index in range(len(self.times))])
 
     def within(self, limits: tuple[float, float] | None) -> "Source":
@@ -42,25 +43,24 @@ class Source:
         channels, values = [], None if limits else self.array()
         for number, channel in enumerate(self.channels):
             low, high = limits or _extremes(np.asarray(values)[:, :, number])
-            resolution = 10.0 ** (math.floor(math.log10(high - low)) - _DECLARED_DIGITS) if low < high < math.inf else 1
-            channels.append(
-                replace(channel, low=low, high=high, resolution=max(resolution, channel.resolution), grain=0)
-            )
+            resolution = fitted_channel(channel.name, low, high, channel.resolution).resolution
+            channels.append(replace(channel, low=low, high=high, resolution=resolution, grain=0))
         return dataclasses.replace(self, channels=tuple(channels))
 
     @classmethod
     def of_array(
         cls, values: Floats, times: Sequence[Any], sensors: Sequence[Any], channels: Sequence[str]
     ) -> "Source":
-        """From rounds by sensors by channels."""
+        """From rounds by sensors by channels (by entries)."""
         derived = tuple(derive_channel(name, values[:, :, index]) for index, name in enumerate(channels))
         return cls(times, sensors, derived, values.__getitem__)
 
     @classmethod
-    def of_field(cls, field: Field, rounds: int, channels: int = 1) -> "Source":
+    def of_field(cls, field: Field, rounds: int, channels: int = 1, length: int | None = None) -> "Source":
+        """With a `length`, each entry of a vector is a field of its own."""
         if rounds < 1:
             raise CoraError("a simulation needs at least one round")
-        if max(field.nodes, rounds) * channels > MAX_SIMULATED:
+        if max(field.nodes, rounds) * channels * (length or 1) > MAX_SIMULATED:
             raise CoraError(
                 f"a simulation is held in memory, so it has at most {MAX_SIMULATED:,} nodes or rounds, times channels"
             )
@@ -71,7 +71,18 @@ class Source:
         def readings(round_number: int) -> Floats:
             return np.stack([field.readings(round_number, name) for name in names], axis=1)
 
-        return cls(range(rounds), range(field.nodes), terms, readings)
+        def vectors(round_number: int) -> Floats:
+            entries = [[field.readings(round_number, f"{name}[{at}]") for at in range(length or 0)] for name in names]
+            return np.moveaxis(np.array(entries), -1, 0)
+
+        terms = tuple(replace(channel, length=length) for channel in terms)
+        return cls(range(rounds), range(field.nodes), terms, vectors if length else readings)
+
+
+def fitted_channel(name: str, low: float, high: float, finest: float) -> Channel:
+    """With this range in a few million steps, none finer than `finest`."""
+    resolution = 10.0 ** (math.floor(math.log10(high - low)) - _DECLARED_DIGITS) if 0 < high - low < math.inf else 1
+    return Channel(name, low, high, max(resolution, finest))
 
 
 def _extremes(values: Floats) -> tuple[float, float]:
@@ -91,6 +102,8 @@ def spread(values: Floats) -> float:
 
 def derive_channel(name: str, values: Floats) -> Channel:
     """A channel that carries these readings without loss, in a range wide enough for injected attacks."""
+    if values.ndim > 2:
+        return replace(derive_channel(name, values.reshape(-1, 1)), length=values.shape[2], min_width=0)
     low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
     if math.isinf(low) or math.isinf(high):
         return derive_channel(name, np.where(np.isinf(values), np.nan, values))

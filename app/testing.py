@@ -6,45 +6,59 @@ def test_my_protocol(check):
 """
 
 import copy
+import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-import pandas as pd
 
 from cora import protocols
-from cora.aggregation.protocol import Protocol
-from cora.basestation.station import Station, StationState
+from cora.aggregation.protocol import Protocol, Status
+from cora.basestation.station import Result, Station, StationState
+from cora.common.floats import Floats
 from cora.nodes.fields import Field
 from cora.replay.network import wire
 from cora.replay.options import Options
 from cora.replay.run import replay
+from cora.replay.shaping import Shaped, shape, with_simulated_weights
 from cora.sources import Source
 
 _Check = Callable[[Protocol, Source], None]
 _Stored = TypeVar("_Stored")
 _CALIBRATION = 5
+_SENSORS = _ROUNDS = 12
+_PROVEN_ROUNDS = 3
+_DROWNING_EPSILON = 0.1
 
 CHECKS: list[Callable[..., None]] = []
+LIVE_CHECKS: list[Callable[..., None]] = []  # further ones, under a live task's proofs and grain
 
 
-def check_protocol(protocol: str | Protocol, source: Source | None = None) -> None:
+def check_protocol(protocol: str | Protocol, source: Source | None = None, *, live: bool = False) -> None:
     """Raise AssertionError at the first check that fails. `source` replaces the simulated field of 12 sensors."""
-    for check in CHECKS:
+    for check in [*CHECKS, *LIVE_CHECKS] if live else CHECKS:
         check(protocol, source)
 
 
-def _check(function: _Check) -> Callable[..., None]:
+def _with_usual_source(function: _Check) -> Callable[..., None]:
     @functools.wraps(function)
     def check(protocol: str | Protocol, source: Source | None = None) -> None:
         resolved = protocols.find(protocol)
-        function(resolved, source or Source.of_field(Field(len(resolved.memory or range(12)), mean=20), rounds=12))
+        field = Field(len(resolved.memory or range(_SENSORS)), mean=20)
+        function(resolved, source or Source.of_field(field, _ROUNDS))
 
-    CHECKS.append(check)
     return check
+
+
+def _one_of(checks: list[Callable[..., None]]) -> Callable[[_Check], Callable[..., None]]:
+    def add(function: _Check) -> Callable[..., None]:
+        checks.append(_with_usual_source(function))
+        return checks[-1]
+
+    return add
 
 
 def _require(condition: object, otherwise: str) -> None:
@@ -52,53 +66,70 @@ def _require(condition: object, otherwise: str) -> None:
         raise AssertionError(otherwise)
 
 
-def _table(
-    protocol: Protocol, source: Source, values: Any = None, engine: Literal["plain", "fast"] = "plain"
-) -> pd.DataFrame:
+def _shaped(protocol: Protocol, source: Source, **options: Any) -> Shaped:
+    usual: dict[str, Any] = {"engine": "plain", "calibration": _CALIBRATION, "seed": 1, "workers": 1}
+    return shape(source, with_simulated_weights(source, Options(protocol=protocol, **usual | options)))
+
+
+def _results(protocol: Protocol, source: Source, values: Floats | None = None, **options: Any) -> list[Result]:
     if values is not None:
-        source = Source(source.times, source.sensors, source.channels, values.__getitem__)
-    return replay(source, Options(protocol=protocol, engine=engine, calibration=_CALIBRATION, seed=1, workers=1)).table
+        source = dataclasses.replace(source, times=source.times[: len(values)], readings=values.__getitem__)
+    shaped = _shaped(protocol, source, **options)
+    return replay(shaped.source, shaped.options).results
 
 
-@_check
+def _estimates(results: Sequence[Result]) -> Floats:
+    return np.array([row.estimate for result in results for row in result.rows()], dtype=float)
+
+
+def _same(some: Sequence[Result], others: Sequence[Result]) -> bool:
+    """As JSON, where NaN equals NaN."""
+    rows = [[row for result in results for row in result.rows()] for results in (some, others)]
+    return msgspec.json.encode(rows[0], enc_hook=repr) == msgspec.json.encode(rows[1], enc_hook=repr)
+
+
+@_one_of(CHECKS)
 def encryption_changes_no_answer(protocol: Protocol, source: Source) -> None:
-    plain, fast = _table(protocol, source), _table(protocol, source, engine="fast")
+    plain, fast = _results(protocol, source), _results(protocol, source, engine="fast")
     _require(
-        plain.equals(fast), "two runs with one seed differ; a protocol may not draw at random or keep hidden state"
+        _same(plain, fast), "two runs with one seed differ; a protocol may not draw at random or keep hidden state"
     )
-    _require(np.isfinite(plain["estimate"]).all(), "some rounds of ordinary readings have no finite estimate")
+    _require(np.isfinite(_estimates(plain)).all(), "some rounds of ordinary readings have no finite estimate")
 
 
-@_check
+@_one_of(CHECKS)
 def extreme_readings_fit_the_slots(protocol: Protocol, source: Source) -> None:
     channel = source.channels[0]
     for extreme in (channel.low, channel.high, -math.inf, math.inf):
         for rounds, sensors in ((slice(_CALIBRATION + 1, None), slice(None)), (slice(None), slice(1))):
             values = source.array()
             values[rounds, sensors] = extreme
-            _require(not np.isinf(_table(protocol, source, values)["estimate"]).any(), f"{extreme} gives no estimate")
+            _require(not np.isinf(_estimates(_results(protocol, source, values))).any(), f"{extreme} gives no estimate")
 
 
-@_check
+@_one_of(CHECKS)
 def constant_readings_give_an_answer(protocol: Protocol, source: Source) -> None:
     values = source.array()
     values[:] = values[0, 0]
-    _require(np.isfinite(_table(protocol, source, values)["estimate"]).all(), "equal readings give no finite estimate")
+    _require(
+        np.isfinite(_estimates(_results(protocol, source, values))).all(), "equal readings give no finite estimate"
+    )
 
 
-@_check
+@_one_of(CHECKS)
 def missing_readings_are_counted_or_withheld(protocol: Protocol, source: Source) -> None:
-    values, channels = source.array(), len(source.channels)
+    values = source.array()
     values[0], values[2, 5:], values[3, 6:] = np.nan, np.nan, np.nan
-    table = _table(protocol, source, values)[::channels]
-    _require(table["count"].iloc[:4].tolist() == [0, len(source.sensors), 5, 6], "missing readings were counted")
-    _require((table["status"].iloc[:4] == "withheld").tolist() == [True, False, True, False], "wrong rounds withheld")
-    _require(np.isfinite(table["estimate"].iloc[1:]).all(), "a gap leaves later rounds without an estimate")
+    results = [each for each in _results(protocol, source, values) if each.channel == source.channels[0].name]
+    counts, withheld = [each.count for each in results[:4]], [each.status == Status.WITHHELD for each in results[:4]]
+    _require(counts == [0, len(source.sensors), 5, 6], "missing readings were counted")
+    _require(withheld == [True, False, True, False], "wrong rounds withheld")
+    _require(np.isfinite(_estimates(results[1:])).all(), "a gap leaves later rounds without an estimate")
 
 
-@_check
+@_one_of(CHECKS)
 def stored_state_resumes_a_run(protocol: Protocol, source: Source) -> None:
-    options = Options(protocol=protocol, engine="plain", calibration=_CALIBRATION, seed=1, fanout=len(source.sensors))
+    source, options, _ = _shaped(protocol, source, fanout=len(source.sensors))
     steady, restarted = (wire(source.channels, source.sensors, options) for _ in range(2))
     for index in range(len(source.times)):
         old, (leaf,) = restarted.station, restarted.leaves
@@ -120,3 +151,28 @@ def _stored(state: object, kind: type[_Stored]) -> _Stored:
         return msgspec.json.decode(msgspec.json.encode(state), type=kind)
     except TypeError as error:
         raise AssertionError(f"a node's memory and an estimator's state must be storable: {error}") from None
+
+
+@_one_of(LIVE_CHECKS)
+def proofs_change_no_answer(protocol: Protocol, source: Source) -> None:
+    values = source.array()[:_PROVEN_ROUNDS]
+    plain, proven = _results(protocol, source, values), _results(protocol, source, values, engine="fast", proofs=True)
+    _require(_same(plain, proven), "with proofs and the audit, the answers differ")
+
+
+@_one_of(LIVE_CHECKS)
+def cover_leaves_an_answer(protocol: Protocol, source: Source) -> None:
+    """With a grain as wide as the readings, the cover for one dropout can take a sum to either end of its range."""
+    values = source.array()
+    grain = float(np.nanmax(values) - np.nanmin(values))
+    values[_CALIBRATION + 1 :: 2, 6:] = np.nan
+    results = _results(protocol, source, values, grain=grain / 2)
+    _require(not np.isinf(_estimates(results)).any(), "cover gives an infinite estimate")
+
+
+@_with_usual_source
+def drowned_sums_leave_an_answer(protocol: Protocol, source: Source) -> None:
+    """For a protocol that is to run under epsilon. Noise takes its sums to 0, and to both ends of their ranges."""
+    results = _results(protocol, source, epsilon=_DROWNING_EPSILON)
+    _require(not np.isinf(_estimates(results)).any(), "noise gives an infinite estimate")
+    _require(all(each.uncertainty for each in results if each.mean is not None), "a noisy mean has no uncertainty")

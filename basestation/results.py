@@ -26,12 +26,14 @@ class Result(msgspec.Struct, frozen=True):
     uncertainty: float | None = None  # the deviation of the noise in `mean`
     group: str = ""  # empty for the whole fleet
     cause: str = ""  # why the round has no answer of its own, or who is left out of it
+    entries: Sequence[object] = ()  # the names of a vector's entries, if the protocol has given them
 
     def rows(self) -> list["Result"]:
-        """With plain numbers only: a vector has a row for each entry, named as in `load[0]`."""
+        """With plain numbers only: a vector has a row for each entry, named as in `load[0]` or `state[idle]`."""
         figures = [self.estimate, self.mean, self.total, *(self.extras or {}).values()]
-        length = max((len(each) for each in figures if isinstance(each, list)), default=None)
-        return [self] if length is None else list(map(self._row, range(length)))
+        length = max((len(each) for each in figures if isinstance(each, list)), default=0)
+        length = length or len(self.entries)  # a withheld round has its rows too
+        return list(map(self._row, range(length))) or [self]
 
     def _row(self, index: int) -> "Result":
         def entry(figure: Number | None) -> float | None:
@@ -41,7 +43,8 @@ class Result(msgspec.Struct, frozen=True):
 
         return replace(
             self,
-            channel=f"{self.channel}[{index}]",
+            channel=f"{self.channel}[{self.entries[index] if index < len(self.entries) else index}]",
+            entries=(),
             estimate=entry(self.estimate),
             mean=entry(self.mean),
             total=entry(self.total),
@@ -82,15 +85,16 @@ class Series:
             count,
             _plain_extras(verdict.extras),
             total,
-            noise / count,
+            noise / count if verdict.uncertainty is None else verdict.uncertainty,
             self.group,
+            entries=self.estimator.statistic.entries if isinstance(estimate, list | None) else (),
         )
 
     def unanswered(self, round_number: int, status: Status, count: int, cause: str, alarm: bool = False) -> Result:
         estimate = self._extrapolated(round_number)
-        return Result(
-            round_number, self.channel.name, estimate, None, status, alarm, count, group=self.group, cause=cause
-        )
+        result = Result(round_number, self.channel.name, estimate, None, status, alarm, count)
+        entries = self.estimator.statistic.entries if isinstance(estimate, list | None) else ()
+        return replace(result, group=self.group, cause=cause, entries=entries)
 
     def _extrapolated(self, round_number: int) -> Any:
         return extrapolate(self.accepted, round_number, self.estimator.settings.extrapolation, self.channel)

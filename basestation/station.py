@@ -184,15 +184,17 @@ class Station:
     def _halves(self, cell: Cell, opened: Opened) -> Halves:
         """With the station's own noise, since the root may be the one who looks at the results."""
         plan, (sizes, totals, first, pieces) = self.plan, opened
-        noise, deviation = plan.noise[cell.channel], 0.0
+        noise = plan.noise[cell.channel]
+        deviation, by_slot = 0.0, [0.0] * len(noise.slots)
         if noise.active:
             levels = self._cover.levels(plan.task, cell)
             to_first, to_second = noise.for_halves(noise.lasting(self._cover.key, b"cover", levels.levels), sizes)
             totals = list(map(sum, zip(totals, to_first, to_second, strict=True)))
             first = list(map(sum, zip(first, to_first, strict=True)))
             deviation = noise.deviation(pieces + levels.pieces) / math.sqrt(2)
+            by_slot = [slot.deviation(pieces + levels.pieces) / math.sqrt(2) for slot in noise.slots]
         sums = plan.layout.blocks[cell.channel].halves(totals, first, sizes)
-        return Half(sizes[0], sums[0], deviation), Half(sizes[1], sums[1], deviation)
+        return Half(sizes[0], sums[0], deviation, by_slot), Half(sizes[1], sums[1], deviation, by_slot)
 
     def catch_up(self, release: bytes) -> bool:
         """For a station restored from a backup: if the root has released a round unknown here, go on after it."""

@@ -15,13 +15,13 @@ from cora.nodes.attacks import Attack, Insider, Knockout, Offset, Replay, Stuck
 from cora.nodes.correlation import PowerExponential
 from cora.nodes.fields import Field
 from cora.nodes.seeds import generator
-from cora.protocols import REGISTRY
+from cora.protocols import RESILIENT
 from cora.replay.options import Options
 from cora.replay.run import replay
 from cora.sources import Source, spread
 
 CALIBRATION = 200
-PROTOCOLS = tuple(REGISTRY.built_in)
+PROTOCOLS = tuple(RESILIENT)
 SUITE, CLEAN = "suite", "no attack"
 
 _SIZES = (1, 2, 4, 8, 32, 128)

@@ -30,7 +30,7 @@ class WeightedMean(cora.Estimator):
 
 
 def weighted(weights=None):
-    return cora.Protocol("weighted", Moments, WeightedMean, memory=weights)
+    return cora.Protocol("moments", Moments, WeightedMean, memory=weights)
 
 
 if __name__ == "__main__":

@@ -64,7 +64,8 @@ class Node:
         saturated, values = state.saturated, {}
         filtered: tuple[int, ...] = ()
         for channel, statistic, parameters in question.channels:
-            admitted = statistic.admit(readings[channel])
+            reading = readings[channel]
+            admitted = statistic.admit(reading if statistic.partner is None else (reading, readings[statistic.partner]))
             if admitted is None:
                 continue
             remembered = memory[channel]
@@ -95,8 +96,7 @@ class Node:
             signed = self._signer.sign(signed_part(context, presence, proven.commitments))
             body += bytes(proven) + signed[-SIGNATURE_BYTES:]
         else:
-            for plaintext in plaintexts:
-                body += encryptor.encrypt(plaintext).to_bytes(encryptor.width)
+            body += b"".join([encryptor.encrypt(each).to_bytes(encryptor.width) for each in plaintexts])
         return context + self.link.seal(body, context)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cora.cli import bench_crypto, bench_scale, options, reading
-from cora.protocols import HELP, REGISTRY
+from cora.protocols import HELP, RESILIENT
 
 if TYPE_CHECKING:
     from cora.common.floats import Floats
@@ -19,7 +19,7 @@ def bench() -> None:
 
 @bench.command()
 @click.argument("logs", nargs=-1, type=click.Path(exists=True, path_type=Path))
-@click.option("--protocol", "protocols", multiple=True, default=list(REGISTRY.built_in), help=HELP)
+@click.option("--protocol", "protocols", multiple=True, default=list(RESILIENT), help=HELP)
 @click.option("--seed", type=int, default=0, help="Draws the attacked sensors, the signs and the splits.")
 @options.pool
 @options.json_output

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cora.cli.options import together
+from cora.replay.options import Options
 
 if TYPE_CHECKING:
     from cora.logs import Log
@@ -36,13 +37,15 @@ options = together(
 )
 
 
-def take_log(paths: Sequence[Path], given: dict[str, Any], *, quiet: bool = False) -> "Log":
+def take_log(paths: Sequence[Path], given: dict[str, Any], run: Options | None = None, *, quiet: bool = False) -> "Log":
     """Remove these options from `given`, read the log, and say what was read."""
     from cora.cli.terminal import say
     from cora.logs import Hints, load
+    from cora.protocols.categories import codes
 
     hints = Hints(**{field.name: given.pop(field.name) for field in dataclasses.fields(Hints)})
-    log = load(paths, hints, given.get("min_half", 3))
+    run = run or Options()
+    log = load(paths, hints, run.min_half, codes(run.category_names()))
     if not quiet:
         say("\n".join(log.summary))
     return log

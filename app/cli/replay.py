@@ -12,31 +12,38 @@ from cora.common.options import take
 from cora.replay.options import AttackOptions, Options
 
 if TYPE_CHECKING:
-    from cora.nodes.attacks import Attack
     from cora.sources import Source
 
 
 def _execute(
     source: "Source",
-    attacks: Sequence["Attack | None"],
+    settings: Options,
+    attack: AttackOptions,
+    seed: int | None,
     title: str,
     summary: Sequence[str],
     output: Path | None,
     report: Path | None,
-    **settings: Any,
 ) -> None:
-    from cora.cli.terminal import progress, summarise
+    from cora.cli.terminal import progress, say, summarise
+    from cora.nodes.seeds import seed_or_random
     from cora.output.tables import write_table
+    from cora.replay.attacks import build_attacks
     from cora.replay.run import replay
+    from cora.replay.shaping import shape
 
+    source, settings, notes = shape(source, settings)
+    for note in notes:
+        say(note)
+    attacks = build_attacks(attack, source, seed_or_random(seed))
     started = time.perf_counter()
     with progress("rounds", len(source.times)) as advance:
-        done = replay(source, Options(**settings), attacks, advance)
+        done = replay(source, settings, attacks, advance)
     write_table(done.table, output)
     if report:
         from cora.output.report import of_run, write_report
 
-        write_report(of_run(done, title, summary), report)
+        write_report(of_run(done, title, [*summary, *notes, *done.remarks]), report)
     summarise(done, time.perf_counter() - started)
 
 
@@ -56,15 +63,14 @@ def run(logs: tuple[Path, ...], counter: bool, **given: Any) -> None:
     from cora.replay.counters import increases
 
     options.check_outputs([given["output"], given["report"]], logs)
-    log = reading.take_log(logs, given, quiet=counter)
+    settings, attack = Options(**take(Options, given)), AttackOptions(**take(AttackOptions, given))
+    log = reading.take_log(logs, given, settings, quiet=counter)
     source, summary = log.source, log.summary
     if counter:
-        source, summary = increases(
-            source, summary, given["min_half"], Options(group=given["group"]).groups_of(source.sensors)
-        )
+        source, summary = increases(source, summary, settings.min_half, settings.groups_of(source.sensors))
         say("\n".join(summary))
-    attacks = _take_attacks(given, source, given["seed"])
-    _execute(source, attacks, f"Cora: {logs[0].resolve().name}{' and others' * (len(logs) > 1)}", summary, **given)
+    title = f"Cora: {logs[0].resolve().name}{' and others' * (len(logs) > 1)}"
+    _execute(source, settings, attack, settings.seed, title, summary, **given)
 
 
 @click.command()
@@ -89,6 +95,7 @@ def simulate(nodes: int, rounds: int, channels: int, cluster_heads: int | None, 
     """Run a simulated field through the encrypted pipeline. It also takes --protocol fusion."""
     from cora.nodes.fields import Field
     from cora.nodes.seeds import seed_or_random
+    from cora.replay.shaping import with_simulated_weights
     from cora.sources import Source
 
     options.check_outputs([given["output"], given["report"]])
@@ -106,22 +113,17 @@ def simulate(nodes: int, rounds: int, channels: int, cluster_heads: int | None, 
         model = gaussian_model(nodes, measurements, variances[0], variances[1], prior)
         source, given["protocol"] = model_source(model, anomaly, rounds, seed, drift), fusion_protocol(model, anomaly)
     else:
-        source = Source.of_field(Field(nodes, correlation, seed=seed, **shape), rounds, channels)
-    attacks = _take_attacks(given, source, seed)
+        source = Source.of_field(Field(nodes, correlation, seed=seed, **shape), rounds, channels, given["length"])
+    settings = with_simulated_weights(source, Options(**take(Options, given)))
+    attack = AttackOptions(**take(AttackOptions, given))
     if cluster_heads:
         from cora.output.tables import write_table
+        from cora.replay.attacks import build_attacks
         from cora.replay.clusters import replay_clusters
 
-        output = given.pop("output")
-        if given.pop("report"):
+        if given["report"]:
             raise click.UsageError("--cluster-heads writes no --report")
-        write_table(replay_clusters(source, Options(**given), attacks, cluster_heads), output)
+        attacks = build_attacks(attack, source, seed)
+        write_table(replay_clusters(source, settings, attacks, cluster_heads), given["output"])
     else:
-        _execute(source, attacks, f"Cora: {nodes:,} simulated sensors", [f"Seed {seed}."], **given)
-
-
-def _take_attacks(given: dict[str, Any], source: "Source", seed: int | None) -> list["Attack"]:
-    from cora.nodes.seeds import seed_or_random
-    from cora.replay.attacks import build_attacks
-
-    return build_attacks(AttackOptions(**take(AttackOptions, given)), source, seed_or_random(seed))
+        _execute(source, settings, attack, seed, f"Cora: {nodes:,} simulated sensors", [f"Seed {seed}."], **given)

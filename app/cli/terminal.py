@@ -49,11 +49,11 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
 
 
 def summarise(run: "Run", seconds: float) -> None:
-    table, task = run.table, run.task
-    statuses = ", ".join(f"{count:,} {status}" for status, count in table["status"].value_counts().items())
+    task, alarms = run.task, sum(result.alarm for result in run.results)
+    statuses = ", ".join(f"{n:,} {status}" for status, n in Counter(each.status for each in run.results).most_common())
     say(
         f"{len(run.source.times):,} rounds of {len(run.source.sensors):,} sensors under {task.protocol}, "
-        f"engine {task.engine}, in {seconds:.1f} s: {statuses}; {table['alarm'].sum():,} alarms."
+        f"engine {task.engine}, in {seconds:.1f} s: {statuses}; {alarms:,} alarms."
     )
     for cause, count in Counter(result.cause for result in run.results if result.cause).most_common(_NAMED_CAUSES):
         say(f"In {count:,} rows: {cause}.")
@@ -72,5 +72,5 @@ def summarise(run: "Run", seconds: float) -> None:
             f"In the {run.attacked.sum():,} attacked rounds, the RMS error of {channel.name} was {estimate:.3g} "
             f"for the estimate, and {plain:.3g} for the plain mean."
         )
-    if run.tally.saturated:
-        say(f"{run.tally.saturated:,} readings lay outside their channel's range, and saturated.")
+    for sentence in run.remarks:
+        say(sentence)

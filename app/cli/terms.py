@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from cora import protocols
 from cora.cli import options
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ changeable = options.together(
         metavar="NAME:LOW:HIGH:RESOLUTION[:MIN_WIDTH]",
         help=f"A quantity to collect.  [default: {_DEFAULT_CHANNEL}]",
     ),
+    click.option(
+        "--categories", multiple=True, metavar="NAME=A,B,...", help="A channel whose reading is one of these."
+    ),
     click.option("--counter", is_flag=True, help="All channels are running counters; the range is one round's rise."),
     click.option("--kind", multiple=True, metavar="[CHANNEL=]level|counter|amount", help=_PER_CHANNEL),
     click.option("--unit", multiple=True, metavar="[CHANNEL=]UNIT", help="Such as kWh."),
@@ -42,7 +46,7 @@ changeable = options.together(
     click.option(
         "--protocol",
         metavar="NAME|MODULE:OBJECT",
-        help="[default: guarded; cora with counters, amounts or --epsilon; vector with --length]",
+        help="[default: guarded; cora with counters; sum with --epsilon; vector with --length; or categories]",
     ),
     click.option(
         "--epsilon", type=float, default=0.0, help="Add noise for differential privacy, spending this much a round."
@@ -53,7 +57,7 @@ changeable = options.together(
     ),
 )
 CHANGEABLE = (
-    *("channels", "counter", "kind", "unit", "length", "grain", "groups", "interval", "pace"),
+    *("channels", "categories", "counter", "kind", "unit", "length", "grain", "groups", "interval", "pace"),
     *("protocol", "epsilon", "max_nodes", "min_half"),
 )
 
@@ -97,7 +101,16 @@ def _channels(given: dict[str, Any], before: Sequence["Channel"]) -> tuple["Chan
     from cora.aggregation.task import Channel
 
     fields = {channel.name: asdict(channel) for channel in before}
-    new = [_channel_fields(each) for each in given["channels"] or ([] if before else [_DEFAULT_CHANNEL])]
+    new = [
+        _channel_fields(each)
+        for each in given["channels"] or ([] if before or given["categories"] else [_DEFAULT_CHANNEL])
+    ]
+    for each in given["categories"]:
+        name, equals, categories = each.partition("=")
+        if not equals:
+            raise click.UsageError(f"--categories takes NAME=A,B,..., such as state=off,idle,heating; not {each!r}")
+        made = Channel.of_categories(name, categories.split(","))
+        new.append({field: getattr(made, field) for field in ("name", "low", "high", "resolution", "categories")})
     if len({each["name"] for each in new}) < len(new):
         raise click.UsageError("each --channel needs its own name")
     for each in new:
@@ -122,16 +135,7 @@ def own_protocol(given: dict[str, Any]) -> str | None:
 
 
 def _protocol_name(protocol: str) -> str:
-    from cora import protocols
-
     return protocols.find(protocol).name
-
-
-def _default_protocol(channels: Sequence["Channel"], epsilon: float) -> str:
-    """`guarded` corrects readings that are unusual for their node, and a household's true use often is."""
-    if any(channel.length for channel in channels):
-        return "vector"
-    return "guarded" if all(channel.kind == "level" for channel in channels) and not epsilon else "cora"
 
 
 def first_terms(given: dict[str, Any]) -> dict[str, Any]:
@@ -139,7 +143,7 @@ def first_terms(given: dict[str, Any]) -> dict[str, Any]:
     if not given["channels"] and (given["counter"] or given["kind"]):
         raise click.UsageError("give the range of one round's rise too, such as --channel energy:0:5:0.001")
     channels = _channels(given, ())
-    protocol = _protocol_name(given["protocol"] or _default_protocol(channels, given["epsilon"]))
+    protocol = _protocol_name(given["protocol"] or protocols.default_for(channels, given["epsilon"]))
     as_given = "interval", "pace", "groups", "epsilon", "max_nodes", "min_half", "key_bits"
     made = {"channels": channels, "units": _units(given, channels, {}), "protocol": protocol}
     return made | {name: given[name] for name in as_given}

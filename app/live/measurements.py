@@ -1,5 +1,6 @@
 """Which of the values in a message belong to which channel, and in what unit."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from cora.aggregation.task import Channel
 from cora.common.errors import CoraError
 from cora.live import payloads, units
 from cora.live.payloads import Found, Path, Record, Stamp, Unreadable, number
+from cora.protocols.categories import codes
 
 Reading = float | list[float]
 
@@ -45,6 +47,14 @@ class Lookup:
     unfound: set[str] = field(default_factory=set)  # paths that have been tried, and have never given a value
     found: set[str] = field(default_factory=set)
     units_sent: set[str] = field(default_factory=set)
+
+    def number(self, value: object) -> float | None:
+        """A category's name stands for a number."""
+        return self._codes.get(str(value).strip().casefold(), number(value)) if self._codes else number(value)
+
+    @functools.cached_property
+    def _codes(self) -> dict[str, float]:
+        return codes(self.channel.categories)
 
     def note(self, path: Path, *, found: bool) -> None:
         (self.found if found else self.unfound).add(path.text)
@@ -131,10 +141,10 @@ class Reader:
 
     @staticmethod
     def _bare(text: str, lookups: list[Lookup], topic: str) -> list[Value]:
-        numbers = iter(payloads.bare_numbers(text, sum(lookup.channel.length or 1 for lookup in lookups)))
+        cells = iter(payloads.bare_cells(text, sum(lookup.channel.length or 1 for lookup in lookups)))
         values = []
         for lookup in lookups:
-            own = [next(numbers) for _ in range(lookup.channel.length or 1)]
+            own = [lookup.number(next(cells)) for _ in range(lookup.channel.length or 1)]
             scaled = [each * lookup.scale for each in own if each is not None]
             if len(scaled) == len(own):
                 values.append(Value(lookup.channel.name, scaled if lookup.channel.length else scaled[0], "", topic))
@@ -169,14 +179,14 @@ def _added(readings: list[Reading]) -> Reading:
 
 def _numbers(record: Record, path: Path, lookup: Lookup) -> dict[str, Reading]:
     """By their names in the message."""
-    candidates = [each for each in record.find(path) if number(each.value) is not None]
+    candidates = [each for each in record.find(path) if lookup.number(each.value) is not None]
     converted = {each.name: value for each in candidates if (value := _in_unit(each, lookup)) is not None}
     return {name: value * lookup.scale for name, value in converted.items()}
 
 
 def _in_unit(found: Found, lookup: Lookup) -> float | None:
     """None for another quantity under the same name."""
-    value, name = number(found.value), lookup.channel.name
+    value, name = lookup.number(found.value), lookup.channel.name
     if value is None or not found.unit:
         return value
     if len(lookup.units_sent) < _MAX_KEYS:

@@ -209,8 +209,8 @@ def records(text: str) -> list[Record] | None:
     return _senml(document) if isinstance(document, list) and _is_senml(document) else [_Document(document)]
 
 
-def bare_numbers(text: str, count: int) -> list[float | None]:
-    """`count` numbers between spaces, semicolons or commas."""
+def bare_cells(text: str, count: int) -> list[str]:
+    """`count` readings between spaces, semicolons or commas."""
     cells = re.split(r"\s*;\s*|,?\s+,?", " ".join(text.split()))
     if len(cells) != count:
         if any(re.fullmatch(r"[-+]?\d+,\d+", cell) for cell in cells):
@@ -218,4 +218,4 @@ def bare_numbers(text: str, count: int) -> list[float | None]:
         cells = [part for cell in cells for part in cell.split(",")]
     if len(cells) != count:
         raise Unreadable(f"the message is neither JSON nor {count} number(s)")
-    return [number(cell) for cell in cells]
+    return cells

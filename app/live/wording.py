@@ -35,6 +35,8 @@ def _amount(number: float, channel: Channel, terms: TaskFile) -> str:
 
 
 def _collected(channel: Channel, terms: TaskFile) -> str:
+    if channel.categories:
+        return f"{channel.name}: one of {', '.join(channel.categories)}."
     what = f"{channel.length:,} numbers, each" if channel.length else f"{_READINGS[channel.kind]},"
     span = f"from {channel.low:.12g} to {_amount(channel.high, channel, terms)}"
     return f"{channel.name}: {what} {span}, in steps of {channel.resolution:.12g}."

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -42,7 +42,8 @@ class Log:
         return Source.of_array(self.values, self.times, self.sensors, self.channels)
 
 
-def load(given: Input, hints: Hints, min_half: int = 3) -> Log:
+def load(given: Input, hints: Hints, min_half: int = 3, codes: Mapping[str, float] | None = None) -> Log:
+    """`codes` has the number that each of some words, in lower case, stands for."""
     notes = Notes()
     if isinstance(given, pd.DataFrame):
         if given.empty:
@@ -50,6 +51,8 @@ def load(given: Input, hints: Hints, min_half: int = 3) -> Log:
         sheets = [frame_sheet(given)]
     else:
         sheets = read_sheets([given] if isinstance(given, str | os.PathLike) else given, hints, notes)
+    for sheet in sheets if codes else ():
+        sheet.encode(codes or {})
     with np.errstate(invalid="ignore"):  # a reading may be infinite
         blocks, stamps = _read_blocks([upright(sheet) for sheet in sheets], hints, notes)
     clock = Clock(blocks, stamps, hints.timezone, notes)

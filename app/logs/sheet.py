@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -35,6 +35,15 @@ class Sheet:
         if patterns and not found:
             raise LogError(f"--{option} {patterns[0]} matches no column; there are {listed(self.names, 20)}")
         return found
+
+    def encode(self, codes: Mapping[str, float]) -> None:
+        """Put numbers in the place of these words, which are in lower case."""
+        self.cells = self.cells.copy()
+        for index, column in self.cells.items():
+            if column.dtype.kind in "OUb":
+                numbers = column.astype(str).str.strip().str.casefold().map(codes)
+                if numbers.notna().any():
+                    self.cells[index] = numbers.astype(str).where(numbers.notna(), column.astype(str))
 
     def probe(self, index: int) -> list[str]:
         """A few filled cells from all over a column, as text."""

@@ -41,15 +41,16 @@ class Digest:
         self._rounds += int(begins_round.sum())
         rows = self._with_elements(rows)
         self.latest = rows[rows["round"] == self._rounds - 1]
-        rows = rows[rows["element"].fillna(0) == 0]
+        rows = rows[rows["place"] == 0]
         self._add_stretches(rows)
         self._add_spells(rows[rows["alarm"] & (rows["group"] == "")])
 
     def _with_elements(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """A name such as load[2] is taken apart."""
+        """A name such as load[2] or state[idle] is taken apart. `place` counts the elements from 0."""
         others = rows.loc[~rows["channel"].isin(self._channels), "channel"]
-        parts = others.str.extract(r"(?s)^(?P<channel>.*)\[(?P<element>\d+)\]$").reindex(rows.index)
-        return rows.assign(channel=parts["channel"].fillna(rows["channel"]), element=parts["element"].astype(float))
+        parts = others.str.extract(r"(?s)^(?P<channel>.*)\[(?P<element>[^\[]+)\]$").reindex(rows.index)
+        rows = rows.assign(channel=parts["channel"].fillna(rows["channel"]), element=parts["element"])
+        return rows.assign(place=rows.groupby(["round", *SERIES]).cumcount())
 
     def _add_stretches(self, rows: pd.DataFrame) -> None:
         while self._rounds > _MAX_STRETCHES * self._width:

@@ -60,7 +60,8 @@ def _with_what_was_read(run: "Run") -> pd.DataFrame:
     """The table, with the means that only a replay knows."""
     table = run.table
     round_of = np.array([row.round - 1 for result in run.results for row in result.rows()])
-    channel_of = table["channel"].map({channel.name: number for number, channel in enumerate(run.task.channels)})
+    statistics = enumerate(run.station.plan.statistics)
+    channel_of = table["channel"].map({each.channel.name: at for at, each in statistics if each.partner is None})
     column = channel_of.fillna(0).to_numpy(dtype=int)
     return table.assign(
         plain=table["mean"].mask(channel_of.notna(), run.plain_means[round_of, column]),
@@ -90,7 +91,7 @@ class _Section:
             del self.strips["attacked"]
 
         last = digest.latest[digest.latest["channel"] == channel.name]
-        self.latest = last[last["element"].fillna(0) == 0].sort_values("group").to_dict("records")
+        self.latest = last[last["place"] == 0].sort_values("group").to_dict("records")
         self.sums = stretches.groupby("group")["sum"].sum().to_dict()
         spells = digest.spells
         self.spells = list(spells[spells["shown"] & (spells["channel"] == channel.name)].to_dict("records"))
@@ -108,7 +109,7 @@ class _Section:
         self.places = charts.spread_out(elements["element"]) if len(vector) else []
 
         run, number = findings.run, findings.plan.task.channels.index(channel)
-        self.errors = run.errors(number) if run and self.flagged["attacked"] and not self.vector else None
+        self.errors = run.errors(number) if run and self.flagged["attacked"] else None
         filtered = run.most_filtered() if run else []
         self.filtered = [(sensor, rounds) for sensor, name, rounds in filtered if name == channel.name][:_SHOWN_SENSORS]
 

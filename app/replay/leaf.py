@@ -12,6 +12,7 @@ from cora.aggregation.cover import Cover
 from cora.aggregation.halves import RandomBytes
 from cora.aggregation.plan import Plan
 from cora.aggregation.protocol import Values
+from cora.common.floats import Floats
 from cora.crypto.links import Link, Signer
 from cora.nodes.dishonest import dishonest_report, repeated
 from cora.nodes.node import Node, NodeState
@@ -70,6 +71,14 @@ class Branch(NamedTuple):
     root: bool
     signing_keys: Sequence[bytes]  # of its nodes, if there are proofs
     cover: Cover
+
+
+def by_node(readings: Floats, plan: Plan) -> Readings:
+    """From a source's sensors by channels (by entries)."""
+    lengths = [channel.length for channel in plan.task.channels]
+    if not any(lengths):
+        return readings.tolist()  # type: ignore[no-any-return]
+    return [[own if length else float(own[0]) for own, length in zip(node, lengths, strict=True)] for node in readings]
 
 
 def new_link() -> Link:

@@ -13,6 +13,7 @@ from cora import protocols
 from cora.aggregation.aggregator import Aggregator, Child
 from cora.aggregation.cover import Cover
 from cora.aggregation.plan import Plan
+from cora.aggregation.protocol import Protocol
 from cora.aggregation.roster import Member, Roster
 from cora.aggregation.settings import FULL_CALIBRATION
 from cora.aggregation.task import Channel, Task
@@ -20,7 +21,8 @@ from cora.basestation.station import Result, Station
 from cora.common.floats import Floats
 from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
-from cora.replay.leaf import NO_MISCHIEF, Branch, Call, Leaf, Mischief, Tally, new_link, release
+from cora.protocols import weighted
+from cora.replay.leaf import NO_MISCHIEF, Branch, Call, Leaf, Mischief, Tally, by_node, new_link, release
 from cora.replay.options import Options
 from cora.replay.remote import Job, NoiseAhead, run_leaf
 from cora.replay.workers import Pool, cores, local_pool
@@ -41,10 +43,10 @@ def wire(
     **terms: Any,
 ) -> "Network":
     """Make every party and link. `terms` replace those of the task, and `key` a fresh Paillier key."""
-    protocol, signer = protocols.find(options.protocol), Signer()
+    protocol, signer = protocols.find(options.protocol or protocols.default_for(channels, options.epsilon)), Signer()
     group_of = options.groups_of(sensors)
     task = Task(
-        channels=tuple(replace(channel, grain=options.grain) for channel in channels),
+        channels=tuple(_with_grain(channel, options.grain, protocol) for channel in channels),
         station=signer.public,
         protocol=protocol.name,
         engine=options.engine,
@@ -63,6 +65,12 @@ def wire(
     }
     station = Station(plan, signer, key or plan.generate_key(), new_link(), Roster(members), options.settings(rounds))
     return Network(station, options, protocol.memories(sensors, len(channels)), [each.secret for each in signers])
+
+
+def _with_grain(channel: Channel, grain: float, protocol: Protocol) -> Channel:
+    """Weights and categories are not in the readings' unit, so they get a live task's default."""
+    is_weight = channel.name == weighted.WEIGHT and protocol.statistic is weighted.PROTOCOL.statistic
+    return replace(channel, grain=None if grain > 0 and (is_weight or channel.categories) else grain)
 
 
 class _Parent(NamedTuple):
@@ -177,7 +185,7 @@ class Network:
                 self.tally.add(done.tally)
         else:
             for leaf, share in zip(self.leaves, shares, strict=True):
-                reports = leaf.report(call, share.tolist(), mischief)
+                reports = leaf.report(call, by_node(share, self.plan), mischief)
                 releases[leaf.aggregator.name] = release(leaf.aggregator, reports, seed, self.tally, mischief)
         for aggregator, children in self._parents:
             aggregator.open(*call)

@@ -1,5 +1,6 @@
 """The options of a replay, for `cora.run` and the command line alike."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -12,6 +13,8 @@ from cora.common.options import check_types, names, option
 from cora.common.plugins import Registry
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from cora.aggregation.protocol import Protocol
     from cora.nodes.attacks import Attack
 
@@ -34,7 +37,9 @@ ATTACKS = Registry(
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Judging):
-    protocol: "str | Protocol" = option(protocols.DEFAULT, protocols.HELP, metavar="NAME")
+    protocol: "str | Protocol | None" = option(
+        None, f"{protocols.HELP}  [default: {protocols.DEFAULT}, or what the options below call for]", metavar="NAME"
+    )
     engine: Literal["fast", "phe", "plain"] = option("fast", "The encryption; plain skips it.")
     key_bits: int = option(2048, "Size of the run's throwaway key.")
     calibration: int | None = option(None, f"Rounds to learn from.  [default: a fifth, at most {FULL_CALIBRATION}]")
@@ -48,6 +53,15 @@ class Options(Judging):
         type=(float, float),
         metavar="LOW HIGH",
     )
+    resolution: float | None = option(None, "Readings are rounded to this step.  [default: finer than the readings]")
+    length: int | None = option(None, "Make vectors of this many numbers: of the channels, or else of rounds in a row.")
+    weight: "str | Mapping[str, float] | ArrayLike | None" = option(
+        (),
+        "Weigh the sensors by a channel, or each by a number; may be repeated.",
+        multiple=True,
+        metavar="CHANNEL|SENSOR=NUMBER",
+    )
+    categories: str | Sequence[object] = option("", "Count the sensors that read each of these.", metavar="A,B,...")
     group: str | Sequence[str] | Mapping[str, str] = option(
         (), "Also give rows for the sensors whose names match; may be repeated.", multiple=True, metavar="NAME=PATTERN"
     )
@@ -62,6 +76,14 @@ class Options(Judging):
             raise CoraError("fanout must be at least 2, and workers at least 1")
         if self.epsilon is not None and not self.epsilon > 0:
             raise CoraError(f"epsilon must be positive, not {self.epsilon}")
+        if self.length is not None and self.length < 1:
+            raise CoraError(f"a vector has at least one entry, not {self.length}")
+        if self.resolution is not None and not 0 < self.resolution < math.inf:
+            raise CoraError(f"the resolution must be positive, not {self.resolution}")
+
+    def category_names(self) -> list[str]:
+        given = self.categories.split(",") if isinstance(self.categories, str) else self.categories
+        return [name for each in given if (name := str(each).strip())]
 
     def group_patterns(self) -> dict[str, list[str]]:
         """Each group's patterns, in lower case."""

@@ -13,7 +13,7 @@ from cora.aggregation.cover import Cover
 from cora.aggregation.plan import Plan
 from cora.common.floats import Floats
 from cora.crypto.noise.source import Noise
-from cora.replay.leaf import Branch, Call, Leaf, Mischief, Tally, release
+from cora.replay.leaf import Branch, Call, Leaf, Mischief, Tally, by_node, release
 
 _CACHED_NODES = 50_000  # per process; further leaves are built for one round and dropped
 _NOISE_CHUNK = 256
@@ -75,7 +75,8 @@ def run_leaf(job: Job, branch: Branch, call: Call, readings: Floats, mischief: M
     if len(workplace.leaves) * len(branch.sensors) < _CACHED_NODES:
         workplace.leaves[branch.name] = leaf
     leaf.memories, leaf.tally = pickle.loads(memories), tally
-    released = release(leaf.aggregator, leaf.report(call, readings.tolist(), mischief), job.seed, tally, mischief)
+    reports = leaf.report(call, by_node(readings, job.plan), mischief)
+    released = release(leaf.aggregator, reports, job.seed, tally, mischief)
     return LeafRound(released, pickle.dumps(leaf.memories), leaf.aggregator.state.cover, tally)
 
 

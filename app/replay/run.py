@@ -1,16 +1,21 @@
 """Runs a source's rounds through the three roles."""
 
 import functools
-import math
+import itertools
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import humanize
 import numpy as np
 import pandas as pd
 
+from cora.aggregation.costs import report_cost
+from cora.aggregation.noise import DELTA
+from cora.aggregation.plan import Plan
 from cora.aggregation.protocol import Values
 from cora.aggregation.task import Task
 from cora.basestation.station import Result, Station
@@ -18,11 +23,17 @@ from cora.common.floats import Floats
 from cora.nodes.attacks import Attack, Scene
 from cora.nodes.dishonest import CheatingRoot
 from cora.output.tables import to_frame
-from cora.replay.leaf import NO_MISCHIEF, Mischief, Tally
+from cora.protocols.categories import Category
+from cora.replay.answers import admitted, answers, are_means, means
+from cora.replay.leaf import NO_MISCHIEF, Mischief, Tally, by_node
 from cora.replay.network import Network, wire
 from cora.replay.options import Options
+from cora.replay.shaping import shape
 from cora.replay.workers import open_pool
 from cora.sources import Source
+
+_log = logging.getLogger("cora")
+_PATIENCE = 30  # seconds
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,8 @@ class Run:
     tally: Tally
     aggregators: int
     station: Station
+    clean_answers: list[list[Floats]]  # by attacked round and channel, if the protocol's answer is not one plain mean
+    plain_answers: list[list[Floats]]
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -47,10 +60,32 @@ class Run:
     def errors(self, channel: int) -> tuple[float, float]:
         """The RMS errors of the estimate and of the plain mean in the attacked rounds."""
         own = self.results[channel :: len(self.results) // len(self.source.times)]
+        if self.clean_answers:
+            clean = np.array([each[channel] for each in self.clean_answers])
+            plain = np.array([each[channel] for each in self.plain_answers])
+            attacked = zip(itertools.compress(own, self.attacked), clean, strict=True)
+            errors = [np.array(result.estimate, dtype=float) - right for result, right in attacked]
+            return _rms(errors), _rms(plain - clean)
         estimates = [np.nan if result.estimate is None else np.mean(result.estimate) for result in own]
-        answers = pd.DataFrame([estimates, self.plain_means[:, channel]]) - self.clean_means[:, channel]
-        estimate, plain = (answers.loc[:, self.attacked] ** 2).mean(axis=1) ** 0.5
-        return estimate, plain
+        clean = self.clean_means[:, channel]
+        return _rms((estimates - clean)[self.attacked]), _rms((self.plain_means[:, channel] - clean)[self.attacked])
+
+    @property
+    def remarks(self) -> list[str]:
+        """On readings that did not fit, and on the privacy that was spent."""
+        remarks = []
+        if saturated := self.tally.saturated:
+            counts = isinstance(self.station.plan.statistics[0], Category)
+            what = "were in no category" if counts else "lay outside their channel's range, and saturated"
+            remarks.append(f"{saturated:,} readings {what}.")
+        if epsilon := self.task.epsilon:
+            spent = self.station.state.cover.spent
+            rounds = round(spent / epsilon)
+            remarks.append(
+                f"Differential privacy: each of {rounds:,} released rounds spent epsilon {epsilon:g}, so a sensor that "
+                f"was in all of them has spent epsilon {spent:.6g}, with delta {rounds * DELTA:.2g}."
+            )
+        return remarks
 
     def most_filtered(self) -> list[tuple[Any, str, int]]:
         """(sensor, channel, rounds), as the nodes themselves noted it."""
@@ -58,15 +93,8 @@ class Run:
         return [(self.source.sensors[s], self.source.channels[c].name, rounds) for (s, c), rounds in ranked]
 
 
-def _means(readings: Floats) -> Floats:
-    """Per channel, over the finite readings."""
-    axes = (0, *range(2, readings.ndim))
-    totals = np.add.reduce(readings, axes)
-    if math.isfinite(sum(totals.tolist())):
-        return np.asarray(totals / (readings.size // len(totals)))
-    finite = np.isfinite(readings)
-    counts = finite.sum(axis=axes)
-    return np.asarray(readings.sum(axis=axes, where=finite) / np.where(counts, counts, np.nan))
+def _rms(errors: Any) -> float:
+    return float((pd.Series(np.ravel(errors)) ** 2).mean() ** 0.5)
 
 
 def replay(
@@ -76,11 +104,15 @@ def replay(
     on_round: Callable[[], object] | None = None,
 ) -> Run:
     """`attacks` has one entry per channel, or none at all."""
+    source, options, _ = shape(source, options)
     rounds, nodes = len(source.times), len(source.sensors)
-    if options.range or options.epsilon:
-        source = source.within(options.range)
     network = wire(source.channels, source.sensors, options, rounds=rounds)
-    targets = [_Target(channel, attack, attack.choose(nodes)) for channel, attack in enumerate(attacks) if attack]
+    plan = network.plan
+    _tell_of_slow_proofs(plan, rounds * nodes)
+    clean_answers: list[list[Floats]] = []
+    plain_answers: list[list[Floats]] = []
+    weights = {statistic.partner for statistic in plan.statistics}
+    targets = [_Target(at, each, each.choose(nodes)) for at, each in enumerate(attacks) if each and at not in weights]
     results: list[Result] = []
     plain_means, clean_means = np.empty((2, rounds, len(source.channels)))
     attacked = np.zeros(rounds, dtype=bool)
@@ -89,12 +121,15 @@ def replay(
         network.start(stack, rounds, pool)
         for index in range(rounds):
             readings, mischief = source.readings(index), NO_MISCHIEF
-            plain_means[index] = clean_means[index] = _means(readings)
+            plain_means[index] = clean_means[index] = means(readings)
             if targets:
-                readings = readings.copy()
+                clean, readings = readings, readings.copy()
                 mischief = _attack(network, targets, readings, index, rounds)
-                plain_means[index] = _means(readings)
+                plain_means[index] = means(readings)
                 attacked[index] = any(each.attack.victims and each.attack.strength(index, rounds) for each in targets)
+                if attacked[index] and not are_means(plan):
+                    clean_answers.append(answers(clean, plan))
+                    plain_answers.append(answers(readings, plan))
             results += network.round(readings, mischief)
             if on_round:
                 on_round()
@@ -109,7 +144,18 @@ def replay(
         network.tally,
         network.aggregators,
         station,
+        clean_answers,
+        plain_answers,
     )
+
+
+def _tell_of_slow_proofs(plan: Plan, reports: int) -> None:
+    cost = report_cost(plan)
+    if cost and (seconds := cost.starting + reports * (cost.proving + cost.verifying)) > _PATIENCE:
+        _log.warning(
+            f"The proofs are long: {cost}. This run's {reports:,} reports will take about "
+            f"{humanize.naturaldelta(seconds)} of processor time. A --range and a coarser --resolution shorten them."
+        )
 
 
 class _Target(NamedTuple):
@@ -141,10 +187,8 @@ def _attack(network: Network, targets: list[_Target], readings: Floats, index: i
 def _honest_values(network: Network, target: _Target, readings: Floats) -> list[Values]:
     estimator, victims = network.station.estimators[target.channel], set(target.victims.tolist())
     statistic, found = estimator.statistic, []
-    for sensor, (reading, memory) in enumerate(
-        zip(readings[:, target.channel].tolist(), network.memories(), strict=True)
-    ):
-        if sensor not in victims and (admitted := statistic.admit(reading)):
-            values, _ = statistic.encode(admitted[0], estimator.announced, memory[target.channel] if memory else None)
+    for sensor, (node, memory) in enumerate(zip(by_node(readings, network.plan), network.memories(), strict=True)):
+        if sensor not in victims and (taken := admitted(node, target.channel, statistic)):
+            values, _ = statistic.encode(taken[0], estimator.announced, memory[target.channel] if memory else None)
             found.append(values)
     return found

@@ -13,7 +13,7 @@ from cora.common.floats import Floats
 from cora.crypto import generate_keypair
 from cora.protocols import fusion
 
-PROTOCOLS = (*protocols.REGISTRY.built_in, "fusion")
+PROTOCOLS = (*protocols.RESILIENT, "fusion")
 MOST_ROUNDS, MOST_SENSORS = 1000, 60  # of a log
 
 

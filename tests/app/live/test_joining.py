@@ -122,7 +122,7 @@ def test_an_invitation_cannot_waive_tls():
 
 @pytest.mark.parametrize(
     ("terms", "protocol"),
-    [((), "guarded"), (ENERGY, "cora"), (("--epsilon", 1), "cora"), (("--length", 4), "vector")],
+    [((), "guarded"), (ENERGY, "cora"), (("--epsilon", 1), "sum"), (("--length", 4), "vector")],
 )
 def test_the_default_protocol_suits_the_terms(terms, protocol):
     station(*terms)

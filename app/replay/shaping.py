@@ -1,0 +1,181 @@
+"""Turns a source into what a replay's options and protocol ask for: vectors, weights, categories and ranges."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from msgspec.structs import replace
+
+from cora import protocols
+from cora.aggregation.protocol import Protocol
+from cora.aggregation.task import MAX_CATEGORIES, Channel
+from cora.common.errors import CoraError
+from cora.common.floats import Floats
+from cora.protocols import categories, variance, weighted
+from cora.protocols.weighted import WEIGHT
+from cora.replay.options import Options
+from cora.replay.vectors import as_vectors
+from cora.sources import Source, fitted_channel
+
+_FEW_FRACTIONS = 100  # more distinct readings than this are no categories, unless they are whole numbers
+
+
+class Shaped(NamedTuple):
+    source: Source
+    options: Options  # with its protocol found, and without the options that have been applied
+    notes: list[str]
+
+
+def shape(source: Source, options: Options) -> Shaped:
+    """Shaping the outcome again changes nothing."""
+    if source.shaped:
+        return Shaped(source, options, [])
+    notes: list[str] = []
+    named = protocols.find(options.protocol) if options.protocol else _implied(options)
+    weights = None
+    if named and named.statistic is weighted.PROTOCOL.statistic:
+        source, weights = _take_weights(source, options.weight)
+    elif _given(options.weight):
+        raise CoraError("weights go with protocol weighted")
+    if options.length is not None:
+        source, weights = as_vectors(source, options.length, weights, notes)
+    protocol = named or protocols.find(protocols.default_for(source.channels, options.epsilon))
+    if protocol.statistic is categories.PROTOCOL.statistic:
+        source = _as_categories(source, options, notes)
+    elif options.category_names():
+        raise CoraError("categories go with protocol categories")
+    else:
+        source = _in_range(source, options, protocol, notes)
+    if weights is not None:
+        source = _with_weights(source, weights)
+        if options.epsilon:
+            notes.append("The weights' range is taken from the weights, so it is not private.")
+    return Shaped(dataclasses.replace(source, shaped=True), dataclasses.replace(options, protocol=protocol), notes)
+
+
+def with_simulated_weights(source: Source, options: Options) -> Options:
+    """If its protocol needs weights and none are given, the sensors weigh 1, 2, 3 and so on."""
+    needed = options.protocol and protocols.find(options.protocol).statistic is weighted.PROTOCOL.statistic
+    if not needed or _given(options.weight) or _channel_named(source, WEIGHT) is not None:
+        return options
+    return dataclasses.replace(options, weight=range(1, len(source.sensors) + 1))
+
+
+def _given(weight: object) -> bool:
+    return weight is not None and not (isinstance(weight, tuple) and not weight)
+
+
+def _implied(options: Options) -> Protocol | None:
+    if _given(options.weight):
+        return protocols.find("weighted")
+    return protocols.find("categories") if options.category_names() else None
+
+
+def _in_range(source: Source, options: Options, protocol: Protocol, notes: list[str]) -> Source:
+    """Noise grows with the range under epsilon, and under a grain too where readings are multiplied."""
+    multiplies = protocol.statistic in (variance.PROTOCOL.statistic, weighted.PROTOCOL.statistic)
+    if options.range or options.epsilon or (options.grain and multiplies):
+        source = source.within(options.range)
+        if options.epsilon and not options.range:
+            ranges = ", ".join(f"{each.name} {each.low:g} to {each.high:g}" for each in source.channels)
+            notes.append(f"The range ({ranges}) is taken from the readings, so it is not private; declare a --range.")
+    if options.resolution is None:
+        return source
+    channels = tuple(replace(channel, resolution=options.resolution) for channel in source.channels)
+    return dataclasses.replace(source, channels=channels)
+
+
+def _channel_named(source: Source, name: str) -> int | None:
+    names = [channel.name.casefold() for channel in source.channels]
+    return names.index(name.casefold()) if name.casefold() in names else None
+
+
+def _take_weights(source: Source, given: object) -> tuple[Source, Floats]:
+    """The source without a channel that holds weights, and the weights of its rounds by sensors."""
+    if isinstance(given, str):
+        given = [given]
+    texts = list(given) if isinstance(given, Sequence) and all(isinstance(each, str) for each in given) else None
+    if given is None or (texts is not None and not any("=" in each for each in texts)):
+        name = texts[-1] if texts else WEIGHT
+        if (number := _channel_named(source, name)) is None or len(source.channels) == 1:
+            raise CoraError(
+                f"protocol weighted needs weights: a channel named {name!r} beside the readings, or --weight "
+                f"SENSOR=NUMBER. The channels are {', '.join(channel.name for channel in source.channels)}"
+            )
+        values = source.array()
+        others = np.delete(values, number, axis=2)
+        channels = source.channels[:number] + source.channels[number + 1 :]
+        weights = values[:, :, number].reshape(*values.shape[:2], -1)[:, :, 0]
+        return dataclasses.replace(source, channels=channels, readings=others.__getitem__), weights
+    if texts:
+        given = dict(each.rpartition("=")[::2] for each in texts)
+    if isinstance(given, Mapping | pd.Series):
+        given = _by_sensor(dict(given.items()), source.sensors)
+    size = len(source.times), len(source.sensors)
+    try:
+        return source, np.broadcast_to(np.asarray(given, dtype=float), size)
+    except (TypeError, ValueError):
+        raise CoraError(
+            f"weights are numbers: one for each of {size[1]} sensors, or an array of shape {size}"
+        ) from None
+
+
+def _by_sensor(weights: Mapping[object, object], sensors: Sequence[object]) -> list[object]:
+    """A sensor's own name goes before a pattern."""
+    by_name = {str(name).casefold(): weight for name, weight in weights.items()}
+    found = []
+    for sensor in sensors:
+        name = str(sensor).casefold()
+        pattern = name if name in by_name else next((each for each in by_name if fnmatchcase(name, each)), None)
+        if pattern is None:
+            raise CoraError(f"sensor {str(sensor)!r} has no weight; '*=1' gives one to all the rest")
+        found.append(by_name[pattern])
+    return found
+
+
+def _with_weights(source: Source, weights: Floats) -> Source:
+    known = weights[~np.isnan(weights)]
+    if not (known.size and known.min() >= 0 and 0 < known.max() < np.inf):
+        raise CoraError("weights are finite and 0 or more, and some must be above 0")
+    if any(channel.name == WEIGHT for channel in source.channels):
+        raise CoraError(f"a channel is named {WEIGHT}, and other weights are given too; leave one of them out")
+    channel = fitted_channel(WEIGHT, 0, float(known.max()), 1 if (known == known.round()).all() else 0)
+
+    def readings(index: int) -> Floats:
+        own = source.readings(index)
+        column = weights[index].reshape(-1, *[1] * (own.ndim - 1))
+        return np.concatenate([own, np.broadcast_to(column, own[:, :1].shape)], axis=1)
+
+    return dataclasses.replace(source, channels=(*source.channels, channel), readings=readings)
+
+
+def _as_categories(source: Source, options: Options, notes: list[str]) -> Source:
+    """Those that are named, or the steps of a declared range, or else the readings that occur."""
+    if any(channel.length for channel in source.channels):
+        raise CoraError("protocol categories takes single readings; protocol vector adds up vectors of 0 and 1")
+    if names := options.category_names():
+        channels = [Channel.of_categories(channel.name, names) for channel in source.channels]
+        return dataclasses.replace(source, channels=tuple(channels))
+    if options.range:
+        step = options.resolution or 1
+        channels = [Channel(channel.name, *options.range, step) for channel in source.channels]
+        return dataclasses.replace(source, channels=tuple(channels))
+    values, channels = source.array(), []
+    for number, channel in enumerate(source.channels):
+        own = values[:, :, number]
+        found = np.unique(own[np.isfinite(own)])
+        if options.resolution or (len(found) > _FEW_FRACTIONS and (found != found.round()).any()):
+            step = options.resolution or 1
+            own[:] = ((own / step).round() * step).round(12) + 0.0  # no -0
+            found = np.unique(own[np.isfinite(own)])
+            notes.append(f"The readings of {channel.name} are rounded to steps of {step:g}; --resolution sets those.")
+        if len(found) > MAX_CATEGORIES:
+            raise CoraError(f"{channel.name} has {len(found):,} different readings; coarsen them with --resolution")
+        names = [np.format_float_positional(each, trim="-") for each in found]
+        channels.append(channel if channel.categories else Channel.of_categories(channel.name, names or ["0"]))
+    if options.epsilon:
+        notes.append("The categories are taken from the readings, so they are not private; declare --categories.")
+    return dataclasses.replace(source, channels=tuple(channels), readings=values.__getitem__)

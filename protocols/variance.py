@@ -1,0 +1,57 @@
+"""Protocol `variance`: the mean, and the variance between the nodes, of a number or of each entry of a vector.
+
+A proof shows that a reading and its square are each in range, and not that one is the square of the other.
+"""
+
+import math
+
+from cora.aggregation.protocol import Estimator, Half, Protocol, Slot, Statistic, Values, Verdict
+from cora.protocols.summed import Steps, by_entry
+
+
+class Squares(Statistic):
+    """The reading's distance from the middle of the range, and its square. From there, squares need the least noise."""
+
+    parameters_type = tuple[()]
+    takes_vectors = True
+
+    def slots(self) -> list[Slot]:
+        scale, length = self.scale, self.channel.length
+        return [Slot(scale.lowest - scale.middle, scale.reach, length), Slot(0, scale.reach**2, length)]
+
+    def grains(self) -> list[int]:
+        grain = super().grains()[0]
+        return [grain, 2 * self.scale.reach * grain]  # a square changes fastest at the ends of the range
+
+    def encode(self, reading: Steps, parameters: tuple[()], memory: None) -> tuple[Values, None]:
+        distances = by_entry(lambda steps: steps - self.scale.middle, reading)
+        return (distances, by_entry(lambda distance: distance**2, distances)), None
+
+
+class Variance(Estimator):
+    """As `numpy.var` has it: the mean square of the readings' distances from their mean."""
+
+    def conclude(self, first: Half, second: Half) -> Verdict:
+        whole, scale = Half.both(first, second), self.scale
+        count, (distances, squares) = whole.size, whole.sums
+
+        def variance(distance: int, square: int) -> float:
+            # Noise or a lie can leave less in the squares than any readings could.
+            return scale.value(max(count * square - distance**2, 0), count**2) * scale.value(1)
+
+        def uncertainty(distance: int) -> float:
+            in_distances, in_squares = whole.deviations
+            return math.hypot(in_squares, 2 * distance / count * in_distances) / count * scale.value(1) ** 2
+
+        totals = by_entry(lambda distance: distance + count * scale.middle, distances)
+        mean = by_entry(lambda total: scale.value(total, count), totals)
+        variances = by_entry(variance, distances, squares)
+        extras = {
+            "variance": variances,
+            "deviation": by_entry(math.sqrt, variances),
+            "variance_uncertainty": by_entry(uncertainty, distances),
+        }
+        return Verdict(mean, mean, extras=extras, total=by_entry(scale.value, totals))
+
+
+PROTOCOL = Protocol("variance", Squares, Variance, discloses="a count, a sum and a sum of squares")

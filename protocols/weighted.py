@@ -1,0 +1,84 @@
+"""Protocol `weighted`: the mean of each channel, weighted by what each node reads on the channel named `weight`.
+
+A proof shows that a weight and a weighted reading are each in range, and not that one is a multiple of the other.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from cora.aggregation.protocol import Estimator, Half, Protocol, Slot, Statistic, Status, Values, Verdict
+from cora.aggregation.settings import Settings
+from cora.aggregation.task import Channel
+from cora.common.errors import CoraError
+from cora.protocols.summed import Entries, Mean, Steps, by_entry
+
+WEIGHT = "weight"
+
+
+class Weighted(Statistic):
+    """The weight, and the weight times the reading's distance from the middle of the range."""
+
+    parameters_type = tuple[()]
+    takes_vectors = True
+
+    def meet(self, channels: Sequence[Channel]) -> None:
+        names = [channel.name for channel in channels]
+        if WEIGHT not in names:
+            raise CoraError(f"protocol weighted needs a channel named {WEIGHT}, whose range holds every node's weight")
+        self.partner, self.admit = names.index(WEIGHT), self._admit_both
+        self.weight = Entries(weights := channels[self.partner])
+        if weights.low < 0 or weights.length:
+            raise CoraError("a weight is a single number, in a range that begins at 0 or above")
+        if weights.grain and not self.channel.grain:
+            raise CoraError(f"the exact sums of {self.channel.name!r} would show the weights; give it a grain too")
+
+    def _admit_both(self, both: tuple[Any, Any]) -> tuple[tuple[Steps, int], bool] | None:
+        reading = self.scale.admit_vector(both[0]) if self.channel.length else self.scale.admit(both[0])
+        weight = self.weight.admit(both[1])
+        return ((reading[0], weight[0]), reading[1]) if reading and weight else None
+
+    def slots(self) -> list[Slot]:
+        most = self.weight.scale.highest * self.scale.reach
+        return [*self.weight.slots(), Slot(-most, most, self.channel.length)]
+
+    def grains(self) -> list[int]:
+        (of_weight,), (of_reading,) = self.weight.grains(), Entries(self.channel).grains()
+        return [of_weight, max(of_reading * self.weight.scale.highest, of_weight * self.scale.reach)]
+
+    def encode(self, reading: tuple[Steps, int], parameters: tuple[()], memory: None) -> tuple[Values, None]:
+        entries, weight = reading
+        return (weight, by_entry(lambda steps: weight * (steps - self.scale.middle), entries)), None
+
+
+class WeightedMean(Estimator):
+    statistic: Weighted
+
+    def conclude(self, first: Half, second: Half) -> Verdict:
+        whole, scale, weight_scale = Half.both(first, second), self.scale, self.statistic.weight.scale
+        weight: int = whole.sums[0]
+        extras = {"total_weight": weight_scale.value(weight)}
+        if weight <= 0:  # all weights are 0, or noise has taken their sum there
+            return Verdict(None, None, Status.EXTRAPOLATED, extras=extras)
+
+        def in_range(product: int) -> int:
+            return min(max(product + weight * scale.middle, weight * scale.lowest), weight * scale.highest)
+
+        totals = by_entry(in_range, whole.sums[1])
+        mean = by_entry(lambda total: scale.value(total, weight), totals)
+        total = by_entry(lambda total: scale.value(total) * weight_scale.value(1), totals)
+        in_weight, in_products = whole.deviations
+        farthest = max(abs(each / weight - scale.middle) for each in (totals if isinstance(totals, list) else [totals]))
+        uncertainty = math.hypot(in_products, farthest * in_weight) / weight * scale.value(1)
+        return Verdict(mean, mean, extras=extras, total=total, uncertainty=uncertainty)
+
+
+def _statistic(channel: Channel) -> Statistic:
+    return Entries(channel) if channel.name == WEIGHT else Weighted(channel)
+
+
+def _estimator(statistic: Statistic, settings: Settings) -> Estimator:
+    return WeightedMean(statistic, settings) if isinstance(statistic, Weighted) else Mean(statistic, settings)
+
+
+PROTOCOL = Protocol("weighted", _statistic, _estimator, discloses="a count, the sum of the weights, and weighted sums")
