@@ -49,7 +49,9 @@ def run(
     settings = Options(**options)
     is_read_here = isinstance(data, pd.DataFrame) or _is_paths(data)
     if is_read_here:
-        data = load(data, Hints(**hints), settings.min_half, codes(settings.category_names()))
+        data = load(
+            data, Hints(**hints), settings.min_half, codes(settings.category_names()), in_order=bool(settings.length)
+        )
     elif hints:
         raise CoraError(f"{', '.join(hints)} applies only to files and DataFrames")
     summary = data.summary if isinstance(data, Log) else []

@@ -26,7 +26,7 @@ class Result(msgspec.Struct, frozen=True):
     uncertainty: float | None = None  # the deviation of the noise in `mean`
     group: str = ""  # empty for the whole fleet
     cause: str = ""  # why the round has no answer of its own, or who is left out of it
-    entries: Sequence[object] = ()  # the names of a vector's entries, if the protocol has given them
+    entries: tuple[str, ...] = ()  # the names of a vector's entries
 
     def rows(self) -> list["Result"]:
         """With plain numbers only: a vector has a row for each entry, named as in `load[0]` or `state[idle]`."""
@@ -59,6 +59,7 @@ class Series:
         self.number, self.group, self.estimator = number, group, estimator
         self.channel = estimator.statistic.channel
         self.accepted: Accepted = []
+        self._entries = tuple(map(str, estimator.statistic.entries))
 
     def judged(self, round_number: int, first: Half, second: Half) -> Result:
         verdict = self.estimator.conclude(first, second)
@@ -87,14 +88,16 @@ class Series:
             total,
             noise / count if verdict.uncertainty is None else verdict.uncertainty,
             self.group,
-            entries=self.estimator.statistic.entries if isinstance(estimate, list | None) else (),
+            entries=self._entries_of(estimate),
         )
 
     def unanswered(self, round_number: int, status: Status, count: int, cause: str, alarm: bool = False) -> Result:
         estimate = self._extrapolated(round_number)
         result = Result(round_number, self.channel.name, estimate, None, status, alarm, count)
-        entries = self.estimator.statistic.entries if isinstance(estimate, list | None) else ()
-        return replace(result, group=self.group, cause=cause, entries=entries)
+        return replace(result, group=self.group, cause=cause, entries=self._entries_of(estimate))
+
+    def _entries_of(self, estimate: Number | None) -> tuple[str, ...]:
+        return () if isinstance(estimate, float) else self._entries
 
     def _extrapolated(self, round_number: int) -> Any:
         return extrapolate(self.accepted, round_number, self.estimator.settings.extrapolation, self.channel)

@@ -11,9 +11,9 @@ import sys
 
 import cora
 
-CLIENTS, ROUNDS = 6, 8
+CLIENTS, ROUNDS = 6, 4
 SLOPE, INTERCEPT = 1.5, -0.5  # what the clients' data follows
-LOCAL_STEPS, LEARNING_RATE = 5, 0.3
+LOCAL_STEPS, LEARNING_RATE = 10, 0.5
 CHANNELS = [
     cora.Channel("model", low=-4, high=4, resolution=1e-4, length=2),
     cora.Channel("weight", low=0, high=1000, resolution=1),  # a client's number of samples

@@ -45,7 +45,7 @@ def take_log(paths: Sequence[Path], given: dict[str, Any], run: Options | None =
 
     hints = Hints(**{field.name: given.pop(field.name) for field in dataclasses.fields(Hints)})
     run = run or Options()
-    log = load(paths, hints, run.min_half, codes(run.category_names()))
+    log = load(paths, hints, run.min_half, codes(run.category_names()), in_order=bool(run.length))
     if not quiet:
         say("\n".join(log.summary))
     return log

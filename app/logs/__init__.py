@@ -42,8 +42,10 @@ class Log:
         return Source.of_array(self.values, self.times, self.sensors, self.channels)
 
 
-def load(given: Input, hints: Hints, min_half: int = 3, codes: Mapping[str, float] | None = None) -> Log:
-    """`codes` has the number that each of some words, in lower case, stands for."""
+def load(
+    given: Input, hints: Hints, min_half: int = 3, codes: Mapping[str, float] | None = None, in_order: bool = False
+) -> Log:
+    """`codes` has the numbers that words, in lower case, stand for. `in_order` keeps the columns' order."""
     notes = Notes()
     if isinstance(given, pd.DataFrame):
         if given.empty:
@@ -59,7 +61,10 @@ def load(given: Input, hints: Hints, min_half: int = 3, codes: Mapping[str, floa
     names = choose_series(blocks, hints, min_half, notes)
     sensors = sorted({name.sensor for each in names for name in each if name}, key=_naturally)
     channels = list(dict.fromkeys(name.channel for each in names for name in each if name))
-    if any(len(block.values) < len(block.series) for block in blocks):  # their order would follow the rows'
+    by_columns = in_order and not any(series.kind for block in blocks for series in block.series)
+    if not by_columns and any(
+        len(block.values) < len(block.series) for block in blocks
+    ):  # or the rows would order them
         channels.sort(key=_naturally)
     check_size(len(channels), MAX_CHANNELS, "channels (--channel picks some)")
     sensor_at, channel_at = ({name: index for index, name in enumerate(each)} for each in (sensors, channels))

@@ -123,4 +123,4 @@ def test_federated_averaging_runs_without_numpy(tmp_path):
     (tmp_path / "numpy.py").write_text("raise AssertionError('numpy was imported')")
     example = [sys.executable, ROOT / "examples" / "federated_averaging.py"]
     said = subprocess.check_output(example, text=True, timeout=100, env={"PYTHONPATH": str(tmp_path)})
-    assert said == "After 8 rounds: slope 1.47, intercept -0.50\n"
+    assert said == "After 4 rounds: slope 1.48, intercept -0.50\n"
