@@ -30,6 +30,7 @@ def to_rows(results: Iterable[Result], at: float) -> list[Row]:
     for result in results:
         for entry in result.rows():
             fields = msgspec.structs.asdict(entry)
+            del fields["entries"]
             fields.update(time=at, extras=msgspec.json.encode(entry.extras).decode() if entry.extras else None)
             rows.append(Row(**fields))
     return rows

@@ -21,7 +21,7 @@ STATE = Channel.of_categories("state", ["off", "on"])
         ("categories", (STATE,), "total", {"state[off]": 4, "state[on]": 2}),
     ],
 )
-def test_devices_feed_each_protocol(protocol, channels, column, expected, make_world, monkeypatch, tmp_path):
+def test_devices_feed_each_protocol(protocol, channels, column, expected, make_world, monkeypatch):
     def node(own, key, _):
         fixed = [f"weight={own.path.name[-1]}"] if protocol == "weighted" else []
         return NodeService(own, key, Inputs(fixed=fixed))
@@ -33,5 +33,5 @@ def test_devices_feed_each_protocol(protocol, channels, column, expected, make_w
         payload = f'{{"load": [{number}, 2], "state": "{"ON" if number < 3 else "off"}"}}'
         world.services[name].devices.take(payload.encode(), START)
     world.run(0.9)
-    table = rows("station", world.path / "station", "--export", "/dev/stdout")
+    table = rows("station", world.path / "station", "--export")
     assert dict(zip(table["channel"], table[column], strict=True)) == pytest.approx(expected, abs=0.02)
