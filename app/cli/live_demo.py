@@ -1,5 +1,6 @@
 """`cora demo --live`."""
 
+import os
 import shlex
 import time
 from pathlib import Path
@@ -19,8 +20,8 @@ from cora.nodes.fields import Field
 from cora.sources import Source
 
 _NODES = [f"node-{number + 1}" for number in range(12)]
-_INTERVAL = 0.5
-_CALIBRATION, _QUIET_ROUNDS, _ATTACKED_ROUNDS = 12, 3, 8
+_INTERVAL, _MOST_PATIENCE = 0.6, 5  # seconds, and how many times as long on a busy machine
+_CALIBRATION, _QUIET_ROUNDS, _ATTACKED_ROUNDS = 10, 2, 6
 _MOST_ROUNDS = 1000  # a slow machine loses rounds, which then do not count
 _OFFSET = 25.0
 
@@ -28,7 +29,9 @@ _OFFSET = 25.0
 def live_demo(seed: int, report: Path | None) -> None:
     field = Field(len(_NODES), correlation=0.3, mean=21, sigma=0.25, cycle=2, period=120, bias=0.5, seed=seed)
     clean = Source.of_field(field, _MOST_ROUNDS).array()[:, :, 0].round(2)
-    with trial(len(_NODES), 2, _INTERVAL, channels=(Channel("temperature", -40, 125, 0.01, 0.1),)) as live:
+    busy = os.getloadavg()[0] / (os.cpu_count() or 1)
+    interval = _INTERVAL * min(1 + round(busy), _MOST_PATIENCE)
+    with trial(len(_NODES), 2, interval, channels=(Channel("temperature", 0, 60, 0.01, 0.1),)) as live:
         click.echo(
             f"Starting Mosquitto on port {live.port}, a station, two aggregators under a root, and {len(_NODES)} nodes."
         )
@@ -37,7 +40,7 @@ def live_demo(seed: int, report: Path | None) -> None:
         for name in _NODES:
             live.start(name, "--command", f'sed -n "${{CORA_ROUND}}p" {shlex.quote(str(_readings_file(live, name)))}')
         for name in ("aggregator-1", "aggregator-2", "root"):
-            live.start(name)
+            live.start(name, "--deadline", interval)
         live.wait_for(lambda: all("connected" in live.log(name) for name in _NODES), "the nodes")
         live.start(STATION, "--calibration", _CALIBRATION)
 
