@@ -17,11 +17,13 @@ from cora.live.store import Row
 from cora.live.trial import Trial, trial
 from cora.nodes.attacks import Offset
 from cora.nodes.fields import Field
+from cora.protocols.check import SETTLING_ROUNDS
 from cora.sources import Source
 
 _NODES = [f"node-{number + 1}" for number in range(12)]
-_INTERVAL, _MOST_PATIENCE = 0.6, 5  # seconds, and how many times as long on a busy machine
-_CALIBRATION, _QUIET_ROUNDS, _ATTACKED_ROUNDS = 10, 2, 6
+_INTERVAL, _MOST_PATIENCE = 0.4, 6  # seconds, and how many times as long on a busy machine
+_CALIBRATION, _QUIET_ROUNDS, _ATTACKED_ROUNDS = SETTLING_ROUNDS, 2, 6
+_SHOWN_EVERY = 4  # while it calibrates
 _MOST_ROUNDS = 1000  # a slow machine loses rounds, which then do not count
 _OFFSET = 25.0
 
@@ -30,7 +32,7 @@ def live_demo(seed: int, report: Path | None) -> None:
     field = Field(len(_NODES), correlation=0.3, mean=21, sigma=0.25, cycle=2, period=120, bias=0.5, seed=seed)
     clean = Source.of_field(field, _MOST_ROUNDS).array()[:, :, 0].round(2)
     busy = os.getloadavg()[0] / (os.cpu_count() or 1)
-    interval = _INTERVAL * min(1 + round(busy), _MOST_PATIENCE)
+    interval = _INTERVAL * min(max(1, round(busy)), _MOST_PATIENCE)
     with trial(len(_NODES), 2, interval, channels=(Channel("temperature", 0, 60, 0.01, 0.1),)) as live:
         click.echo(
             f"Starting Mosquitto on port {live.port}, a station, two aggregators under a root, and {len(_NODES)} nodes."
@@ -48,8 +50,9 @@ def live_demo(seed: int, report: Path | None) -> None:
         row, quiet = None, 0
         while quiet < _QUIET_ROUNDS:
             row = _next_answer(live, row)
-            _show(row, clean)
             quiet += row.status != Status.CALIBRATING
+            if quiet or row.round % _SHOWN_EVERY == 0:
+                _show(row, clean)
         assert row
         click.echo(f"Now someone heats two sensors by {_OFFSET:g} °C (seed {seed}).")
         _lay_out(live, Offset(victims=2, start=row.round, offset=_OFFSET, seed=seed).apply(clean))

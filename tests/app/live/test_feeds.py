@@ -171,3 +171,13 @@ def test_an_export_holds_one_part_at_a_time_and_all_parts_have_every_column(make
     assert peak_after_adding(range(2000, 12_000), '{"median": 2}') < 2 * small
     table = pd.read_csv(tmp_path / "all.csv", parse_dates=["time"])
     assert (len(table), table["median"].sum(), table["time"].dtype.kind) == (11_000, 20_000, "M")
+
+
+def test_a_vector_has_rows_for_its_elements_and_is_drawn(make_world, tmp_path):
+    world = make_world(channels=(Channel("load", 0, 10, 1, grain=0, length=3),), protocol="sum")
+    world.read = lambda name: [1, 2, 3] if world.elapsed >= INTERVAL else None
+    world.run(2)
+    cora("station", world.path / STATION, "--output", tmp_path / "all.parquet", "--report", tmp_path / "page.html")
+    totals = pd.read_parquet(tmp_path / "all.parquet").dropna(subset="total").set_index("channel")["total"]
+    assert totals.to_dict() == {"load[0]": 6, "load[1]": 12, "load[2]": 18}
+    assert re.search(r"each element.*<b>2</b>rounds", (tmp_path / "page.html").read_text(), re.DOTALL)
