@@ -64,6 +64,7 @@ _FAULTS = {
     "too_soon": Finding("rounds come faster than the terms allow", "ask the station's owner to check its clock"),
     "late": Finding("{sender} answers after the deadline", "check its load and its network, or raise --deadline here"),
 }
+_NOTED_AS = {"other_task": "terms", "unknown_sender": "upstream"}  # a service's own note says more about these
 
 
 def _ago(moment: float) -> str:
@@ -119,7 +120,7 @@ class _Party:
         if not self.running:
             command = f"cora {self.card.role} {self.folder.path}"
             found.append(Finding("the service is not running", f"start `{command}`, or read why it stopped in its log"))
-        found += [Finding(problem.cause, problem.fix) for problem in self.health.problems.values()]
+        found += self._noted()
         found += self._refusals()
         if self.running and "broker" not in self.health.problems:
             found += self._silence()
@@ -166,11 +167,19 @@ class _Party:
             fix = f"once every peer has enrolled the new card, `cora rotate {folder.path} --finish`"
             yield Finding("a rotation is under way, so the old key still works", fix)
 
+    def _noted(self) -> Iterator[Finding]:
+        problems = self.health.problems
+        for subject, problem in problems.items():
+            # A wrong path is the reason why no reading has come from the device.
+            if not (subject.startswith("device ") and subject.replace("device", "path", 1) in problems):
+                yield Finding(problem.cause, problem.fix)
+
     def _refusals(self) -> Iterator[Finding]:
         senders: dict[Finding, list[str]] = {}
         for refusal in self.health.refusals.values():
             fault = _FAULTS.get(refusal.reason)
-            if fault and refusal.sender and self._is_recent(refusal.last):
+            explained = _NOTED_AS.get(refusal.reason) in self.health.problems
+            if fault and refusal.sender and not explained and self._is_recent(refusal.last):
                 senders.setdefault(fault, []).append(refusal.sender)
         for fault, names in senders.items():
             yield Finding(fault.cause.format(sender=_named(sorted(set(names))), name=self.card.name), fault.fix)
