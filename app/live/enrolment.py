@@ -108,7 +108,7 @@ def _enroll_at_aggregator(folder: Folder, cards: Sequence[Card], parent: bool, r
         if card.role == STATION or (card.role == "aggregator" and (parent or is_pinned_parent)):
             _check_pin(upstream, card, replacing)
             upstream = writes[folder.upstream_file] = card
-        else:
+        elif card != members.get(card.name):
             _check_pin(members.get(card.name), card, replacing)
             members[card.name] = writes[folder.member_file(card.name)] = card
     if upstream and upstream.name in members:
@@ -137,7 +137,9 @@ def _enroll_at_station(folder: Folder, cards: Sequence[Card], replacing: bool, g
             old = nodes.get(card.name)
             _check_pin(old, card, replacing)
             chosen = group if group is not None else (old or card).group
-            nodes[card.name] = writes[folder.node_file(card.name)] = _for_roster(card, chosen, task)
+            nodes[card.name] = _for_roster(card, chosen, task)
+            if nodes[card.name] != old or group is not None:
+                writes[folder.node_file(card.name)] = nodes[card.name]
         elif card.fingerprint != folder.card().fingerprint:
             raise _no_use(folder.card(), card)
     if root and root.name in nodes:

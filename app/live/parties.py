@@ -154,6 +154,8 @@ def create_trial(
     server = create_broker(path / BROKER, terms, broker, certificate)
     path.chmod(0o700)
     write_toml(Folder(path).task_file, terms)
+    write_toml(Folder(path).broker_file, broker)  # for a party that is added with `init --task`
+    _trust_broker(Folder(path), server)
 
     def party(role: Role, name: str, group: str = "") -> Folder:
         own_signer = signer if role == STATION else None

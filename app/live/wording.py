@@ -52,7 +52,7 @@ def _grain(channel: Channel, terms: TaskFile) -> str:
     return (
         f"{channel.name} has a grain of {_amount(channel.grain, channel, terms)}. When you drop out or come "
         "back, noise of that size is added, so comparing the results shows your reading no better than that. "
-        "The noise fades over 100 rounds."
+        "It fades over 100 rounds. If you leave for good while all else stays constant, your reading shows in the end."
     )
 
 
@@ -65,7 +65,8 @@ def _learned(terms: TaskFile) -> list[str]:
         f"A total of fewer than {2 * task.min_half} nodes is never decrypted.",
         "The station also learns who reported, and the sums of two random halves of them.",
         f"Under the protocol {task.protocol} it learns {_BEYOND_SUMS.get(task.protocol, _UNKNOWN_SUMS)}.",
-        "The aggregators and the broker learn when you report, but not what.",
+        "The aggregators and the broker learn when you report, but not what. The broker's owner also sees any "
+        "results that the station publishes there.",
     ]
     if task.epsilon:
         lines.append(

@@ -113,6 +113,21 @@ def test_an_invitation_holds_no_secret_and_names_no_other_node(joined):
     assert "some other file" in refusal("invite", "root", "--output", "root/task.toml")
 
 
+@pytest.mark.parametrize(
+    ("inviter", "written", "edited", "cause"),
+    [
+        ("station", 'role = "aggregator"', 'role = "node"', "only an aggregator invites nodes"),
+        ("root", "proofs = true", "proofs = false", "without proofs"),
+        ("root", 'engine = "fast"', 'engine = "plain"', "plain engine"),
+        ("root", "cora.example.org", "\\u001b[2J", "printable"),
+    ],
+)
+def test_an_invitation_cannot_drop_a_safeguard(invited, inviter, written, edited, cause):
+    lines = Path(inviter, "invitation.toml").read_text().replace(written, edited).splitlines(keepends=True)
+    Path("edited.toml").write_text("".join(line for line in lines if not line.startswith("fingerprint")))
+    assert cause in refusal("join", "edited.toml", "flat", "--group", "north", "--yes")
+
+
 def test_an_invitation_cannot_waive_tls():
     station("--broker", "mqtt://cora.example.org", "--insecure")
     cora("invite", "station")
@@ -223,6 +238,8 @@ def test_only_the_stations_latest_offer_is_taken(joined):
         "not signed by": Offer.sign(changed(min_half=1), stranger),
         "another task": Offer.sign(changed(station=stranger.public), folder("station").keyring(str).signer),
     }
+    write_toml(Path("resized.toml"), Offer.sign(changed(key_bits=3072), folder("station").keyring(str).signer))
+    assert "cannot change its size" in refusal("accept", "flat", "resized.toml", "--yes")
     for cause, forgery in forgeries.items():
         write_toml(Path("forged.toml"), forgery)
         assert cause in refusal("accept", "flat", "forged.toml", "--yes")

@@ -143,6 +143,14 @@ def test_nothing_changes_unless_every_folder_can_be_upgraded():
     assert files("trial") == before
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write as another user")
+def test_files_keep_their_owner_under_sudo():
+    for path in Path("trial").rglob("*"):
+        os.chown(path, 1234, 4321)
+    upgrade("trial")
+    assert {path.stat().st_uid for path in Path("trial").rglob("*")} == {1234}
+
+
 class Crash(BaseException):
     pass
 
