@@ -45,7 +45,8 @@ def _cell(row: "Row", library: str) -> str:
         return ""
     text = duration(row.seconds[library].median)
     if library in row.speedups:
-        text += f" ({row.speedups[library]:,.2f}x)"
+        speedup = row.speedups[library]
+        text += f" ({speedup:,.2f}x)" if speedup >= 1 else f" ({speedup:.2g}x)"
     if count := row.bytes.get(library):
         text += f", {count:,.4g} bytes" if count < _FEW_BYTES else f", {size(count)}"
     return text

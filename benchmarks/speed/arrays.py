@@ -30,7 +30,7 @@ def measure(key: PrivateKey, effort: Effort) -> Iterator[Row]:
     encryptions = {name: functools.partial(encrypt, name) for name in libraries}
     first = race({"cora": encryptions["cora"]}, 1, counts)
     encryption = race(encryptions, effort.repeats, counts)
-    decryption = race({name: functools.partial(decrypt, name) for name in libraries}, effort.long_repeats, counts)
+    decryption = race({name: functools.partial(decrypt, name) for name in libraries}, 1, counts)
     for name, own in values.items():
         if np.abs(decrypted[name] - own).max() > 2 * ARRAY_RESOLUTION:
             raise RuntimeError(f"{name} gave a wrong array")

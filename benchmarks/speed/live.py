@@ -13,7 +13,7 @@ from cora.benchmarks.timing import Figure, race
 from cora.crypto import PrivateKey, PublicKey, proofs
 from cora.crypto.links import SIGNATURE_BYTES
 
-_ENCRYPTIONS_PER_TURN = 20
+_ENCRYPTIONS_PER_TURN = 10
 _YARDSTICK = 200  # encryptions beside a batch of proofs
 _NODES_PER_FORGER = 100
 _BESIDE_ONE = "the others: one bare encryption"
@@ -77,7 +77,7 @@ def _bare_round(library: Library, values: list[int]) -> None:
 def _rounds(fleet: _Fleet, others: dict[str, Library], effort: Effort) -> Iterator[Row]:
     values = random_values(effort.nodes)
     bare = {name: functools.partial(_bare_round, each, values) for name, each in others.items()}
-    slowest = race({"phe": bare.pop("phe")}, 1)
+    del bare["phe"]  # it would take half a minute
     steps = {"nodes": fleet.answer_all, "aggregator": fleet.aggregate, "station": fleet.conclude}
     samples = defaultdict(list)
     for _ in range(effort.long_repeats):
@@ -85,7 +85,7 @@ def _rounds(fleet: _Fleet, others: dict[str, Library], effort: Effort) -> Iterat
         samples["cora"].append(sum(turn[step].median for step in steps))
         for name, figure in turn.items():
             samples[name].append(figure.median)
-    seconds = {name: Figure.of(samples[name]) for name in ("cora", *bare)} | slowest
+    seconds = {name: Figure.of(samples[name]) for name in ("cora", *bare)}
     note = "all parties' time together; the others only encrypt, add and decrypt, and prove nothing"
     yield Row(f"live {PROTOCOL} round of {effort.nodes:,} nodes", seconds, note)
     for step, work, note in [

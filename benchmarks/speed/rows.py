@@ -24,7 +24,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Effort:
-    repeats: int = 9
+    repeats: int = 7
     long_repeats: int = 3  # of what takes seconds
     short_turns: int = 60  # many short turns share the machine's slow spells more evenly than a few long ones
     batch_turns: int = 15
