@@ -59,7 +59,7 @@ class Rig:
             batches = itertools.cycle([*[BATCH] * full, *[rest] * bool(rest)])
             noise.max_table_bytes, noise.supplier = 0, lambda: key.public.noise.make(next(batches))
 
-        twin = build(options(engine="plain"))  # it learns the same, and much sooner
+        twin = build(options(engine="plain", grain=grain))  # it learns the same, and much sooner
         for index in range(MIN_CALIBRATION + 1):
             twin.round(self._source.readings(index))
         self.leaf.memories = twin.memories()

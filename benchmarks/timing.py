@@ -59,7 +59,7 @@ def race(
     return {name: Figure.of(values) for name, values in samples.items()}
 
 
-def to_json(value: Any) -> bytes:
+def to_json(value: object) -> bytes:
     def named(each: Any) -> Any:
         if dataclasses.is_dataclass(each) or hasattr(each, "_asdict"):
             each = each._asdict() if isinstance(each, tuple) else vars(each)  # type: ignore[attr-defined]

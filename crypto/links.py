@@ -1,7 +1,6 @@
 """Sealed links (X25519, HKDF, AES-GCM) and signatures (Ed25519)."""
 
 import os
-from typing import Any
 
 from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -26,7 +25,7 @@ class Link:
         self._key = key
         self._cipher = AESGCM(key)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Link"], tuple[bytes]]:
         return Link, (self._key,)
 
     def seal(self, body: bytes, context: bytes) -> bytes:

@@ -183,7 +183,10 @@ class PublicKey:
     def own(self, ciphertext: Ciphertext) -> mpz:
         """The ciphertext's value, if it belongs to this key."""
         if not isinstance(ciphertext, Ciphertext):
-            raise TypeError(f"expected a Ciphertext, not {type(ciphertext).__name__}; see PublicKey.ciphertext")
+            raise TypeError(
+                f"expected a Ciphertext, not {type(ciphertext).__name__}. PublicKey.ciphertext reads one from bytes; "
+                "lists have decrypt_many; arrays have sum() and decrypt_array"
+            )
         self.check_same(ciphertext.key)
         return ciphertext._value
 
