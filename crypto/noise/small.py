@@ -67,11 +67,19 @@ class SmallComb:
             product *= product
             product %= n_squared
             v_sum *= 2
+            waiting = None  # two u's make one number of full length, which needs only one reduction
             for bits, us, vs in blocks:
                 index = int(bits[row::rows], 2)  # this row's bit of each run, the highest run first
-                product *= us[index]
-                product %= n_squared
                 v_sum += vs[index]
+                if waiting is None:
+                    waiting = us[index]
+                else:
+                    product *= waiting * us[index]
+                    product %= n_squared
+                    waiting = None
+            if waiting is not None:
+                product *= waiting
+                product %= n_squared
         if exponent:  # only a verifier's sum of exponents outgrows the table
             product = product * powmod(self._next_tooth, exponent, n_squared) % n_squared
         high, low = divmod(product, n)
