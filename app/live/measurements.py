@@ -9,8 +9,9 @@ from typing import NamedTuple
 from paho.mqtt.client import topic_matches_sub
 
 from cora.aggregation.task import Channel
+from cora.common import units
 from cora.common.errors import CoraError
-from cora.live import payloads, units
+from cora.live import payloads
 from cora.live.payloads import Found, Path, Record, Stamp, Unreadable, number
 from cora.protocols.categories import codes
 

@@ -1,19 +1,63 @@
-"""Puts all files' times on one line that only runs forward, whatever the local clock does."""
+"""Puts all times on one line that only runs forward, whatever the local clock does."""
 
 import zoneinfo
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 
 import numpy as np
 import pandas as pd
 
-from cora.logs.blocks import Block
+from cora.logs import times
 from cora.logs.hints import LogError
 from cora.logs.notes import Notes
-from cora.logs.times import HOUR, SECOND, Stamps, fixed_zone, offset_in
+from cora.logs.times import DAY, HOUR, NO_TIME, SECOND, Stamps
 
 _CHANGE_MONTHS = (3, 4, 9, 10, 11)  # in which clocks go back, in either hemisphere
-_SUNDAY = 3  # days after Thursday, 1 January 1970
+_FIRST_SUNDAY = 3 * DAY  # of 1970
+_WEEK, _NIGHT = 7 * DAY, 4 * HOUR
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Shows times on that line as people know them."""
+
+    dated: bool
+    zone: tzinfo | None = None
+    repeats: np.ndarray = field(default_factory=lambda: np.empty(0))  # without a zone: where the clock goes back
+
+    def local(self, micros: np.ndarray) -> np.ndarray:
+        if self.zone:
+            return times.micros_of(self.labels(micros).tz_localize(None))
+        return np.asarray(micros - HOUR * np.searchsorted(self.repeats, micros, side="right"))
+
+    def labels(self, micros: np.ndarray) -> pd.Index:
+        if not self.dated:
+            return pd.Index(micros / SECOND if (micros % SECOND).any() else micros // SECOND)
+        return _dates(micros).tz_localize(UTC).tz_convert(self.zone) if self.zone else _dates(self.local(micros))
+
+    def day_labels(self, local: np.ndarray) -> pd.Index:
+        earlier = np.ones(len(local), dtype=bool)
+        return _dates(local).tz_localize(self.zone, ambiguous=earlier, nonexistent="shift_forward")
+
+
+def straighten(rows: pd.DataFrame, stamps: Stamps, zone_name: str | None, notes: Notes) -> tuple[np.ndarray, Clock]:
+    """`rows` has each row's time, place and group. Returns its time on that line, or NO_TIME if the zone skips it."""
+    if not stamps.dated:
+        return stamps.micros, Clock(dated=False)
+    if zone_name:
+        zone = _zone_named(zone_name)
+        micros = stamps.micros.copy()
+        micros[~stamps.absolute] = _localise(rows[~stamps.absolute], zone)
+        skipped = rows[micros == NO_TIME]
+        what = f"with a time that {zone} skips left out; give a logger without summer time an offset such as +01:00"
+        notes.found("line", what, skipped["place"].unique(), _dates(skipped["time"].unique()[:9]))
+        return micros, Clock(True, zone)
+    if stamps.absolute.all():
+        return stamps.micros, Clock(True, stamps.zone or UTC)
+    if stamps.absolute.any():
+        where = notes.where(rows["place"][~stamps.absolute].iloc[0])
+        raise LogError(f"{where}: this time has no UTC offset, while others have one; pass --timezone")
+    return _unfold(rows, notes)
 
 
 def _dates(micros: np.ndarray) -> pd.DatetimeIndex:
@@ -21,106 +65,46 @@ def _dates(micros: np.ndarray) -> pd.DatetimeIndex:
 
 
 def _zone_named(name: str) -> tzinfo:
-    if (offset := offset_in(name)) is not None:
-        return fixed_zone(offset)
+    if (offset := times.offset_in(name)) is not None:
+        return times.fixed_zone(offset)
     known = {each.casefold(): each for each in zoneinfo.available_timezones()}
     if name.casefold() not in known:
         raise LogError(f"unknown time zone {name!r}; give a name such as Europe/Paris, or an offset such as +01:00")
     return zoneinfo.ZoneInfo(known[name.casefold()])
 
 
-def _is_monotonic(micros: np.ndarray) -> bool:
-    return bool((micros[1:] > micros[:-1]).all())
+def _localise(rows: pd.DataFrame, zone: tzinfo) -> np.ndarray:
+    dates, summer = _dates(rows["time"].to_numpy()), np.ones(len(rows), dtype=bool)
+    twice = dates.tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward").isna()
+    if twice.any():
+        summer[twice] = ~_second_pass(rows[twice], rows)
+    return times.micros_of(dates.tz_localize(zone, ambiguous=summer, nonexistent="NaT"))
 
 
-def _second_pass(block: Block, rows: np.ndarray) -> np.ndarray:
-    """Which of these rows, all in hours that may repeat, come after the clock went back."""
-    steps = np.sign(np.diff(block.micros[block.groups == block.groups[rows[0]]]))
+def _second_pass(night: pd.DataFrame, rows: pd.DataFrame) -> pd.Series:
+    """Which rows of the `night`, all in hours that may repeat, come after the clock went back."""
+    steps = rows["time"][rows["group"] == night["group"].iloc[0]].diff()
     forward, back = (steps > 0).sum(), (steps < 0).sum()
-    table = pd.DataFrame({"time": block.micros[rows], "key": block.groups[rows], "hour": block.micros[rows] // HOUR})
-    table = table[::-1] if back > forward else table
-    later = table.duplicated()
+    night = night[::-1] if back > forward else night
+    later = night.duplicated(["group", "time"])
     if min(forward, back) <= 1 + 0.05 * len(steps):  # in shuffled rows, only equal times say anything
-        by_hour = [table["key"], table["hour"]]
-        later |= (table["time"].groupby(by_hour).diff() < 0).groupby(by_hour).cummax()
-    return np.asarray(later.sort_index())
+        by_hour = [night["group"], night["time"] // HOUR]
+        later |= (night["time"].groupby(by_hour).diff() < 0).groupby(by_hour).cummax()
+    return later.sort_index()
 
 
-class Clock:
-    """Changes the blocks' times in place, and gives the labels for rounds."""
-
-    def __init__(self, blocks: Sequence[Block], stamps: Sequence[Stamps], zone: str | None, notes: Notes) -> None:
-        self.dated = stamps[0].dated
-        self._zone: tzinfo | None = None
-        self._repeats = np.empty(0, dtype=np.int64)  # where each repeated hour begins for the second time
-        if not self.dated:
-            return
-        local = [block for block in blocks if not block.absolute.all()]
-        if zone:
-            self._zone = _zone_named(zone)
-            for block in local:
-                self._localise(block)
-        elif not local:
-            zones = {each.zone for each in stamps}
-            self._zone = (zones.pop() if len(zones) == 1 else None) or UTC
-        elif any(block.absolute.any() for block in blocks):
-            where = f"{local[0].file}, line {local[0].lines[~local[0].absolute][0]}"
-            raise LogError(f"{where}: this time has no UTC offset, while others have one; pass --timezone")
-        else:
-            self._unfold(blocks, notes)
-
-    def _localise(self, block: Block) -> None:
-        local = np.flatnonzero(~block.absolute)
-        dates, summer = _dates(block.micros[local]), np.ones(len(local), dtype=bool)
-        twice = dates.tz_localize(self._zone, ambiguous="NaT", nonexistent="shift_forward").isna()
-        if twice.any():
-            summer[twice] = ~_second_pass(block, local[twice])
-        placed = dates.tz_localize(self._zone, ambiguous=summer, nonexistent="NaT")
-        if placed.hasnans:
-            first = placed.isna().argmax()
-            raise LogError(
-                f"{block.file}, line {block.lines[local[first]]}: {dates[first]} does not exist in {self._zone}; "
-                "for a logger without summer time, give --timezone an offset such as +01:00"
-            )
-        block.micros[local] = placed.asi8
-
-    def _unfold(self, blocks: Sequence[Block], notes: Notes) -> None:
-        """Without a time zone, an hour counts as repeated if most sensors pass it twice on a likely Sunday night."""
-        if all(len(block.series) == len(block.values) and _is_monotonic(block.micros) for block in blocks):
-            return
-        nights = []
-        for number, block in enumerate(blocks):
-            rows = np.flatnonzero(block.micros // (4 * HOUR) % 42 == 6 * _SUNDAY)
-            rows = rows[np.isin(_dates(block.micros[rows]).month, _CHANGE_MONTHS)]
-            if len(rows) and (later := _second_pass(block, rows)).any() | (len(blocks) > 1):
-                hours, groups = block.micros[rows] // HOUR, block.groups[rows]
-                nights.append(
-                    pd.DataFrame({"block": number, "row": rows, "group": groups, "hour": hours, "later": later})
-                )
-        if not nights:
-            return
-        table = pd.concat(nights)
-        share = table.groupby(["hour", "block", "group"])["later"].any().groupby("hour").mean()
-        twice = set(share.index[share > 0.5])
-        hours = np.array(sorted(hour for hour in twice if not {hour - 1, hour + 1} & twice), dtype=np.int64)
-        for number, block in enumerate(blocks if len(hours) else ()):
-            later = table["row"][(table["block"] == number) & table["later"] & table["hour"].isin(hours)]
-            block.micros += HOUR * np.searchsorted(hours, block.micros // HOUR)
-            block.micros[later] += HOUR
-            notes.found("line", "in an hour that the clock repeats kept apart", block.file, block.lines[later])
-        self._repeats = (hours + 1 + np.arange(len(hours))) * HOUR
-
-    def local(self, micros: np.ndarray) -> np.ndarray:
-        """As the wall clock shows them."""
-        if self._zone:
-            return np.asarray(self.labels(micros).tz_localize(None).asi8)
-        return np.asarray(micros - HOUR * np.searchsorted(self._repeats, micros, side="right"))
-
-    def labels(self, micros: np.ndarray) -> pd.Index:
-        if not self.dated:
-            return pd.Index(micros / SECOND if (micros % SECOND).any() else micros // SECOND)
-        return _dates(micros).tz_localize(UTC).tz_convert(self._zone) if self._zone else _dates(self.local(micros))
-
-    def day_labels(self, local: np.ndarray) -> pd.Index:
-        earlier = np.ones(len(local), dtype=bool)
-        return _dates(local).tz_localize(self._zone, ambiguous=earlier, nonexistent="shift_forward")
+def _unfold(rows: pd.DataFrame, notes: Notes) -> tuple[np.ndarray, Clock]:
+    """Without a time zone, an hour counts as repeated if most sensors pass it twice on a likely Sunday night."""
+    micros = rows["time"].to_numpy()
+    night = rows[micros - (micros - _FIRST_SUNDAY) // _WEEK * _WEEK < _FIRST_SUNDAY + _NIGHT]
+    night = night[np.isin(_dates(night["time"].to_numpy()).month, _CHANGE_MONTHS)]
+    if night.empty or not (later := _second_pass(night, rows)).any():
+        return micros, Clock(True)
+    share = later.groupby([night["time"] // HOUR, night["group"]]).any().groupby(level=0).mean()
+    twice = set(share.index[share > 0.5])
+    hours = np.array(sorted(hour for hour in twice if not {hour - 1, hour + 1} & twice), dtype=np.int64)
+    moved = night[later & (night["time"] // HOUR).isin(hours)]
+    notes.found("line", "in an hour that the clock repeats kept apart", moved["place"].to_numpy())
+    micros = micros + HOUR * np.searchsorted(hours, micros // HOUR)
+    micros[moved.index] += HOUR
+    return micros, Clock(True, repeats=(hours + 1 + np.arange(len(hours))) * HOUR)

@@ -1,59 +1,73 @@
-"""Missing readings, error codes, and readings far from all the others."""
-
-from collections.abc import Sequence
+"""Fault codes, readings far from all the others, and running totals."""
 
 import numpy as np
+import pandas as pd
 
-from cora.logs.blocks import Block
 from cora.logs.notes import Notes
 
-_NINES = [9999, 99999, 999999, 999, 999.9, 9999.9, 999.99, 99.9]
-_ERROR_CODES = np.array([*_NINES, *(-x for x in _NINES), -99, -127, -7999, -6999, 32767, -32768, 65535, 2**32 - 1])
-_SAMPLE = 4000
+_SHAPES = [digit * length for digit in "6789" for length in range(3, 11)]  # such as 9999, with a point anywhere
+_SHAPES += ["6999", "7999", "9990", "9998", "9997", "99990", "99998", "99925", "27315"]
+_SHAPES += [str(2**bits - less) for bits in (15, 16, 31, 32) for less in (0, 1, 2)]  # the ends of integer types
+_SCALED = [size for shape in _SHAPES for decimals in range(5) if (size := int(shape) / 10**decimals) >= 99]
+_SMALL = [99, 85, 255, -99, -9, -9.9, -9.99, -127, -128, -200]  # 85 and -127 are a DS18B20 thermometer's
+_CODES = np.unique([*_SCALED, *np.negative(_SCALED), *_SMALL])
+_FILL = 1e20  # from here up, as NetCDF and bench instruments write them
+
+_SAMPLE = 4001
 _FAR = 100  # interquartile ranges
-_CODE_IS_FAR = 4  # ranges of the middle 98%
+_PLAUSIBLE, _PLAUSIBLE_IS_FAR = 999, 4  # a code of less than this size must be this many times as far away
 
 
-def _limits(sample: np.ndarray) -> tuple[float, float, float, float]:
-    """Outside the first two an error code is one; outside the last two any reading is suspect."""
-    sound = sample[np.isfinite(sample) & ~np.isin(sample, _ERROR_CODES)]
-    if not len(sound):
-        return -np.inf, np.inf, -np.inf, np.inf
-    least, low, middle, high, most = np.quantile(sound, [0.01, 0.25, 0.5, 0.75, 0.99])
-    floor = abs(middle) / 20
-    far = _FAR * (max(high - low, floor / 5) or most - least or 1.0)
-    near = min(far, _CODE_IS_FAR * max(most - least, floor) or far)
-    return max(least, low - far) - near, min(most, high + far) + near, low - far, high + far
+def is_code(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.isin(values, _CODES) | ((np.abs(values) >= _FILL) & np.isfinite(values)))
 
 
-def note_faults(blocks: Sequence[Block], channels: Sequence[np.ndarray], markers: Sequence[str], notes: Notes) -> None:
-    """Blanks what stands for no reading. `channels` has the channel of each block's series, or -1 if it has none."""
-    codes = [float(marker) for marker in markers if marker.lstrip("+-").replace(".", "", 1).isdecimal()]
-    samples, owners = [], []
-    for block, channel in zip(blocks, channels, strict=True):
-        if codes:
-            block.values[np.isin(block.values, codes)] = np.nan
-        count = min(block.values.size, max(200, _SAMPLE * (channel.max() + 1) // len(blocks)))
-        column, row = np.divmod(np.linspace(0, block.values.size - 1, count).astype(int), len(block.lines))
-        samples.append(block.values[column, row])
-        owners.append(channel.reshape(len(block.values), -1)[column, block.groups[row]])
-    sample, owner = np.concatenate(samples), np.concatenate(owners)
-    limits = np.array([_limits(sample[owner == c]) for c in (*range(max(map(max, channels)) + 1), -2)])
-    for block, channel in zip(blocks, channels, strict=True):
-        values, used = block.values, block.spread_out(channel >= 0)
-        low, high = np.maximum(limits[:, 0], limits[:, 2]), np.minimum(limits[:, 1], limits[:, 3])
-        inside = (values >= block.spread_out(low[channel])) & (values <= block.spread_out(high[channel]))
-        column, row = np.divmod(np.flatnonzero(~inside if used.all() else ~inside & used), len(block.lines))
-        odd, lines = values[column, row], block.lines[row]
-        own = limits[channel.reshape(len(values), -1)[column, block.groups[row]]]
-        coded = np.isin(odd, _ERROR_CODES)
-        far = ~coded & ((odd < own[:, 2]) | (odd > own[:, 3]))
-        notes.found("reading", "missing", block.file, lines[np.isnan(odd)])
-        for rows, what in (
-            (coded, "with an error code taken as missing"),
+def blank_faults(values: np.ndarray, channels: np.ndarray, places: np.ndarray, notes: Notes) -> None:
+    """Blanks the fault codes among these columns by rows, and all cells whose channel is -1."""
+    notes.found("reading", "missing", places[np.flatnonzero(np.isnan(values) & (channels >= 0)) % len(places)])
+    values[channels < 0] = np.nan
+    flat = values.reshape(-1)
+    for channel in range(channels.max() + 1):
+        cells = np.flatnonzero(channels == channel)
+        codes, far = (cells[found] for found in _find_faults(flat if len(cells) == len(flat) else flat[cells]))
+        for found, what in (
+            (codes, "with an error code taken as missing"),
             (far, "far from all others, and kept unless named with --missing"),
         ):
-            notes.found("reading", what, block.file, lines[rows], [f"{x:.12g}" for x in np.unique(odd[rows])[:9]])
-        values[column[coded], row[coded]] = np.nan
-        if not used.all():
-            values[~np.broadcast_to(used, values.shape)] = np.nan
+            notes.found("reading", what, places[found % len(places)], [f"{x:.12g}" for x in np.unique(flat[found])[:9]])
+        flat[codes] = np.nan
+
+
+def _find_faults(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Among one channel's readings, the indices of fault codes, and of other readings that are far from the rest."""
+    sample = values[np.linspace(0, len(values) - 1, min(len(values), _SAMPLE)).astype(int)]
+    sound = sample[np.isfinite(sample) & ~is_code(sample)]
+    if not len(sound):
+        codes = np.flatnonzero(is_code(values) & (np.abs(values) >= _PLAUSIBLE))
+        return codes, codes[:0]
+    least, low, middle, high, most = np.quantile(sound, [0.01, 0.25, 0.5, 0.75, 0.99])
+    floor = abs(middle) / 20
+    reach = _FAR * (max(high - low, floor / 5) or most - least or 1.0)
+    least, most = max(least, low - reach), min(most, high + reach)
+    outside = np.flatnonzero((values < least) | (values > most))
+    odd, coded = values[outside], is_code(values[outside])
+    far = (odd < low - reach) | (odd > high + reach)
+    others = np.append(odd[~coded & ~far], [least, most])
+    alone = [code for code in np.unique(odd[coded]) if _stands_alone(code, others, max(most - least, floor) or 1.0)]
+    faulty = coded & (far | np.isin(odd, alone))
+    return outside[faulty], outside[far & ~faulty]
+
+
+def _stands_alone(code: float, others: np.ndarray, width: float) -> bool:
+    """Whether no other reading comes within the channel's usual `width` of it, or none has its sign."""
+    if code <= -99 and others.min() >= 0:
+        return True
+    plausible = -99 < code < _PLAUSIBLE
+    return bool(np.abs(others - code).min() > width * (_PLAUSIBLE_IS_FAR if plausible else 1))
+
+
+def are_running_totals(values: np.ndarray) -> bool:
+    """Whether most sensors of these rounds by sensors only ever rise, but for a reset or a glitch."""
+    steps = np.diff(pd.DataFrame(values[:: len(values) // 200 + 1, :50]).ffill(), axis=0)
+    rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+    return bool(np.mean((rises >= max(4, len(steps) / 4)) & (falls <= rises / 9)) > 0.75)

@@ -7,12 +7,14 @@ from datetime import timedelta
 from typing import Literal
 
 from cora.common.errors import CoraError
+from cora.common.options import check_types, option
 
 MAX_BYTES = 1_000_000_000  # of all files together, unpacked
 MAX_FILES = 100_000
 MAX_COLUMNS = 100_000
 MAX_SERIES = 2_000_000  # sensors times channels
 MAX_CELLS = 200_000_000  # rows times columns, and rounds times sensors times channels
+FLEET = 6  # sensors; fewer make no round under the default minimum per half
 
 
 class LogError(CoraError):
@@ -24,43 +26,48 @@ def check_size(amount: int, limit: int, what: str) -> None:
         raise LogError(f"the limit is {limit:,} {what}, and this log has more; split it, or take a part")
 
 
+def _several(help: str, metavar: str = "COLUMN") -> Sequence[str]:
+    field: Sequence[str] = option((), help, multiple=True, metavar=metavar)
+    return field
+
+
 @dataclass(frozen=True, kw_only=True)
 class Hints:
-    """Each is the option of `cora run` with that name. Columns go by name, by pattern, or by number from 1."""
+    """The options that say how to read a log."""
 
-    time: Sequence[str] = ()
-    sensor: Sequence[str] = ()
-    quantity: Sequence[str] = ()
-    value: Sequence[str] = ()
-    ignore: Sequence[str] = ()
-    channel: Sequence[str] = ()
-    missing: Sequence[str] = ()
-    every: str | float | timedelta | None = None
-    hold: str | float | timedelta | None = None
-    timezone: str | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    decimal: Literal[".", ","] | None = None
-    encoding: str | None = None
+    channel: Sequence[str] = _several("Keep only this quantity; NAME=PATTERN makes one.", "NAME")
+    every: str | float | timedelta | None = option(
+        None, "The length of a round.  [default: as the times suggest]", metavar="5min"
+    )
+    hold: str | float | timedelta | None = option(
+        None, "How long a reading stays valid, for logs with rows only on change.", metavar="24h"
+    )
+    time: Sequence[str] = _several("Holds the time; repeat it for a date and a clock.")
+    sensor: Sequence[str] = _several("Names the sensor, in a long table.")
+    quantity: Sequence[str] = _several("Names the quantity, in a long table.")
+    value: Sequence[str] = _several("Holds readings. A COLUMN is a name, a pattern or a number; all may be repeated.")
+    slots: Sequence[str] = _several("Holds the readings of one time of day, in a table with a row for each day.")
+    ignore: Sequence[str] = _several("Is left out.")
+    header: int | None = option(None, "The line that names the columns, or 0 if none does.", metavar="LINE")
+    missing: Sequence[str] = _several("Another text or number that means no reading.", "MARKER")
+    timezone: str | None = option(None, "Of times without an offset: Europe/Paris, or +01:00.", metavar="ZONE")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = option(None, "The order of day, month and year.")
+    decimal: Literal[".", ","] | None = option(None, "The decimal mark.")
+    encoding: str | None = option(None, "Of text files.  [default: UTF-8 or UTF-16]")
 
     def __post_init__(self) -> None:
+        check_types(self)
+        try:
+            b"?".decode(self.encoding or "ascii", "ignore")
+        except (LookupError, UnicodeError) as error:
+            raise LogError(f"--encoding: {error}") from None
         for field in fields(self):
             if field.default == ():
                 given = getattr(self, field.name)
                 several = [given] if isinstance(given, str | int | float) else given
                 object.__setattr__(self, field.name, tuple(map(str, several)))
-        if self.date_order not in (None, "dmy", "mdy", "ymd") or self.decimal not in (None, ".", ","):
-            raise LogError("date_order is dmy, mdy or ymd, and decimal is '.' or ','")
 
 
 def matches(name: str, pattern: str) -> bool:
     name, pattern = name.casefold(), pattern.strip().casefold()
     return name == pattern or fnmatch.fnmatchcase(name, pattern)
-
-
-def find_columns(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
-    found: list[int] = []
-    for pattern in patterns:
-        named = [index for index, name in enumerate(names) if matches(name, pattern)]
-        numbered = [int(pattern) - 1] if pattern.isdecimal() and 0 < int(pattern) <= len(names) else []
-        found += named or numbered
-    return list(dict.fromkeys(found))

@@ -1,17 +1,16 @@
 """The summary of what was left out, kept short however many files there are."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
-_SHOWN = 6
-_LONGEST = 40
+LINES = 2**32  # a place is one integer for a file and a line in it: the file's number times this, plus the line's
 
 
-def listed(items: Iterable[object], most: int = _SHOWN) -> str:
+def listed(items: Iterable[object], most: int = 6) -> str:
     texts = list(dict.fromkeys(map(str, items)))
-    shown = ", ".join(text if len(text) <= _LONGEST else text[:_LONGEST] + "…" for text in texts[:most])
+    shown = ", ".join(text if len(text) <= 40 else text[:40] + "…" for text in texts[:most])
     return shown + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
@@ -19,45 +18,36 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-@dataclass
-class _Finding:
-    count: int = 0
-    examples: list[object] = field(default_factory=list)
-    lines: dict[str, list[np.ndarray]] = field(default_factory=dict)  # by file
-
-
 class Notes:
     def __init__(self) -> None:
-        self._findings: dict[tuple[str, str], _Finding] = {}
-        self._columns: dict[str, list[str]] = {}
-        self._remarks: list[str] = []
+        self.files: list[str] = []
+        self.remarks: list[str] = []
+        self.left_out: dict[str, list[str]] = defaultdict(list)  # names, by the reason
+        self._places: dict[tuple[str, str], list[np.ndarray]] = defaultdict(list)
+        self._examples: dict[tuple[str, str], list[object]] = defaultdict(list)
 
-    def say(self, remark: str) -> None:
-        if remark not in self._remarks:
-            self._remarks.append(remark)
+    def add_file(self, file: str) -> int:
+        """Returns the place of its first line."""
+        self.files.append(file)
+        return (len(self.files) - 1) * LINES + 1
 
-    def left_out(self, what: str, names: Iterable[str]) -> None:
-        self._columns.setdefault(what, []).extend(names)
+    def where(self, place: int) -> str:
+        return f"{self.files[place // LINES]}, line {place % LINES}"
 
-    def found(
-        self, noun: str, what: str, file: str, lines: Sequence[int] | np.ndarray, examples: Iterable[object] = ()
-    ) -> None:
-        """`lines` has one entry for each thing found."""
-        if len(lines):
-            finding = self._findings.setdefault((noun, what), _Finding())
-            finding.count += len(lines)
-            finding.examples.extend(examples)
-            finding.lines.setdefault(file, []).append(np.asarray(lines))
+    def found(self, noun: str, what: str, places: np.ndarray, examples: Iterable[object] = ()) -> None:
+        """`places` has one entry for each thing found."""
+        if len(places):
+            self._places[noun, what].append(places)
+            self._examples[noun, what].extend(examples)
 
-    def sentences(self, several_files: bool) -> list[str]:
-        sentences = [f"Left out {what}: {listed(names, 8)}." for what, names in self._columns.items() if names]
-        for (noun, what), finding in self._findings.items():
-            file, parts = next(iter(finding.lines.items()))
-            lines = np.unique(np.concatenate(parts))
-            where = f"line{'s' * (len(lines) > 1)} {listed(lines[:_SHOWN])}{', …' * (len(lines) > _SHOWN)}"
-            if several_files:
-                others = len(finding.lines) - 1
-                where = f"{file} {where}" + (f", and {counted(others, 'other file')}" if others else "")
-            examples = f" ({listed(finding.examples)})" if finding.examples else ""
-            sentences.append(f"{counted(finding.count, noun)} {what}{examples}: {where}.")
-        return self._remarks + sentences
+    def sentences(self) -> list[str]:
+        sentences = [f"Left out {what}: {listed(names, 8)}." for what, names in self.left_out.items() if names]
+        for (noun, what), places in self._places.items():
+            files, lines = np.divmod(np.sort(np.concatenate(places)), LINES)
+            first = np.unique(lines[files == files[0]])
+            where = f"line{'s' * (len(first) > 1)} {listed(first[:6])}{', …' * (len(first) > 6)}"
+            where = f"{self.files[files[0]]} {where}" if len(self.files) > 1 else where
+            others = f", and {counted(len(np.unique(files)) - 1, 'other file')}" if files[0] != files[-1] else ""
+            examples = f" ({listed(self._examples[noun, what])})" if self._examples[noun, what] else ""
+            sentences.append(f"{counted(len(lines), noun)} {what}{examples}: {where}{others}.")
+        return [*dict.fromkeys(self.remarks), *sentences]

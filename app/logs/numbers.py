@@ -1,5 +1,6 @@
 """Numbers as people write them."""
 
+import contextlib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -7,79 +8,77 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from cora.logs.hints import LogError
 
 _MARKERS = "na n/a nan null none nil mq - -- --- ? missing unavailable unknown undefined #n/a"
-MISSING = {"", "NaN", *(case(word) for word in _MARKERS.split() for case in (str.lower, str.upper, str.title))}
+MISSING = {"", *_MARKERS.split()}  # in lower case
 
 _NUMBER = re.compile(
-    r"(?P<sign>[-+(]?) ?(?P<digits>\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d+)?|[.,]?\d[\d.,]*)(?P<exponent>[eE][-+]?\d+)?"
-    r"(?P<after>[-)]?) ?(?P<unit>(?:[^\W\d_]|[°%\\])[^\s:-]{0,9}(?: ?[A-Za-z]{1,2})?)?"
+    r"(?P<sign>[-+(]?) ?(?P<digits>\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d+)?|[.,]?\d[\d.,]{0,60})(?P<power>[eE][-+]?\d+)?"
+    r"(?P<after>[-)]?) ?(?P<unit>(?:[^\W\d_]|[°%\\])[^\s:,;|-]{0,9}(?: ?[A-Za-z]{1,2})?)?"
 )
-_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # a decimal mark, or a thousands separator
 _WELL_FORMED = {
-    point: re.compile(rf"(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{point}]\d*)?") for point, group in (".,", ",.")
+    ".": re.compile(r"([\d '’]*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),
+    ",": re.compile(r"([\d '’]*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
 }
+_FLAGGED = re.compile(r"([-+]0\d{3,}|0\d{3,}|\+\d{4,}|9{5,}),[0-9A-Z]")  # a number of fixed width, then a flag
+
+
+class Ambiguous(LogError):
+    def __init__(self, cell: str, row: int) -> None:
+        self.cell, self.row = cell, row
 
 
 class Numbers(NamedTuple):
     values: np.ndarray  # NaN where there is no number
-    unreadable: np.ndarray | None = None  # rows that hold other text
-    words: Sequence[str] = ()  # some of that text
-    units: np.ndarray | None = None  # by row, if any cell names one
+    texts: pd.Categorical | None = None  # by cell: the unit after its number, or the text in the number's place
 
 
-def _match(cell: str) -> re.Match[str] | None:
-    return _NUMBER.fullmatch(unicodedata.normalize("NFKC", cell).replace("−", "-").strip()) if len(cell) < 99 else None
-
-
-def _marks(digits: str) -> list[str]:
-    """The decimal marks under which these digits are a number."""
-    digits = re.sub("[ '’]", "", digits)
-    return [point for point, form in _WELL_FORMED.items() if form.fullmatch(digits)]
+def _readings(cell: str) -> dict[str, tuple[float, str]]:
+    """The number and its unit, by each decimal mark under which this is one."""
+    if flagged := _FLAGGED.fullmatch(cell):
+        return {".": (float(flagged[1]), ""), ",": (float(re.sub(",[A-Z]", "", cell).replace(",", ".")), "")}
+    match = _NUMBER.fullmatch(unicodedata.normalize("NFKC", cell).replace("−", "-"))
+    if not match or (match["sign"] == "(") != (match["after"] == ")"):
+        return {}
+    sign = "-" if match["sign"] == "-" or match["after"] else ""
+    marks = (mark for mark, form in _WELL_FORMED.items() if form.fullmatch(match["digits"]))
+    digits = {mark: re.sub(rf"[^\d{mark}]", "", match["digits"]).replace(",", ".") for mark in marks}
+    return {mark: (float(sign + each + (match["power"] or "")), match["unit"] or "") for mark, each in digits.items()}
 
 
 def is_number(cell: str) -> bool:
-    return bool((match := _match(cell)) and _marks(match["digits"]))
+    return cell.replace(".", "", 1).isdecimal() or bool(_readings(cell))
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most cells leave no doubt about."""
-    votes = [marks[0] for cell in cells if (m := _match(cell)) and len(marks := _marks(m["digits"])) == 1]
-    return max(".,", key=votes.count) if votes else None
+    """The mark of the first cell that leaves no doubt about it."""
+    return next((min(marks) for marks in map(_readings, cells) if len(marks) == 1), None)
 
 
-def _read(cell: str, decimal: str | None) -> tuple[float, str]:
-    match = _match(cell)
-    if not match or not (marks := _marks(match["digits"])) or (match["sign"] == "(") != (match["after"] == ")"):
-        return np.nan, ""
-    digits = match["digits"]
-    if decimal is None and "," in digits and _EITHER.fullmatch(digits):
-        raise LogError(f"{cell!r} has a decimal comma or a thousands separator; settle it with --decimal , or .")
-    point = decimal if decimal in marks else marks[0]
-    value = float(re.sub(rf"[^\d{point}]", "", digits).replace(",", ".") + (match["exponent"] or ""))
-    return -value if match["sign"] == "-" or match["after"] else value, match["unit"] or ""
+def _floats(cells: pa.Array) -> np.ndarray:
+    return np.asarray(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
 
 
-def read_numbers(column: pd.Series, lines: np.ndarray, decimal: str | None, markers: set[str]) -> Numbers:
+def read_numbers(cells: pa.ChunkedArray, decimal: str | None, markers: Sequence[str] = ()) -> Numbers:
     """`markers` are further texts that stand for a missing reading."""
-    if column.dtype.kind in "iuf":
-        return Numbers(column.to_numpy(dtype=float, na_value=np.nan))
-    codes, distinct = pd.factorize(column)
-    cells = pd.Series(distinct, dtype=object).astype(str).str.strip()
-    values = np.append(pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float), np.nan)  # code -1 is an empty cell
-    absent = cells.isin(MISSING | markers).to_numpy()
-    doubtful = np.isnan(values[:-1]) | (cells.str.contains(".", regex=False).to_numpy() if decimal == "," else False)
-    values[:-1][absent] = np.nan
-    hard = np.flatnonzero(doubtful & ~absent)
-    texts, units = cells.iloc[hard].tolist(), np.full(len(values), "", dtype=object)
-    decimal = decimal or decimal_mark(texts[:1000] + cells[:1000].tolist())
-    for index, text in zip(hard, texts, strict=True):
-        try:
-            values[index], units[index] = _read(text, decimal)
-        except LogError as error:
-            raise LogError(f"line {lines[np.argmax(codes == index)]}: {error}") from None
-    words = hard[np.isnan(values[hard])]
-    unreadable = np.flatnonzero(np.isin(codes, words))
-    return Numbers(values[codes], unreadable, cells.iloc[words[:9]].tolist(), units[codes] if units.any() else None)
+    if decimal != ",":
+        with contextlib.suppress(pa.ArrowInvalid):
+            return Numbers(_floats(cells))
+    encoded = cells.fill_null("").dictionary_encode().combine_chunks()
+    distinct, codes = pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy()
+    simple = pc.match_substring_regex(distinct, rf"(?i)^-?(\d+([{decimal or '.'}]\d+)?(e[-+]?\d+)?|inf|infinity)$")
+    values = _floats(pc.if_else(simple, pc.replace_substring(distinct, ",", "."), None)).copy()
+    texts = np.full(len(values), "", dtype=object)
+    decimal = decimal or decimal_mark(cell.as_py() for cell in distinct)
+    for index in np.flatnonzero(np.isnan(values)):
+        cell = distinct[index].as_py()
+        if cell.casefold() not in MISSING and cell not in markers:
+            found = _readings(cell) or {".": (np.nan, cell)}
+            if decimal is None and len(found) > 1 and "," in cell:
+                raise Ambiguous(cell, int(np.argmax(codes == index)))
+            values[index], texts[index] = found.get(decimal or ".") or found[min(found)]
+    return Numbers(values[codes], pd.Categorical(texts)[codes] if texts.any() else None)

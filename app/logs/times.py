@@ -1,10 +1,9 @@
-"""Time columns as whole microseconds."""
+"""Dates, clocks and numbers as times, in whole microseconds."""
 
-import functools
+import contextlib
 import re
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, date, timedelta, timezone, tzinfo
+from collections.abc import Sequence
+from datetime import UTC, timedelta, timezone, tzinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -13,31 +12,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cora.logs.hints import LogError
-from cora.logs.notes import Notes
 
 SECOND = 1_000_000
-HOUR, DAY = 3600 * SECOND, 86_400 * SECOND
+MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 NO_TIME = np.iinfo(np.int64).min  # as numpy stores NaT
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+CLOCK = r"\d{1,6}(?::\d\d|[:.]\d\d[:.]\d\d(?:[.,]\d+)?)(?: ?[ap]m)?|\d\d? ?[ap]m"
+UNCLEAR_DATE = r"\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)"  # whose meaning depends on the order of day and month
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+_MONTH = rf"(?:{MONTHS})[a-z]*\.?"
 _DATE = (
-    r"\d{4}[-/.年] ?\d\d?[-/.月] ?\d\d?日?|\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)|\d{4}-\d\d|(?:19|20)\d{6}"
-    rf"|\d\d?\.?[- /]?{_MONTH}[- /,]*(?:\d{{4}}|\d\d)|{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}"
+    rf"\d{{4}}[-/.年] ?\d\d?[-/.月] ?\d\d?日?|{UNCLEAR_DATE}|\d{{4}}[-/]\d\d|(?:18|19|20)\d{{6}}"
+    rf"|\d\d?(?:st|nd|rd|th|\.)?[- /]?{_MONTH}[- /,]*(?:\d{{4}}|\d\d)|{_MONTH}[- ](?:\d\d?(?:st|nd|rd|th)?,? )?\d{{4}}"
     rf"|\d{{4}}[- ]{_MONTH}[- ]\d\d?"
 )
-_CLOCK = r"\d\d?[:.h]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?|\d{6}|\d\d?"
+_CLOCK = r"(?:[:.h]?(?P<minute>[0-5]\d)(?:[:.]?(?P<second>[0-6]\d(?:[.,]\d+)?))?)? ?(?:(?P<half>[ap])\.?m\.?)?"
+_ZONE = r" ?(?P<zone>z|utc|gmt|(?:utc|gmt)? ?[-+]\d\d?(?::?\d\d)?)?(?: ?\(?[a-z]{3,5}\)?|\[[\w/]+\])?"
+_PERIOD_END = r"(?:(?: (?:to|bis|au?|-) | ?[–—~] ?|/)\d.*[-:/. ].*)?"  # a period counts for its start
 _STAMP = (
-    rf"(?i)^(?:[a-z]{{3,9}},? )??(?P<date>{_DATE})(?:(?:T|_|,? +| at |,)(?P<clock>{_CLOCK})\s*(?P<half>[ap]\.?m\.?)?)?"
-    r" ?(?P<zone>z|utc|gmt|(?:utc|gmt)? ?[-+]\d\d?(?::?\d\d)?)?(?: ?\(?[a-z]{3,5}\)?)?$"
+    rf"(?i)^(?:[a-z]{{2,9}}[,.]? )??(?P<date>{_DATE})(?:(?:T|_|,? | at | - |[,:]|\B)(?P<hour>\d\d?){_CLOCK})?"
+    rf"{_ZONE}{_PERIOD_END}$"
 )
-_TIME = re.compile(_STAMP)
-_CLOCK_ONLY = re.compile(r"\d+(:\d\d|[:.]\d\d[:.]\d\d([.,]\d+)?)( ?[ap]m)?", re.IGNORECASE)
-_OFFSET = re.compile(r"(?:^|utc|gmt) ?([-+])(\d\d?):?(\d\d)?", re.IGNORECASE)
-_COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_IS_STAMP, _IS_CLOCK = re.compile(_STAMP), re.compile(rf"(?i)(?:{CLOCK})(?: ?(?:-|–|to) ?\d.*)?")
+_CLEAR_FORMATS = ("%Y %m %d", "%Y%m%d", "%Y %m", "%d %b %Y", "%d %b %y", "%b %d %Y", "%Y %b %d", "%b %Y")
+_FORMATS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
+_LAST_YEAR = 2050  # that two digits stand for
 _EPOCH_SECONDS = 6e8, 4.2e9  # 1989 to 2103
-_SERIAL_DAYS = 36_526, 55_153  # a spreadsheet's 2000 to 2050
-_SERIAL_OF_1970 = 25_569
+_SERIAL_DAYS, _SERIAL_OF_1970 = (36_526, 55_153), 25_569  # a spreadsheet's 2000 to 2050
 _CLEARLY_CLOSER = 3
 
 
@@ -47,163 +48,160 @@ class Stamps(NamedTuple):
     dated: bool = True  # false for a plain count, such as seconds from the start
     zone: tzinfo | None = None  # that the absolute times were written in
 
+    @classmethod
+    def of(cls, micros: np.ndarray, zone: tzinfo | None = None, dated: bool = True) -> "Stamps":
+        return cls(micros, np.full(len(micros), zone is not None), dated, zone)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Stamps"]) -> "Stamps":
+        micros, absolute, dated, zones = zip(*parts, strict=True)
+        return cls(
+            np.concatenate(micros), np.concatenate(absolute), dated[0], zones[0] if len(set(zones)) == 1 else None
+        )
+
+    def take(self, rows: np.ndarray) -> "Stamps":
+        return self._replace(micros=self.micros[rows], absolute=self.absolute[rows])
+
+    def plus(self, micros: np.ndarray | int) -> "Stamps":
+        unknown = (self.micros == NO_TIME) | (micros == NO_TIME)
+        return self._replace(micros=np.where(unknown, NO_TIME, self.micros + micros))
+
+
+def is_date(cell: str) -> bool:
+    return not re.fullmatch(r"\d*\.?\d*|.{99,}", cell) and bool(_IS_STAMP.match(" ".join(cell.split())))
+
+
+def is_compact(cell: str) -> bool:
+    return bool(re.fullmatch(r"(18|19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?", cell))
+
+
+def have_clocks(dates: Sequence[str]) -> bool:
+    """Whether they come with different times of day."""
+    return len({match.group("hour", "minute", "second", "half") for match in map(_IS_STAMP.match, dates) if match}) > 1
+
 
 def is_clock(cell: str) -> bool:
-    return bool(_CLOCK_ONLY.fullmatch(cell))
+    return bool(_IS_CLOCK.fullmatch(cell))
 
 
-def looks_like_time(cell: str) -> bool:
-    return len(cell) < 60 and not cell.isdigit() and bool(_TIME.match(" ".join(cell.split())) or is_clock(cell))
+def is_time(cell: str) -> bool:
+    return is_date(cell) or is_clock(cell)
 
 
 def offset_in(text: str) -> int | None:
     """The UTC offset in `+01:00` or `Time, GMT+01:00`."""
-    match = _OFFSET.search(text)
-    return int(f"{match[1]}1") * (int(match[2]) * 60 + int(match[3] or 0)) * 60 * SECOND if match else None
+    match = re.search(r"(?i)(?:^|utc|gmt) ?([-+])(\d\d?):?(\d\d)?", text)
+    return int(f"{match[1]}1") * (int(match[2]) * HOUR + int(match[3] or 0) * MINUTE) if match else None
 
 
 def fixed_zone(offset: int) -> tzinfo:
     return timezone(timedelta(microseconds=offset)) if 0 < abs(offset) < DAY else UTC
 
 
-def _uniform(micros: np.ndarray, absolute: bool = False, dated: bool = True, zone: tzinfo | None = None) -> Stamps:
-    return Stamps(micros, np.full(len(micros), absolute), dated, zone)
+def scaled(numbers: np.ndarray, unit: float) -> np.ndarray:
+    usable = np.abs(numbers) < 2.0**61 / unit
+    return np.where(usable, np.rint(np.where(usable, numbers, 0) * unit).astype(np.int64), NO_TIME)
 
 
-def with_offset_in(name: str, stamps: Stamps) -> Stamps:
-    """Applies the UTC offset that a column's name may give for its local times."""
-    offset = offset_in(name)
-    if offset is None or not stamps.dated or stamps.absolute.any():
-        return stamps
-    return _uniform(np.where(stamps.micros == NO_TIME, NO_TIME, stamps.micros - offset), True, zone=fixed_zone(offset))
+def micros_of(dates: pd.Series | pd.Index) -> np.ndarray:
+    return np.asarray(pd.DatetimeIndex(dates).as_unit("us").asi8)
 
 
-def from_datetimes(column: pd.Series) -> Stamps:
-    index = pd.DatetimeIndex(column)
-    return _uniform(index.as_unit("us").asi8, index.tz is not None, zone=index.tz)
+def epoch_unit(number: float) -> float | None:
+    """The microseconds in one step of this Unix time, if it can be one."""
+    units = (SECOND, 1000, 1, 0.001)
+    return next((unit for unit in units if _EPOCH_SECONDS[0] < number * unit / SECOND < _EPOCH_SECONDS[1]), None)
 
 
-def from_numbers(numbers: np.ndarray, name: str, notes: Notes) -> Stamps:
-    """Dates without separators, Unix time, a spreadsheet's day numbers, or else a plain count."""
-
-    def scaled(values: np.ndarray, unit: float) -> np.ndarray:
-        usable = np.abs(values * unit) < 2.0**62
-        whole = np.where(usable, values, 0)
-        return np.where(usable, np.rint(whole * unit).astype(np.int64), NO_TIME)
-
-    known = numbers[np.isfinite(numbers)]
-    middle = float(np.median(known)) if len(known) else 0.0
-    digits = f"{middle:.0f}"
-    if digits[:2] in ("19", "20") and len(digits) in _COMPACT and not (known % 1).any():
-        codes, distinct = pd.factorize(numbers, use_na_sentinel=False)
-        dates = pd.to_datetime([f"{x:.0f}" for x in distinct], format=_COMPACT[len(digits)], errors="coerce")
-        if dates.notna()[codes].sum() >= 0.95 * len(known):
-            return _uniform(dates.as_unit("us").asi8[codes])
-    for per_second in (1, 1e3, 1e6, 1e9):
-        if _EPOCH_SECONDS[0] < middle / per_second < _EPOCH_SECONDS[1]:
-            return _uniform(scaled(numbers, SECOND / per_second), absolute=True)
-    in_days = len(known) and _SERIAL_DAYS[0] < known.min() and known.max() < _SERIAL_DAYS[1]
-    if in_days and ("dat" in name.lower() or (np.abs(known * 1000 - np.rint(known * 1000)) > 1e-4).any()):
-        notes.say(f"Column {name!r} is read as a spreadsheet's day numbers.")
-        return _uniform(scaled(np.rint((numbers - _SERIAL_OF_1970) * 86_400), SECOND))
-    return _uniform(scaled(numbers, SECOND), dated=False)
+def midnights(dates: Sequence[str], order: str) -> np.ndarray:
+    plain = pd.Series([" ".join(re.findall(rf"\d+|{MONTHS}", date.lower())) for date in dates], dtype=object)
+    days = np.full(len(dates), NO_TIME)
+    for form in (*_FORMATS[order], *_CLEAR_FORMATS):
+        if (days == NO_TIME).any():
+            parsed = pd.to_datetime(plain, format=form, errors="coerce")
+            if "%y" in form:
+                parsed = parsed.mask(parsed.dt.year > _LAST_YEAR, parsed - pd.DateOffset(years=100))
+            days = np.where(days == NO_TIME, micros_of(parsed), days)
+    return days
 
 
-def from_clocks(column: pd.Series) -> Stamps:
-    micros = _by_distinct(column.fillna(""), lambda text: _clock(text) if is_clock(text) else NO_TIME)
-    steps = np.diff(micros[micros != NO_TIME])
-    if (steps < -DAY // 2).any() and (steps > 0).any():
-        raise LogError("the times have no date, and pass midnight; name the date's column too with --time")
-    return _uniform(micros, dated=False)
-
-
-def _by_distinct(texts: pd.Series, parse: Callable[[str], int]) -> np.ndarray:
-    codes, distinct = pd.factorize(texts)
-    return np.asarray(np.array([parse(text) for text in distinct.tolist()], dtype=np.int64)[codes])
-
-
-def _clock(text: str) -> int:
-    numbers = re.findall(r"\d\d" if re.match(r"\d{6}", text) else r"\d+", text)
-    hour, minute, second, fraction = (*numbers, "0", "0", "0", "0")[:4]
-    hours = int(hour) % 12 + 12 * ("p" in text.lower()) if "m" in text.lower() else int(hour)
-    if int(minute) > 59 or int(second) > 60 or hours > 1e6:
-        return NO_TIME
-    return (hours * 3600 + int(minute) * 60 + int(second)) * SECOND + int(fraction[:6].ljust(6, "0"))
-
-
-def _day(text: str, order: str) -> int:
-    """`order` applies only where the text leaves it open."""
-    numbers = [text[:4], text[4:6], text[6:]] if text.isdigit() else re.findall(r"\d+", text)
-    if month := re.search("[a-z]{3}", text.lower()):
-        order, numbers = "ymd" if len(numbers[0]) == 4 else "dmy", [numbers[0], "0", numbers[1]]
-        numbers[1] = str(_MONTHS.index(month[0]) + 1)
-    elif numbers and len(numbers[0]) == 4:
-        order = "ymd"
-    parts = dict(zip(order, map(int, [*numbers, "1"]), strict=False))
-    try:
-        year = parts["y"] if parts["y"] > 99 else parts["y"] + (2000 if parts["y"] < 70 else 1900)
-        return (date(year, parts["m"], parts["d"]) - date(1970, 1, 1)).days * DAY
-    except (KeyError, ValueError):
-        return NO_TIME
-
-
-def _settle_order(dates: Sequence[str], with_clocks: bool, notes: Notes) -> str:
-    """The order of day and month in which most dates exist and, among those, lie much closer together."""
-    unclear = [text for text in dates if re.fullmatch(r"\d\d?\D+\d\d?\D+\d+", text) and not re.search("[A-Za-z]", text)]
-    if not unclear:
-        return "ymd"
-    orders = ("dmy", "ymd") if "." in unclear[0] else ("dmy", "mdy", "ymd")
-    readings = {order: np.array([_day(text, order) for text in unclear]) for order in orders}
-    most = max((days != NO_TIME).sum() for days in readings.values())
-    possible = {order: days[days != NO_TIME] for order, days in readings.items() if (days != NO_TIME).sum() == most}
-    spans = {order: int(np.ptp(days)) if most else 0 for order, days in possible.items()}
-    if len(spans) > 1 and "ymd" in spans and spans["ymd"] * _CLEARLY_CLOSER >= sorted(spans.values())[-1]:
+def settle_order(dates: Sequence[str], with_clocks: bool) -> str:
+    """The order of day and month in which most of these dates exist and, among those, lie much closer together."""
+    readings = {order: midnights(dates, order) for order in _FORMATS if order != "mdy" or "." not in dates[0]}
+    existing = {order: days[days != NO_TIME] for order, days in readings.items()}
+    most = max(map(len, existing.values()))
+    spans = {order: int(np.ptp(days)) if most else 0 for order, days in existing.items() if len(days) == most}
+    if len(spans) > 1 and "ymd" in spans and spans["ymd"] * _CLEARLY_CLOSER >= max(spans.values()):
         del spans["ymd"]  # it is the rarest, so only the spacing can speak for it
     best, *others = sorted(spans, key=spans.__getitem__)
     for other in others:
         # Without clocks, the first of each month looks just like the first days of one month.
-        monthly = not with_clocks and len({date.fromordinal(719_163 + day // DAY).day for day in possible[other]}) == 1
+        monthly = pd.to_datetime(existing[other], unit="us").day.nunique() == 1 and not with_clocks
         unsettled = spans[best] * _CLEARLY_CLOSER >= spans[other] or (monthly and "ymd" not in (best, other))
-        if unsettled and not np.array_equal(possible[best], possible[other]):
-            raise LogError(f"dates such as {unclear[0]!r} can be read in two ways; pass --day-first or --month-first")
-    notes.say(f"Dates are read as {'/'.join({'d': 'day', 'm': 'month', 'y': 'year'}[part] for part in best)}.")
+        if unsettled and not np.array_equal(existing[best], existing[other]):
+            raise LogError(f"dates such as {dates[0]!r} can be read in two ways; pass --day-first or --month-first")
     return best
 
 
-def from_text(column: pd.Series, order: str | None, notes: Notes) -> Stamps:
-    """Give it the times of all files at once, so that they settle the order of day and month together."""
-    if stamps := _from_iso(pa.chunked_array(pa.array(column))):
-        return stamps
-    codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    stamps = _from_any(pa.array(distinct.tolist(), pa.string(), from_pandas=True), order, notes)
-    return stamps._replace(micros=stamps.micros[codes], absolute=stamps.absolute[codes])
+def _clocks(found: pa.StructArray) -> np.ndarray:
+    """From the parts that `_CLOCK` names."""
+    digits = (pc.replace_substring(pc.struct_field(found, part), ",", ".") for part in ("hour", "minute", "second"))
+    hour, minute, second = (pc.utf8_lpad(each, 1, "0").cast(pa.float64()).to_numpy(False) for each in digits)
+    half = pc.utf8_lower(pc.struct_field(found, "half")).to_pandas()
+    return scaled(np.where(half == "", hour, hour % 12 + 12 * (half == "p")) * 3600 + minute * 60 + second, SECOND)
 
 
-def _from_iso(texts: pa.ChunkedArray) -> Stamps | None:
-    """Many times quicker than the general way, for a column that is ISO 8601 throughout."""
-    first = _TIME.match(next(iter(texts.drop_null()[:1].to_pylist()), ""))
+def from_clocks(texts: Sequence[str]) -> np.ndarray:
+    """The time since midnight, or since the start of a log: the hours may pass 24."""
+    return _clocks(pc.extract_regex(pa.array(texts, pa.string()), rf"(?i)^(?P<hour>\d{{1,6}}){_CLOCK}(?:$|[^:\d])"))
+
+
+def periods_per_day(count: float) -> int | None:
+    """If this many periods fill a day, or the day on which the clock goes back."""
+    return next((each for each in (24, 48, 96, 144, 288) if count in (each, each + each // 24)), None)
+
+
+def from_day_parts(numbers: np.ndarray, are_periods: bool) -> np.ndarray | None:
+    """Times of day: as the numbers of a day's periods, as hours or a share of the day, or as HHMM or HHMMSS."""
+    first, last = np.nanmin(numbers), np.nanmax(numbers)
+    if (periods := first <= 1 and periods_per_day(last - first + 1)) and (are_periods or periods > 24):
+        return scaled(np.where(numbers - first < periods, numbers - first, np.nan), DAY // periods)
+    if last <= 25 and not are_periods:
+        return scaled(np.where(numbers <= 24, numbers, np.nan), DAY if last < 1 else HOUR)
+    digits = numbers * 100 if last <= 2500 else numbers
+    seconds = np.where(digits <= 240_000, digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100, np.nan)
+    return scaled(seconds, SECOND) if 100 <= last <= 250_000 and not (numbers % 100 >= 60).any() else None
+
+
+def from_numbers(numbers: np.ndarray, are_dates: bool) -> Stamps:
+    """Unix time, a spreadsheet's day numbers, or else a plain count."""
+    distinct = np.sort(pd.unique(numbers[np.isfinite(numbers)]))
+    if len(distinct) and (unit := epoch_unit(np.median(distinct))):
+        return Stamps.of(scaled(numbers, unit), UTC)
+    in_range = len(distinct) and _SERIAL_DAYS[0] < distinct[0] and distinct[-1] < _SERIAL_DAYS[1]
+    if in_range and (are_dates or np.median(np.diff(distinct, append=np.inf)) <= 1):  # seconds take longer steps
+        return Stamps.of(scaled(np.rint((numbers - _SERIAL_OF_1970) * (DAY // SECOND)), SECOND))
+    return Stamps.of(scaled(numbers, SECOND), dated=False)
+
+
+def from_text(texts: pa.Array, order: str) -> Stamps:
+    first = _IS_STAMP.match(texts[0].as_py() or "")
     zone = first["zone"] if first else None
-    try:
-        texts[:1].cast(kind := pa.timestamp("us", "UTC" if zone else None))
-        with ThreadPoolExecutor() as threads:
-            micros = pa.chunked_array(threads.map(lambda chunk: chunk.cast(kind), texts.chunks), kind).to_numpy()
-    except pa.ArrowInvalid:
-        return None
-    offset = offset_in(zone or "")
-    shown = fixed_zone(offset) if offset and pc.all(pc.ends_with(texts, zone)).as_py() else None
-    return _uniform(micros.view(np.int64), bool(zone), zone=shown)
-
-
-def _from_any(texts: pa.Array, order: str | None, notes: Notes) -> Stamps:
+    # ISO 8601 with one offset throughout needs none of the general way, which takes many times longer.
+    if not zone or pc.all(pc.ends_with(texts, zone)).as_py():
+        with contextlib.suppress(pa.ArrowInvalid):
+            micros = texts.cast(pa.timestamp("us", "UTC" if zone else None)).to_numpy(False).view(np.int64)
+            return Stamps.of(micros, fixed_zone(offset_in(zone) or 0) if zone else None)
     found = pc.extract_regex(texts, _STAMP)
     if found.null_count:
         tidy = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), r"\s+", " ")
         found = pc.extract_regex(pc.utf8_trim_whitespace(tidy), _STAMP)
-    dates, clocks, halves, zones = (part.fill_null("").to_pandas() for part in found.flatten())
-    order = order or _settle_order(dates.unique().tolist(), clocks.nunique() > 2, notes)
-    days, times = _by_distinct(dates, functools.partial(_day, order=order)), _by_distinct(clocks + halves, _clock)
-    offsets, absolute = _by_distinct(zones, lambda zone: offset_in(zone) or 0), (zones != "").to_numpy()
-    valid = (days != NO_TIME) & (times >= 0) & (times <= DAY)
+    codes, dates = pd.factorize(pc.struct_field(found, "date").fill_null("").to_pandas())
+    clocks = _clocks(found)
+    local = Stamps.of(midnights(dates.tolist(), order)[codes]).plus(np.where(clocks <= DAY, clocks, NO_TIME))
+    codes, zones = pd.factorize(pc.struct_field(found, "zone").fill_null("").to_pandas())
+    offsets, absolute = np.array([offset_in(each) or 0 for each in zones])[codes], (zones != "")[codes]
     used = np.unique(offsets[absolute])
-    zone = fixed_zone(int(used[0])) if len(used) == 1 else None
-    return Stamps(np.where(valid, days + times - offsets, NO_TIME), absolute, True, zone)
+    if len(used) > 2 and len(np.unique((clocks + offsets)[absolute] % DAY)) <= 2:
+        return local  # in "10:00-11:00", what follows the clock is no offset, but the end of a period
+    return Stamps(local.micros, absolute, True, fixed_zone(int(used[0]) if len(used) == 1 else 0)).plus(-offsets)

@@ -3,101 +3,110 @@
 import functools
 import re
 import unicodedata
+from typing import NamedTuple
 
 
-def _any_of(words: str) -> re.Pattern[str]:
-    return re.compile("|".join(words.split()))
+def _any_of(patterns: str) -> re.Pattern[str]:
+    """For `means`. A space separates alternatives, and `_` stands for the break between two words."""
+    return re.compile("|".join(patterns.split()))
 
 
-# These are matched against a whole name, as `plain` spells it.
-TIME = _any_of(
-    r"(utc|local|unix|reading|sample|event)?(time|timestamp|date|datetime|datetimestamp)(utc|local|gmt\d*|m?s|sec\w*)?"
-    " ts createdat recordedat lastchanged lastupdated round zeit zeitstempel uhrzeit datum heure horodatage fecha hora"
-)
+_ID = "(id|identifier|no|nr|num|number|code|key|eui|serial|serialnumber|sn)"
+_THING = """(sensor device dev stations? stat stn node mote meter logger entity probe site room host location household
+    home house building customer account zone instance estacion)"""
+_THING = "|".join(_THING.split())
+
+TIME = _any_of(r"""(utc|local|lst|unix|read|reading|sample|event|interval|mess|start|end)?(time|date|datum|datetime)
+    (utc|local|unix)?(date)?(time|timestamp|date)(stamp|utc|local|gmt\d*|m?s|sec\w*)? (interval|period)?(start|begin) ts
+    createdat recordedat lastchanged lastupdated round yyyymmdd zeit zeitstempel uhrzeit heure horodatage fecha hora""")
+WHEN = _any_of("(.*_)?(date|time|timestamp|datum|epoch)(_.*)? year month day hour minute second week(day)? do[wy] tz")
+END = _any_of("(.*_)?(end|ende|stop|to|until|bis|fin)(_.*)?")
 ON_CHANGE = _any_of("lastchanged lastupdated")
-TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
-SENSOR = _any_of(
-    "(sensor|device|dev|station|stat|node|mote|meter|logger|entity|probe|site|room|host|location|household|customer)"
-    "(id|name|no|number|code|eui|key)? id name series serial serialnumber mac topic numersta friendlyname"
-)
-NUMBER_OF = _any_of(".*(id|no|number|code|key|serial) numersta")
-QUANTITY = _any_of(
-    "(field|measurement|quantity|metric|variable|parameter|channel|measure|property|pollutant)(name|type)?"
-    " type kind deviceclass"
-)
-UNIT = _any_of("units? unitofmeasure(ment)? uom")
-VALUE = _any_of("values? state readings? val wert valeur")
-ROW_NUMBER = _any_of(
-    r"(row|record|entry|line|seq|sequence|sample)(id|no|nr|number)? id index idx no nr unnamed\d* table"
-)
-COORDINATE = _any_of("(gps)?(lat|latitude|lon|long|lng|longitude|alt|altitude|elev|elevation) easting northing")
-FLAG = _any_of("status quality flags? qc qcflag qualityflag")
-SUMMARY = _any_of("mean average avg total sum min max minimum maximum median std stdev count")
-_ROLES = TIME, SENSOR, QUANTITY, UNIT, VALUE, ROW_NUMBER, COORDINATE, FLAG, SUMMARY
-ANY_ROLE = re.compile("|".join(role.pattern for role in _ROLES))
-NAMELESS = _any_of(r"(field|column)\d+")
-
-_QUANTITIES = {
-    "temperature": "temp temperatur temperatura airtemp airtc",
-    "humidity": "hum humid rh humidite feuchte luftfeuchte luftfeuchtigkeit humedad",
-    "pressure": "pres press baro luftdruck pression",
-    "battery": "batt battv bat vbat vbatt",
-    "voltage": "volt volts",
-    "illuminance": "lux light",
-    "signal": "rssi linkquality lqi snr",
-    "rain": "rainfall precipitation precip",
-    "moisture": "vwc",
-    "voc": "tvoc",
-    "dewpoint": "dew dewp",
-    **dict.fromkeys(("co2", "no2", "so2", "pm1", "pm25", "pm10", "ozone", "noise", "radiation", "conductivity"), ""),
-    **dict.fromkeys(("current", "power", "energy", "frequency", "flow", "wind", "speed", "direction", "gust"), ""),
+COUNTS_TIME = _any_of(r"t epoch step tick millis elapsed.* seconds minutes hours days unnamed\d*")
+TIME_PARTS = {
+    "year": _any_of("year yr yy yyyy jahr annee an ano anno jaar"),
+    "month": _any_of("month mo mon mm mth monat mois mes mese maand"),
+    "day": _any_of("day dy dd da dayof(month|year) doy yday jday julianday tag jour dia giorno dag"),
+    "clock": _any_of("hour hr hh he hour(ending|beginning|ofday) hhmm hrmn stunde uur ora"),
+    "minute": _any_of("minute min mi mn mm"),
+    "second": _any_of("second sec ss"),
 }
-_QUANTITY_OF = {word: name for name, words in _QUANTITIES.items() for word in (name, *words.split())}
+PERIOD = _any_of("(settlement|trading|time)?(period|interval|slot)(id|no|number)? halfhour")
+SLOT = _any_of("(h|hh|hr|he|hour|stunde|hora|uur|period|interval|int|slot|halfhour)(ending)?(kwh)?")
+SENSOR = _any_of(f"{_THING}(name)? name series topic friendlyname mac")
+SENSOR_ID = _any_of(f"(.*_)?{_THING}{_ID} id serial(no|number)? numersta numposte nmi mpan mprn lclid ean cups poc")
+CODE = _any_of(f".*_{_ID} (zip|post|postal)(code)? (.*_)?fips(_.*)? wban(no)? version")
+QUANTITY = _any_of("""(field|measurement|quantity|metric|variable|parameter|param|channel|measure)(name|type|id|code)?
+    property pollutant element register type kind deviceclass datatype magnitud""")
+UNIT = _any_of("units? units?ofmeasure(ment)? uom einheit unite")
+VALUE = _any_of("values? state readings? val wert valeur valor")
+ROW_NUMBER = _any_of(r"(row|record|entry|line|seq|sequence|sample)(id|no|nr|number)? id index idx no nr table")
+COORDINATE = _any_of("(.*_)?(gps)?(lat|latitude|lon|lng|longitude|altitude|elevation|easting|northing) long alti? elev")
+FLAG = _any_of(r"(.*_)?(status|flags?|qc|qa|qn|(?<!air_)quality)(_code|_\d+)? (qc|flag|quality)_.* estimated")
+SUMMARY = _any_of("(grand|fleet)?(mean|average|avg|total|sum|summe|gesamt|(min|max)(imum)?|median|std|stdev|count) all")
+NAMELESS = _any_of(r"(field|column)\d+")
+ARRAY = re.compile(r"(.*\S)\((\d+)\)|(.+)\((\d+)(, ?\d+)\)")  # a logger's Name(sensor) or Name(sensor, quantity)
+FILE_TYPE = re.compile(r"(?i)(\.(csv|tsv|tab|txt|dat|log|gz|zip|xlsx|parquet))+(?=/|$)")
+
+# Each quantity, with its other spellings.
+_QUANTITIES = """temperature:temp:temperatur:temperatura:airtemp:airtc pressure:pres:press:baro:luftdruck:pression
+    humidity:hum:humid:rh:humidite:feuchte:luftfeuchte:luftfeuchtigkeit:humedad battery:batt:battv:bat:vbat:vbatt
+    voltage:volt:volts illuminance:lux:light signal:rssi:linkquality:lqi:snr rain:rainfall:precipitation:precip
+    moisture:vwc voc:tvoc dewpoint:dew:dewp co2 no2 so2 pm1 pm25 pm10 ozone noise radiation conductivity current power
+    energy frequency flow wind speed direction gust sunshine visibility"""
+_QUANTITY_OF = {word: each.split(":")[0] for each in _QUANTITIES.split() for word in each.split(":")}
+_VARIANT = _any_of("(min|max)(imum)? std import export reactive apparent setpoint target")
 _WORD = re.compile(r"(?i:pm[ _]?(?:2[._,]?5|10|1)|[cns]o2)(?!\d)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_A-Za-z]+")
-_UNIT = r"(?:°|\\xb0|deg ?)[CFK]|%(?: ?RH)?|[hk]?Pa|m?bar|pp[mb]|[µμu]g/m[3³]|m[VAm]|[kM]?Wh|kW|lu?x|m/s|km/h|dBm?"
-_UNIT_IN_NAME = re.compile(rf"(?:[(\[]|, | )\s*({_UNIT})\s*(?:[)\]]|$|(?=\())", re.IGNORECASE)
-_LETTER_UNIT = re.compile(r"[(\[]([CFKVAW])[)\]]")
+_UNIT = r"(?:°|\\xb0|deg ?)[CFK]|%(?: ?RH)?|[hk]?Pa|m?bar|pp[mb]|[µμum]g/m[3³]|m[VAm]|[kM]?Wh|kW|lu?x|m/s|km/h|mph|dBm?"
+_UNIT_IN_NAME = re.compile(rf"(?i:(?:^|[(\[_ ]|, )\s*({_UNIT})\s*(?:[)\]]|$|(?=\()))|[(\[]([CFKVAW])[)\]]")
 
 
-def plain(name: str) -> str:
-    """Letters and digits only, in lower case and without accents."""
-    return (
-        name.lower()
-        if name.isascii() and name.isalnum()
-        else re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", name).casefold())
-    )
+class Parts(NamedTuple):
+    rest: str
+    quantity: str
+    detail: str = ""  # a unit, or a word such as "max"
 
 
-def means(pattern: re.Pattern[str], name: str) -> bool:
-    """Whether the name, or its part before any bracket, is one of the pattern's."""
-    if pattern.fullmatch(plain(name)):
-        return True
-    return not name.isalnum() and bool(pattern.fullmatch(plain(re.split(r"[(\[]", name)[0])))
+@functools.lru_cache(4096)
+def _spelt(name: str) -> str:
+    """`Site ID (old)` as `site_id`."""
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))
+    return "_".join(_WORD.findall(re.split(r"(?<=.)[(\[]", unaccented)[0])).casefold()
+
+
+def means(name: str, *patterns: re.Pattern[str]) -> bool:
+    spelt = _spelt(name)
+    return any(pattern.fullmatch(spelt) or pattern.fullmatch(spelt.replace("_", "")) for pattern in patterns)
 
 
 def stem(name: str) -> str:
-    return re.sub(r"\d", "", name)
+    """What numbered names have in common."""
+    return re.sub(r"\d", "", name).casefold()
 
 
 def tidy(name: object) -> str:
-    text = str(int(name)) if isinstance(name, float) and name.is_integer() else str(name)
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return " ".join(unicodedata.normalize("NFC", str(name)).split())
+
+
+def trimmed(name: str) -> str:
+    return tidy(name).strip("_ -.,:/")
 
 
 def unit_key(unit: str) -> str:
+    """Equal for all spellings of one unit."""
     return re.sub(r"°|\\xb0|deg(rees?)?|[\s()\[\]]|(?<=%)\s*rh", "", unicodedata.normalize("NFKC", unit).casefold())
 
 
 @functools.lru_cache(4096)
-def take_apart(name: str) -> tuple[str, str, str]:
-    """(the rest, quantity, unit) of a name such as `Kitchen temp (°C)`. Of several quantities the last one counts."""
-    unit = _UNIT_IN_NAME.search(name)
-    rest = name.replace(unit[0], " ") if unit else name
-    words = [word for word in _WORD.finditer(rest) if plain(word[0]) in _QUANTITY_OF]
-    if not words:
-        return rest.strip(), "", unit[1] if unit else ""
-    word = words[-1]
-    rest = rest[: word.start()].rstrip("_ -") + " " + rest[word.end() :].lstrip("_ -")
-    if not unit and (unit := _LETTER_UNIT.search(rest)):
-        rest = rest.replace(unit[0], "")
-    return tidy(rest).strip("_ -.,:/"), _QUANTITY_OF[plain(word[0])], unit[1] if unit else ""
+def take_apart(name: str) -> Parts:
+    """Of a name such as `Kitchen temp max (°C)`. Of several quantities the last one counts."""
+    match = _UNIT_IN_NAME.search(name)
+    rest, unit = (trimmed(name.replace(match[0], " ")), match[1] or match[2]) if match else (name, "")
+    found = [(word, re.sub(r"[\W_]", "", _spelt(word[0]))) for word in _WORD.finditer(rest)]
+    quantities = [(word, _QUANTITY_OF[plain]) for word, plain in found if plain in _QUANTITY_OF]
+    if not quantities:
+        return Parts(rest, "", unit)
+    variants = [(word, plain) for word, plain in found if _VARIANT.fullmatch(plain)]
+    for word, _ in sorted([quantities[-1], *variants], key=lambda each: -each[0].start()):
+        rest = rest[: word.start()].rstrip("_ -") + " " + rest[word.end() :].lstrip("_ -")
+    return Parts(trimmed(rest), quantities[-1][1], " ".join([*(plain for _, plain in variants), unit]).strip())

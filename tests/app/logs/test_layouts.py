@@ -209,12 +209,11 @@ FIELDS = (WIDE * [1, 3, 50, 0.1, 900, 1, 20]).set_axis([f"field{i}" for i in ran
     [
         (THOUSANDS, "line 2: '20,130' .* --decimal", {"decimal": ","}),
         (WIDE[:4].to_csv(date_format="%d/%m/%y %H:%M"), "--day-first", {"date_order": "dmy"}),
-        (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
         (CLEAN.replace(":00,", ":00Z,", 1), "line 3: .* --timezone", {"timezone": "UTC"}),
         (FIELDS, "--value", {"channel": "x=*"}),
         ((WIDE * [1, 3, 50, 0.1, 900, 0.01, 20]).to_csv(), "--value", {"value": "attic"}),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, message, settled):
     with pytest.raises(LogError, match=message):

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import cora
-from cora.logs import LogError
 
 SENSORS = [f"s{index}" for index in range(6)]
 
@@ -31,9 +30,11 @@ def test_the_autumn_hour_is_neither_lost_nor_doubled(step, layout, offsets, zone
     assert list(log.times) == list(times if offsets or zone else times.tz_localize(None))
 
 
-def test_a_time_that_the_zone_skips_is_refused():
-    with pytest.raises(LogError, match="does not exist in Europe/Paris"):
-        read(ramp(pd.date_range("2024-03-31", periods=5, freq="h")), timezone="Europe/Paris")
+def test_a_time_that_the_zone_skips_is_left_out_and_named():
+    log = read(ramp(pd.date_range("2024-03-31", periods=5, freq="h")), timezone="Europe/Paris")
+    assert log.values[:, 0, 0].tolist() == [0, 1, 3, 4]
+    assert "Europe/Paris skips" in log.summary[-1]
+    assert log.summary[-1].endswith("(2024-03-31 02:00:00): line 3.")
 
 
 def test_days_follow_the_local_clock():

@@ -1,6 +1,7 @@
-"""The units that devices name, and the conversions between them."""
+"""The units that devices and logs name, and the conversions between them."""
 
 import unicodedata
+from collections.abc import Collection
 from typing import NamedTuple
 
 
@@ -15,12 +16,34 @@ _SPELLINGS = {
     "K": _Unit("temperature", 1, 273.15),
     "degF °F F Far [degF]": _Unit("temperature", 5 / 9, 32),
     "J": _Unit("energy", 1),
-    "Wh": _Unit("energy", 3600),
-    "kWh": _Unit("energy", 3.6e6),
+    "Wh WH": _Unit("energy", 3600),
+    "kWh KWH kwh KWh": _Unit("energy", 3.6e6),
     "MWh": _Unit("energy", 3.6e9),
     "GJ": _Unit("energy", 1e9),
     "W": _Unit("power", 1),
+    "mW": _Unit("power", 1e-3),
     "kW": _Unit("power", 1000),
+    "MW": _Unit("power", 1e6),
+    "GW": _Unit("power", 1e9),
+    "V": _Unit("voltage", 1),
+    "mV": _Unit("voltage", 1e-3),
+    "kV": _Unit("voltage", 1000),
+    "A": _Unit("current", 1),
+    "mA": _Unit("current", 1e-3),
+    "s": _Unit("time", 1),
+    "ns": _Unit("time", 1e-9),
+    "us": _Unit("time", 1e-6),
+    "ms": _Unit("time", 1e-3),
+    "min mins": _Unit("time", 60),
+    "h hour hours": _Unit("time", 3600),
+    "B": _Unit("data", 1),
+    **{f"{prefix}B": _Unit("data", 1000**power) for power, prefix in enumerate("kMGT", 1)},
+    **{f"{prefix}iB": _Unit("data", 1024**power) for power, prefix in enumerate("KMGT", 1)},
+    "m/s": _Unit("speed", 1),
+    "km/h": _Unit("speed", 1 / 3.6),
+    "mph": _Unit("speed", 0.44704),
+    "ug/m3": _Unit("concentration", 1),
+    "mg/m3": _Unit("concentration", 1000),
     "l L": _Unit("volume", 1),
     "m3": _Unit("volume", 1000),
     "Pa": _Unit("pressure", 1),
@@ -46,6 +69,15 @@ def convert(value: float, unit: str, wanted: str) -> float | None:
     if not source or not target or source.quantity != target.quantity:
         return None
     return (value - source.zero) * source.size / target.size + target.zero
+
+
+def common_unit(unit: str, others: Collection[str]) -> str:
+    """Of these units, the one that all of `unit`'s quantity convert to. Ratios are of too many things to have one."""
+    own = _UNITS.get(_plain(unit))
+    if not own or own.quantity == "ratio":
+        return unit
+    spelt = {_plain(each): each for each in (unit, *others)}
+    return next(spelt[name] for name, each in _UNITS.items() if name in spelt and each.quantity == own.quantity)
 
 
 def is_easily_mistaken(unit: str) -> bool:

@@ -1,0 +1,219 @@
+"""Step 3: which columns name the sensor and the quantity, and which hold readings.
+
+Options come first, then the columns' names, then their cells.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cora.logs import words
+from cora.logs.hints import FLEET, Hints, LogError
+from cora.logs.table import Column, Table, combine, mostly
+from cora.logs.times import DAY, MINUTE, SECOND, Stamps, periods_per_day
+
+_PROBE = 2000  # rows from each end of the time axis, on which guesses are checked
+_CROWDED = 1.5  # rows for each time, from which some column must tell them apart
+
+
+@dataclass
+class Layout:
+    time: list[Column]
+    sensor: list[Column]
+    quantity: list[Column]
+    value: list[Column]
+    unit: list[Column]
+    left_out: dict[Column, str]  # with the reason
+
+
+class Guess:
+    """Gives each column its role. `file` has the name of each row's file, which may be a sensor's or a quantity's."""
+
+    def __init__(self, table: Table, file: Column, stamps: Stamps, hints: Hints) -> None:
+        self._file, self._hints, self._dated = file, hints, stamps.dated
+        chosen = {role: table.find(getattr(hints, role), role) for role in ("sensor", "quantity", "value")}
+        self.layout = Layout([column for column in table.columns if column.part], **chosen, unit=[], left_out={})
+        taken = set(table.find(hints.ignore)).union(self.layout.time, *chosen.values())
+        self._free = [column for column in table.columns if column not in taken]
+        micros, share = stamps.micros, min(_PROBE / len(stamps.micros), 0.5)
+        early, late = np.quantile(micros[:: len(micros) // _PROBE + 1], [share, 1 - share])
+        rows = np.flatnonzero((micros <= early) | (micros >= late))
+        self._rows = rows[np.argsort(micros[rows], kind="stable")]
+        self._times = micros[self._rows]
+        self._labels_by_name()
+        self._labels_by_cells()
+        self._readings()
+        self._file_names()
+        self._check_times()
+
+    def _take(self, test: Callable[[Column], object]) -> list[Column]:
+        taken = dict.fromkeys(filter(test, self._free))
+        self._free = [column for column in self._free if column not in taken]
+        return list(taken)
+
+    def _leave_out(self, reason: str, test: Callable[[Column], object]) -> None:
+        self.layout.left_out |= dict.fromkeys(self._take(test), reason)
+
+    def _probe(self, *more: Column) -> pd.DataFrame:
+        """The earliest and latest rows in order, each with its time and a code for its file and labels."""
+        labels = [self._file, *self.layout.sensor, *self.layout.quantity, *more]
+        return pd.DataFrame({"group": combine(labels, self._rows), "time": self._times})
+
+    def _crowded(self) -> np.ndarray:
+        """The probe's rows whose group has many more rows than times."""
+        probe = self._probe()
+        return np.asarray((~probe.duplicated()).groupby(probe["group"]).transform("mean") <= 1 / _CROWDED)
+
+    def _gain(self, column: Column) -> float:
+        """How many times more of the crowded rows are told apart with this column."""
+        rows = self._crowded()
+        return len(self._probe(column)[rows].drop_duplicates()) / max(len(self._probe()[rows].drop_duplicates()), 1)
+
+    def _is_fixed(self, numbers: np.ndarray) -> bool:
+        """Whether each sensor has only one of them. The probe is enough to show that it has more."""
+        for rows in self._rows, np.arange(len(numbers)):
+            by_sensor = pd.Series(numbers[rows]).groupby(combine([self._file, *self.layout.sensor], rows))
+            if (by_sensor.min() < by_sensor.max()).any():
+                return False
+        return True
+
+    def _has_fleet(self, columns: list[Column], labels: int) -> bool:
+        """Whether there are enough sensors without a further label: in the rows, or else as these columns."""
+        plain = [each for each in columns if each.kind == "number" and not each.quantity]
+        in_columns = labels < FLEET <= sum(not words.ARRAY.fullmatch(each.name) for each in plain)
+        return in_columns or len(np.unique(combine(self.layout.sensor, self._rows))) >= FLEET
+
+    def _labels_by_name(self) -> None:
+        layout = self.layout
+        self._leave_out("empty columns", lambda column: column.kind == "empty")
+        self._leave_out("further times", lambda column: column.kind in ("date", "clock"))
+        self._leave_out("row numbers", self._numbers_rows)
+        layout.unit = self._take(lambda column: column.kind == "text" and column.means(words.UNIT))
+        layout.quantity = layout.quantity or self._take(lambda each: each.kind == "text" and each.means(words.QUANTITY))
+        layout.sensor = layout.sensor or self._take(self._names_sensors)
+        self._leave_out("flags", lambda column: column.means(words.FLAG))
+
+    def _numbers_rows(self, column: Column) -> bool:
+        if not column.whole or not (column.means(words.ROW_NUMBER) or column.name in ("", "#")):
+            return False
+        return not column.means(words.SENSOR_ID) or len(column.labels.names) == len(column.cells) > FLEET
+
+    def _names_sensors(self, column: Column) -> bool:
+        if not column.means(words.SENSOR_ID, words.SENSOR) or column.kind == "text":
+            return column.means(words.SENSOR_ID, words.SENSOR)
+        # In a wide table, a column of numbers named "room" is that room's readings.
+        sure = column.means(words.SENSOR_ID) or len(self._free) < FLEET or bool(self._crowded().any())
+        return mostly(str.isalnum, column.sample) and (sure or self._is_fixed(column.numbers))
+
+    def _labels_by_cells(self) -> None:
+        """Takes any further column that tells rows apart, whatever its name."""
+        layout, numeric = self.layout, [each for each in self._free if each.kind != "text" or each.means(words.VALUE)]
+        texts = sorted(set(self._free) - set(numeric), key=lambda c: (len(c.sample) < FLEET, self._free.index(c)))
+        codes = [column for column in numeric if column.means(words.CODE, words.QUANTITY, words.COORDINATE)]
+        whole = [column for column in numeric[: None if layout.value else -1][:FLEET] if column.whole]
+        for column in dict.fromkeys(texts + codes + layout.unit + whole):
+            if self._crowded().any():
+                fits = self._gain(column) >= _CROWDED and (
+                    column not in whole or column in codes or self._is_id(column)
+                )
+            else:
+                fits = not layout.sensor and len(numeric) <= FLEET and self._takes_turns(column)
+            if fits:
+                self._free = [each for each in self._free if each is not column]
+                (layout.quantity if self._names_quantities(column) else layout.sensor).append(column)
+
+    def _is_id(self, column: Column) -> bool:
+        """Readings tell rows apart too, but an identifier has few values, each with as many rows at a time."""
+        counts, values = self._probe(column).value_counts(), len(np.unique(column.labels.codes[self._rows]))
+        if not (self._times % DAY).any() and max(column.whole) <= values and periods_per_day(values):
+            raise LogError(f"{column.name} may number sensors or the times of a day; name it with --sensor or --time")
+        return bool(values <= 3 * self._gain(column) and (counts == counts.mode()[0]).mean() > 0.8)
+
+    def _takes_turns(self, column: Column) -> bool:
+        """Whether its labels come round in turn, as sensors do whose times do not line up."""
+        codes, steps = pd.Series(column.labels.codes[self._rows]), np.diff(self._times)
+        if not FLEET <= (count := codes.nunique()) <= len(codes) / 2:
+            return False
+        waits = pd.Series(codes.index).groupby(codes).diff().dropna()
+        in_turn = waits.between(count / 2, count * 1.5).mean() > 0.7
+        irregular = np.mean(np.abs(steps - np.median(steps)) > np.median(steps) / 10) > 0.5 / count
+        return bool(
+            in_turn or (irregular and (waits > 1).mean() > 0.75) if column.kind == "text" else in_turn and irregular
+        )
+
+    def _names_quantities(self, column: Column) -> bool:
+        """Beside a whole fleet, an unknown label is safer as a quantity: those are never averaged together."""
+        names = column.labels.names
+        known = column.means(words.QUANTITY, words.UNIT) or not any(words.take_apart(name).rest for name in names)
+        beside_fleet = self._hints.sensor or self._has_fleet(self._free, len(names))
+        return bool(known or (beside_fleet and not column.means(words.COORDINATE)))
+
+    def _readings(self) -> None:
+        """Of the remaining columns, those that can be nothing else."""
+        layout, stems = self.layout, Counter(words.stem(column.name) for column in self._free)
+        # Numbered columns, and those that name a quantity, are readings whatever they do.
+        doubtful = {each for each in self._free if stems[words.stem(each.name)] < 2 or each.means(words.NAMELESS)}
+        doubtful = {each for each in doubtful if not each.quantity and not each.means(words.VALUE)}
+        self._leave_out("columns of text", lambda column: column.kind == "text" and not column.means(words.VALUE))
+        self._leave_out("coordinates", lambda column: column.means(words.COORDINATE))
+        self._leave_out("further times", lambda each: each.means(words.TIME) or (each.whole and each.means(words.WHEN)))
+        self._leave_out("codes", lambda column: column in doubtful and column.whole and column.means(words.CODE))
+        sure = [each for each in self._free if each.means(words.VALUE) and (layout.quantity or each.is_made)]
+        if layout.value or sure:
+            self._leave_out("other columns", lambda column: layout.value or column not in sure)
+        elif len(self._free) > FLEET and not layout.sensor:
+            self._leave_out("summaries", lambda column: column in doubtful and column.means(words.SUMMARY))
+        if len(self._free) > 1 and len(np.unique(self._times)) > 3:
+            counters = {column for column in self._free if column in doubtful and column.whole and self._counts(column)}
+            self._leave_out("row numbers", lambda column: column in counters and 2 * len(counters) <= len(self._free))
+            self._leave_out_constants({each for each in doubtful & set(self._free) if self._is_fixed(each.numbers)})
+        layout.value += self._take(lambda column: True)
+        if not self._hints.quantity and layout.sensor and all(column.quantity for column in layout.value):
+            # The columns name their own quantities, so a "type" that never changes for a sensor is only its make.
+            self._free = layout.quantity
+            self._leave_out("columns of text", lambda column: self._is_fixed(column.labels.codes))
+            layout.quantity = self._free
+
+    def _counts(self, column: Column) -> bool:
+        """Whether it counts the table's rows, or each sensor's."""
+        steps = pd.Series(column.numbers[self._rows]).groupby(self._probe()["group"]).diff().dropna()
+        return bool((np.diff(np.sort(column.numbers)) == 1).all() or (steps.abs() == 1).mean() > 0.95)
+
+    def _leave_out_constants(self, fixed: set[Column]) -> None:
+        if changing := fixed and [each.numbers for each in self._free if not self._is_fixed(each.numbers)]:
+            # Where each column is a sensor, one may be stuck or idle, so only a number far from theirs is a code.
+            wide = not self.layout.sensor and len(self._file.labels.names) == 1
+            least = 10 * max(np.nanmax(np.abs(each)) for each in changing) if wide else 0
+            self._leave_out("constants", lambda each: each in fixed and np.nanmax(np.abs(each.numbers)) > least)
+
+    def _file_names(self) -> None:
+        """Files with the same series for the same times differ in their sensor, or else in their quantity."""
+        layout, names = self.layout, self._file.labels.names
+        if len(names) < 2 or not layout.value:
+            return
+        rows = self._probe().assign(series=combine(layout.sensor + layout.quantity, self._rows))
+        fullest = min(layout.value, key=lambda column: column.cells.null_count)
+        rows = rows.assign(time=pd.factorize(self._times)[0], value=fullest.numbers[self._rows]).dropna()
+        if len(names) < FLEET:  # two exports of one log agree where they overlap
+            rows = rows.drop_duplicates(["series", "time", "value"])
+        apart, together = (rows.groupby(key)["time"].agg(np.ptp).add(1).sum() for key in ("group", "series"))
+        if apart >= 1.25 * together:
+            known = 2 * len({words.take_apart(name).quantity for name in names} - {""}) > len(names)
+            few = len(names) < FLEET and self._has_fleet(layout.value, len(names))
+            (layout.quantity if known or few else layout.sensor).insert(0, self._file)
+
+    def _check_times(self) -> None:
+        """A time axis has one row for each sensor and time, apart from copies and a few strays."""
+        layout, steps = self.layout, np.diff(np.unique(self._times))
+        if not layout.time and (named := [c.name for c in layout.sensor if c is not self._file and len(c.sample) > 1]):
+            raise LogError(f"{named[0]} names sensors, but no column holds times; --time names one")
+        cut_short = self._dated and len(steps) and np.median(steps) in (SECOND, MINUTE)
+        excused = cut_short or self._hints.every or self._hints.hold or self._crowded().mean() < 0.1
+        if not excused and any(self._gain(column) > 1.25 for column in layout.value[: 2 * FLEET]):
+            raise LogError(
+                "many rows share their time and sensor with rows of other readings; name what tells them apart with "
+                "--sensor, --quantity or --time, or have them averaged with --every"
+            )

@@ -1,0 +1,195 @@
+"""Step 5: each series gets its sensor and its channel."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cora.logs import words
+from cora.logs.hints import FLEET, Hints, LogError, matches
+from cora.logs.notes import Notes, listed
+from cora.logs.readings import Series
+
+_ANONYMOUS = "value"
+_BREAKS = re.compile(r"[_ .:/|,{-]+"), re.compile(r"(?<=\D)(?=\d+$)")  # between words, or before a number
+_UNLIKE_NAMELESS, _UNLIKE = 4, 20  # ratios of sizes
+
+
+class Name(NamedTuple):
+    sensor: str
+    channel: str
+    detail: str = ""  # makes a channel of its own, if the quantity has several
+
+
+def name_series(series: list[Series], hints: Hints, min_half: int, notes: Notes) -> dict[Series, Name]:
+    """Those that are kept, with their names."""
+    gathered = [wish.split("=", 1) for wish in hints.channel if "=" in wish[1:]]
+    wanted = [wish for wish in hints.channel if "=" not in wish[1:]]
+    names = _keep_wanted(_with_details(_first_names(series)), wanted) if wanted or not gathered else {}
+    for channel, pattern in gathered:
+        members = [
+            each for each in series if any(matches(label, pattern) for label in (each.tag, each.kind, each.name))
+        ]
+        if not members:
+            raise LogError(f"--channel {channel}={pattern} matches no column, sensor or quantity")
+        one_column = len({each.column for each in members}) == 1
+        for each in members:
+            names[each] = Name((each.tag or each.kind) if one_column else f"{each.tag} {each.name}".strip(), channel)
+    # Two columns, or two tags, are two sensors even if their names come to the same.
+    spellings: dict[str, str] = {}
+    origins: dict[Name, dict[tuple[int, str], int]] = defaultdict(dict)
+    for each, name in names.items():
+        name = Name(spellings.setdefault(name.sensor.casefold(), name.sensor) or "unnamed", name.channel)
+        twin = origins[name].setdefault((each.column, each.tag), len(origins[name]) + 1)
+        names[each] = Name(f"{name.sensor} #{twin}", name.channel) if twin > 1 else name
+    # What is no part of any fleet, such as a logger's battery, is left out.
+    sizes = Counter(name.channel for name in set(names.values()))
+    fleet = {name.sensor for name in names.values() if sizes[name.channel] >= 2 * min_half}
+    strays = {each: None for each, name in names.items() if fleet and name.sensor not in fleet}
+    long = len({each.column for each in series}) == 1
+    notes.left_out["quantities that too few sensors share"] += [(long and each.tag) or each.name for each in strays]
+    return {each: name for each, name in names.items() if each not in strays}
+
+
+def _first_names(series: list[Series]) -> dict[Series, Name]:
+    def split(labels: list[str]) -> dict[Series, Name]:
+        names = _split_labels({label: each.size for label, each in zip(labels, series, strict=True)})
+        return {each: names[label] for label, each in zip(labels, series, strict=True)}
+
+    tags, columns = {each.tag for each in series}, {each.column: each.name for each in series}
+    if len(tags) == 1:
+        if len(columns) == 1 and all(each.kind for each in series):  # the only label must name the sensor
+            return split([each.kind for each in series])
+        names = _repeated_columns(series, columns) or split([each.name for each in series])
+        return {each: name._replace(channel=each.kind or name.channel) for each, name in names.items()}
+    if len(columns) == 1 and not any(each.kind for each in series):
+        anonymous = words.means(series[0].name, words.VALUE, words.NAMELESS)
+        if anonymous or len({words.take_apart(tag).quantity for tag in tags} - {""}) > 1:
+            return split([each.tag for each in series])
+    names, kinds = {}, {each.kind for each in series}
+    for each in series:
+        element = _array_element(each.name) or Name("", each.name)
+        both = f"{each.kind} {element.channel}".strip() if len(kinds) > 1 else element.channel
+        channel = each.kind if each.kind and len(columns) == 1 else both
+        names[each] = Name(f"{each.tag} {element.sensor}".strip(), channel)
+    return names
+
+
+def _repeated_columns(series: list[Series], columns: dict[int, str]) -> dict[Series, Name]:
+    """A name that a whole fleet of columns shares is their quantity, and the sensors are known only by their order."""
+    copies, ranks = Counter[str](), {}
+    for column, name in columns.items():
+        copies[name] += 1
+        ranks[column] = str(copies[name])
+    if len(copies) >= FLEET > max(copies.values()) and min(copies.values()) > 1:
+        raise LogError(
+            "each name comes in several columns, which may hold several quantities; "
+            "pick columns with --value and their numbers, or take them all with --channel 'NAME=*'"
+        )
+    return {each: Name(ranks[each.column], each.name) for each in series} if max(copies.values()) >= FLEET else {}
+
+
+def _with_details(names: dict[Series, Name]) -> dict[Series, Name]:
+    """One spelling for each channel, and a channel of its own for each unit of a quantity."""
+    details = {each: name.detail or each.unit.strip("()[]") for each, name in names.items()}
+    kinds = defaultdict(set)
+    for each, name in names.items():
+        kinds[name.channel.casefold()].add(words.unit_key(details[each]))
+    spellings: dict[tuple[str, str], str] = {}
+    for each, name in names.items():
+        channel = name.channel or _ANONYMOUS
+        detail = details[each] if len(kinds[name.channel.casefold()] - {""}) > 1 else ""
+        spelt = f"{channel} ({detail})" if detail else channel
+        names[each] = Name(name.sensor, spellings.setdefault((channel.casefold(), words.unit_key(detail)), spelt))
+    return names
+
+
+def _keep_wanted(names: dict[Series, Name], wanted: Sequence[str]) -> dict[Series, Name]:
+    channels = list(dict.fromkeys(name.channel for name in names.values()))
+    if channels == [_ANONYMOUS] and len(wanted) == 1:
+        return {each: Name(name.sensor, wanted[0]) for each, name in names.items()}
+    kept = set() if wanted else set(channels)
+    for wish in wanted:
+        meant = words.take_apart(wish)
+        exact = [channel for channel in channels if matches(channel, wish)]
+        alike = [each for each in channels if meant.quantity and words.take_apart(each)[:2] == meant[:2]]
+        if not exact and not alike:
+            raise LogError(f"the log has no channel {wish!r}; it has {listed(channels, 40)}")
+        kept.update(exact or alike)
+    return {each: name for each, name in names.items() if name.channel in kept}
+
+
+def _array_element(label: str) -> Name | None:
+    if not (match := words.ARRAY.fullmatch(label)):
+        return None
+    return Name(match[2], match[1]) if match[1] else Name(match[4], f"{match[3]}(*{match[5]})")
+
+
+def _split_labels(sizes: dict[str, float]) -> dict[str, Name]:
+    """`sizes` has each label with the size of its readings."""
+    grid = _split_grid(sizes)
+    names = {label: _array_element(label) or grid.get(label) or Name(*words.take_apart(label)) for label in sizes}
+    plain = {label: sizes[label] for label, name in names.items() if not name.channel and sizes[label] > 0}
+    if 2 * len(plain) > len(names):  # among plain names, a lone "Power Station" that reads like the others is a place
+        members, least, most = (
+            Counter(name.channel for name in names.values()),
+            min(plain.values()),
+            max(plain.values()),
+        )
+        for label, name in names.items():
+            if members[name.channel] < 3 < len(name.sensor) and 2 * least - most <= sizes[label] <= 2 * most - least:
+                names[label] = Name(label, "")
+    # Names that say nothing may hide several quantities. Numbered sensors are a fleet, however they differ.
+    nameless = all(words.means(label, words.NAMELESS) for label in plain)
+    if len(plain) >= FLEET and (nameless or 2 * len(set(map(words.stem, plain))) > len(plain)):
+        low, high = np.quantile(list(plain.values()), [0.2, 0.8])
+        if high > (_UNLIKE_NAMELESS if nameless else _UNLIKE) * low and len({names[each].detail for each in plain}) < 2:
+            raise LogError(
+                f"{listed(plain)} read too differently to be surely one quantity; "
+                "pick columns with --value, name a --sensor column, or take them all with --channel 'NAME=*'"
+            )
+    return names
+
+
+def _split_grid(sizes: dict[str, float]) -> dict[str, Name]:
+    """Finds the ends, or else the beginnings, of names that divide the same sensors into groups."""
+
+    def merit(names: dict[str, Name]) -> tuple[bool, float]:
+        """A quantity has a known name, or readings of one size."""
+        channels = [name.channel for name in names.values()]
+        spread = pd.Series(np.log([sizes[label] for label in names])).groupby(channels).std().fillna(0).mean()
+        return any(words.take_apart(channel).quantity for channel in set(channels)), -spread
+
+    grids = []
+    for breaks in _BREAKS:
+        ends = {
+            label: [Name(label[: at.start()], label[at.end() :]) for at in breaks.finditer(label)] for label in sizes
+        }
+        beginnings = {label: [Name(each.channel, each.sensor) for each in ways] for label, ways in ends.items()}
+        grids += [_fleets(ends), _fleets(beginnings)]
+    best = max(filter(None, grids), key=merit, default={})
+    known = {name.channel: words.take_apart(name.channel).quantity for name in best.values()}
+    shared = Counter(known.values())
+    usual = {written: quantity for written, quantity in known.items() if quantity and shared[quantity] == 1}
+    return {
+        label: Name(name.sensor, usual.get(name.channel, words.trimmed(name.channel))) for label, name in best.items()
+    }
+
+
+def _fleets(ways: dict[str, list[Name]]) -> dict[str, Name]:
+    """Of the ways to read each label, that with the longest quantity that a fleet shares. Empty if fleets differ."""
+    members = Counter(name.channel for names in ways.values() for name in names)
+    chosen, fleets = {}, defaultdict(set)
+    for label, names in ways.items():
+        if shared := [name for name in names if members[name.channel] >= FLEET and re.match(r"[^\d_]", name.channel)]:
+            chosen[label] = name = max(shared, key=lambda name: len(name.channel))
+            fleets[name.channel].add(name.sensor.casefold())
+    whole = {quantity: sensors for quantity, sensors in fleets.items() if len(sensors) >= FLEET}
+    largest = max(whole.values(), key=len, default=set())
+    places = len(whole) >= FLEET and (len(set(map(words.stem, whole))) == 1 or max(map(len, whole)) == 1)  # A1 to F6
+    if len(whole) < 2 or places or any(2 * len(sensors & largest) <= len(sensors) for sensors in whole.values()):
+        return {}
+    return {label: name for label, name in chosen.items() if name.channel in whole}

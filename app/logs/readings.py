@@ -1,0 +1,133 @@
+"""Step 4: a table and its layout as numbers, in series."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cora.common.units import common_unit, convert
+from cora.logs import words
+from cora.logs.faults import is_code
+from cora.logs.hints import MAX_SERIES, Hints, LogError, check_size
+from cora.logs.layout import Layout
+from cora.logs.notes import LINES, Notes
+from cora.logs.numbers import Ambiguous, Numbers, decimal_mark, read_numbers
+from cora.logs.table import Column, combine
+
+_MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9, "Tri": 1e12}  # as dashboards shorten numbers
+_KELVIN = 150, 400  # what a thermometer is likely to read
+_SAMPLE = 100  # rows for each group
+
+
+class Series(NamedTuple):
+    """The readings of one column in one group of rows."""
+
+    column: int  # in the layout's columns of readings
+    group: int
+    name: str  # of the column
+    tag: str  # from the sensor columns
+    kind: str  # from the quantity columns
+    unit: str
+    size: float  # of its typical reading; NaN if a sample shows only zeros
+
+
+@dataclass(frozen=True)
+class Readings:
+    values: np.ndarray  # columns by rows
+    groups: np.ndarray  # by row: equal for rows with the same labels
+    places: np.ndarray  # by row
+    series: list[Series]  # those that hold any number
+
+
+def read_readings(layout: Layout, places: np.ndarray, hints: Hints, notes: Notes) -> Readings:
+    groups = combine([*layout.sensor, *layout.quantity], np.arange(len(places)))
+    examples = np.zeros(groups.max() + 1, dtype=int)  # a row of each group
+    examples[groups] = np.arange(len(groups))
+    check_size(len(examples) * len(layout.value), MAX_SERIES, "series of readings")
+    tags, kinds = _describe(layout.sensor, examples), _describe(layout.quantity, examples)
+    decimal = decimal_mark(cell for column in layout.value[:20] for cell in column.sample[:8])
+    numbers = [_read_column(column, decimal, places, hints, notes) for column in layout.value]
+    values = np.array([each.values for each in numbers])
+    markers = pd.to_numeric(pd.Series(hints.missing, dtype=object), errors="coerce").dropna()
+    if len(markers):
+        values[np.isin(values, markers.astype(float))] = np.nan
+    if any(tags) and not all(tags):
+        nameless = np.array([not tag for tag in tags])[groups]
+        notes.found("line", "without a sensor left out", np.unique(places[nameless]))
+        values[:, nameless] = np.nan
+    units = _convert_units(layout, values, [each.texts for each in numbers], groups, notes)
+    sample = np.random.default_rng(0).integers(len(places), size=min(_SAMPLE * len(examples), 3 * len(places)))
+    sizes = pd.DataFrame(np.abs(values[:, sample].T)).replace([0, np.inf], np.nan).groupby(groups[sample]).median()
+    sizes = sizes.reindex(range(len(examples))).to_numpy().T.tolist()
+    series = []
+    for index, column in enumerate(layout.value):
+        for group in np.flatnonzero(np.bincount(groups, ~np.isnan(values[index]))).tolist():
+            unit = units.get((index, group)) or column.unit
+            series.append(Series(index, group, column.name, tags[group], kinds[group], unit, sizes[index][group]))
+    series.sort(key=lambda each: places[examples[each.group]] // LINES)  # by file, and in it by column
+    notes.left_out["series without a number"] += sorted(set(tags) - {each.tag for each in series} - {""})
+    return Readings(values, groups, places, series)
+
+
+def _describe(columns: list[Column], rows: np.ndarray) -> list[str]:
+    """These rows' labels. A column that adds nothing to the ones before it stays out of them."""
+    texts = [""] * len(rows)
+    for codes, names in sorted((column.labels for column in columns), key=lambda labels: len(labels.names) == 1):
+        longer = [f"{text} {names[code]}".strip() for text, code in zip(texts, codes[rows].tolist(), strict=True)]
+        if not any(texts) or len(set(longer)) > len(set(texts)):
+            texts = longer
+    return texts
+
+
+def _read_column(column: Column, decimal: str | None, places: np.ndarray, hints: Hints, notes: Notes) -> Numbers:
+    """`decimal` is the mark of the table's other columns."""
+    try:
+        values, texts = read_numbers(
+            column.cells, hints.decimal or decimal_mark(column.sample) or decimal, hints.missing
+        )
+    except Ambiguous as error:
+        raise LogError(
+            f"{notes.where(places[error.row])}: {error.cell!r} may have a decimal comma, or one that sets off "
+            "thousands or a flag; settle it with --decimal , or --decimal ."
+        ) from None
+    if texts is None:
+        return Numbers(values)
+    unread = np.isnan(values) & (texts != "")
+    notes.found("cell", "with no number taken as missing", places[unread], texts[unread].unique()[:9])
+    return Numbers(values, texts if (texts[~unread] != "").any() else None)
+
+
+def _convert_units(
+    layout: Layout, values: np.ndarray, texts: list[pd.Categorical | None], groups: np.ndarray, notes: Notes
+) -> dict[tuple[int, int], str]:
+    """Brings the units of cells and rows to one for each quantity, in place. Returns them by column and group."""
+    by_row = pd.Categorical.from_codes(*layout.unit[0].labels) if layout.unit else None
+    runs: dict[tuple[int, str], np.ndarray] = {}  # the rows of each column that have one unit
+    for index, units in enumerate(by_row if each is None else each for each in texts):
+        if units is not None:
+            known = np.flatnonzero(~np.isnan(values[index]) & (units != ""))
+            runs |= {
+                (index, unit): known[rows] for unit, rows in pd.Series(known).groupby(units[known]).indices.items()
+            }
+    written = list(dict.fromkeys(unit for _, unit in runs))
+    found: dict[tuple[int, int], str] = {}
+    for (index, unit), rows in runs.items():
+        column, target, numbers = layout.value[index], common_unit(unit, written), values[index, rows]
+        thermal = column.quantity == "temperature" or _KELVIN[0] < np.median(numbers) < _KELVIN[1]
+        if unit in _MULTIPLES and texts[index] is not None and not (unit == "K" and (thermal or target != unit)):
+            notes.remarks.append(f"{unit} after a number is read as times {_MULTIPLES[unit]:,.0f}.")
+            values[index, rows] *= _MULTIPLES[unit]
+            continue
+        if target != unit:
+            notes.remarks.append(f"Readings in {unit} are converted to {target}.")
+            offset, one = (convert(each, unit, target) or 0 for each in (0, 1))
+            faulty = is_code(numbers) & ((numbers < 0) | (numbers > 1000))  # these must stay recognisable
+            values[index, rows] = np.where(faulty, numbers, numbers * (one - offset) + offset)
+        for group in np.unique(groups[rows]).tolist():
+            if words.unit_key(other := found.setdefault((index, group), target)) != words.unit_key(target):
+                raise LogError(
+                    f"{column.name} has readings of one sensor in {other} and in {target}, which Cora cannot convert; "
+                    "write them in one unit or, if a column tells these quantities apart, name it with --quantity"
+                )
+    return found

@@ -1,0 +1,149 @@
+"""Columns of cells, before anything is known of their roles."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cora.logs import times, words
+from cora.logs.hints import MAX_CELLS, LogError, check_size, matches
+from cora.logs.notes import listed
+from cora.logs.numbers import MISSING, decimal_mark, is_number, read_numbers
+
+_SAMPLE = 16
+
+
+class Labels(NamedTuple):
+    codes: np.ndarray  # by row, an index into `names`
+    names: list[str]
+
+
+def made_column(name: str, cells: pa.Array | pa.ChunkedArray) -> "Column":
+    return Column(name, pa.chunked_array(cells), is_made=True)
+
+
+def mostly(test: Callable[[str], object], cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(test(cell)) for cell in cells) >= len(cells) > 0
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    cells: pa.ChunkedArray  # text, or a DataFrame's timestamps
+    unit: str = ""
+    is_made: bool = False  # by Cora, from the names of files or of other columns
+    part: str = ""  # of the time, if it holds one
+
+    def means(self, *patterns: re.Pattern[str]) -> bool:
+        return words.means(self.name, *patterns)
+
+    @property
+    def quantity(self) -> str:
+        return words.take_apart(self.name).quantity
+
+    @functools.cached_property
+    def sample(self) -> list[str]:
+        """Some different cells from all over the column. Empty only if the column is."""
+        spread = {self.cells[row].as_py() for row in range(0, len(self.cells), len(self.cells) // _SAMPLE + 1)}
+        cells = spread if len(spread) > 4 else self.cells.unique()[: _SAMPLE**2].to_pylist()
+        return sorted({text for cell in cells if (text := str(cell).strip()).casefold() not in MISSING})
+
+    @functools.cached_property
+    def kind(self) -> Literal["number", "date", "clock", "text", "empty"]:
+        if mostly(is_number, self.sample):  # an identifier may look like 2024051300 too
+            compact = mostly(times.is_compact, self.sample) and not self.means(
+                words.SENSOR, words.SENSOR_ID, words.CODE
+            )
+            return "date" if compact else "number"
+        if mostly(times.is_date, self.sample):
+            return "date"
+        return "clock" if mostly(times.is_clock, self.sample) else "text" if self.sample else "empty"
+
+    @functools.cached_property
+    def whole(self) -> list[float]:
+        """The sample's numbers, if all are written as a count or an identifier would be."""
+        numbers = list(filter(is_number, self.sample)) if self.kind == "number" else []
+        return list(map(float, numbers)) if all(map(str.isdecimal, numbers)) else []
+
+    @functools.cached_property
+    def numbers(self) -> np.ndarray:
+        """For checking a guess, so an unclear comma is not refused yet."""
+        return read_numbers(self.cells, decimal_mark(self.sample) or ".").values
+
+    @functools.cached_property
+    def labels(self) -> Labels:
+        """Letter case and stray spaces make no new name, and an empty cell has the name ""."""
+        encoded = self.cells.dictionary_encode("encode").combine_chunks()
+        written = [words.tidy(cell or "") for cell in encoded.dictionary.to_pylist()]
+        spelling = {name.casefold(): name for name in sorted(written, reverse=True)}
+        codes, folded = pd.factorize(np.array([name.casefold() for name in written], dtype=object))
+        return Labels(codes[encoded.indices.to_numpy()], [spelling[name] for name in folded])
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[Column]
+    places: np.ndarray  # of the rows
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return Table([replace(column, cells=column.cells.take(rows)) for column in self.columns], self.places[rows])
+
+    def encoded(self, codes: Mapping[str, float]) -> "Table":
+        """With numbers in the place of these words, which are in lower case."""
+        known, numbers = pa.array(codes.keys()), pa.array(map(str, codes.values()))
+        columns = list(self.columns)
+        for index, column in enumerate(columns):
+            if column.cells.type == pa.string():
+                found = pc.index_in(pc.utf8_lower(pc.utf8_trim_whitespace(column.cells)), known)
+                columns[index] = replace(column, cells=pc.coalesce(numbers.take(found), column.cells))
+        return Table(columns, self.places)
+
+    def find(self, patterns: Sequence[str], option: str | None = None) -> list[Column]:
+        """The columns with these names, patterns or numbers. An `option` must find one."""
+        found: list[Column] = []
+        for pattern in patterns:
+            named = [column for column in self.columns if matches(column.name, pattern)]
+            found += named or [column for number, column in enumerate(self.columns, 1) if str(number) == pattern]
+        if option and patterns and not found:
+            names = listed((column.name for column in self.columns), 20)
+            raise LogError(f"--{option} {patterns[0]} matches no column; there are {names}")
+        return list(dict.fromkeys(found))
+
+
+def stack(tables: Sequence[Table]) -> Table:
+    """One table under the other. Columns go by name and unit, and are empty where a table lacks them."""
+    if len(tables) == 1:
+        return tables[0]
+    found: dict[tuple[str, str, int], dict[int, Column]] = {}
+    for number, table in enumerate(tables):
+        copies = Counter[tuple[str, str]]()
+        for column in table.columns:
+            key = column.name.casefold(), words.unit_key(column.unit)
+            copies[key] += 1
+            found.setdefault((*key, copies[key]), {})[number] = column
+    places = np.concatenate([table.places for table in tables])
+    check_size(len(places) * len(found), MAX_CELLS, "cells")
+    empty = [pa.chunked_array([pa.nulls(len(table.places), pa.string())]) for table in tables]
+    columns = []
+    for parts in found.values():
+        cells = (
+            parts[number].cells.cast(pa.string()) if number in parts else each for number, each in enumerate(empty)
+        )
+        chunks = [chunk for part in cells for chunk in part.chunks]
+        columns.append(replace(parts[min(parts)], cells=pa.chunked_array(chunks, pa.string())))
+    return Table(columns, places)
+
+
+def combine(columns: Sequence[Column], rows: np.ndarray) -> np.ndarray:
+    """For each of these rows, one small code for its labels in all these columns."""
+    combined = np.zeros(len(rows), dtype=np.int64)
+    for codes, names in (column.labels for column in columns if len(column.labels.names) > 1):
+        combined = pd.factorize(combined * len(names) + codes[rows])[0] if combined.any() else codes[rows]
+    return combined
