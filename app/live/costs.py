@@ -13,6 +13,8 @@ def advise(plan: Plan, interval: float, nodes: int | None = None) -> str:
     task, cost = plan.task, report_cost(plan)
     if cost is None:
         return ""
+    if cost.size > longest_message(plan):
+        raise CoraError(f"the reports are too long for MQTT: {cost}. Choose a shorter vector or a coarser resolution")
     least, capacity = 2 * task.min_half, int((_LEAF_SHARE * interval - cost.proving) / cost.verifying)
     if capacity < least:
         needed = cost.of_round(least) / _LEAF_SHARE

@@ -74,6 +74,7 @@ class TaskFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise CoraError(f"a task holds a protocol's name, and never code to import such as {task.protocol!r}")
         # A joiner decides by these words, so they must not be able to rewrite its screen.
         words = [task.protocol, *task.groups, *(channel.name for channel in task.channels), *self.units.values()]
+        words += [category for channel in task.channels for category in channel.categories or ()]
         if not all(word.isprintable() for word in words):
             raise CoraError("a task's names and units must be printable text")
 

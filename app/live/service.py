@@ -14,6 +14,7 @@ from typing import ClassVar
 import msgspec
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
+from cora.aggregation.plan import Plan
 from cora.common.errors import CoraError
 from cora.live.connection import IN_FLIGHT, Connection, Events, Message
 from cora.live.documents import Role
@@ -30,12 +31,21 @@ _NEWS_EVERY = 0.5  # how often health is written with news in it
 _CLOCK_TOLERANCE = 30.0
 _BYTES = 1_000_000  # of any message, and so many more for each node, in a release or a roster with its receipts
 _BYTES_PER_NODE, _BYTES_PER_READING = 256, 256
+_BYTES_PER_BIT = 32  # of a plaintext, in a report's proof or in the root's proof for each group
 _MQTT_BYTES = 250_000_000
 
 
 def sender_of(message: Message) -> str:
     """As the broker vouches."""
     return message.topic.rpartition("/")[2]
+
+
+def longest_message(plan: Plan) -> int:
+    """In bytes, of those that an aggregator or the station takes."""
+    task = plan.task
+    for_nodes = task.max_nodes * (_BYTES_PER_NODE + _BYTES_PER_READING * len(task.channels))
+    for_proofs = (len(task.groups) + 1) * plan.layout.plaintexts * task.key_bits * _BYTES_PER_BIT
+    return min(_BYTES + for_nodes + for_proofs, _MQTT_BYTES)
 
 
 class Service(ABC):
@@ -126,8 +136,7 @@ class Service(ABC):
         return False
 
     def _connect(self) -> Connection:
-        name, task, is_node = self.card.name, self.plan.task, self.role == "node"
-        for_nodes = task.max_nodes * (_BYTES_PER_NODE + _BYTES_PER_READING * len(task.channels))
+        name, is_node = self.card.name, self.role == "node"
         return Connection(
             self.folder.broker(),
             self.events,
@@ -136,7 +145,7 @@ class Service(ABC):
             session="" if is_node else f"cora-{self.card.task}-{name}",
             on_connect=self.connected,
             health=self.health,
-            max_bytes=_BYTES if is_node else min(_BYTES + for_nodes, _MQTT_BYTES),
+            max_bytes=_BYTES if is_node else longest_message(self.plan),
             echo=self.folder.topics.down(name, name),
         )
 

@@ -12,8 +12,12 @@ _READINGS = {
     "counter": "how much the meter has risen since the round before",
     "amount": "the sum of the amounts that the device sent since the round before",
 }
-_ONLY_SUMS = "cora", "vector"
+_ONLY_SUMS = "cora", "sum", "vector"
+_WITHOUT_BANDS = (*_ONLY_SUMS, "variance", "weighted", "categories")
 _BEYOND_SUMS = dict.fromkeys(_ONLY_SUMS, "nothing but those sums") | {
+    "variance": "the sum of the readings' squares too",
+    "weighted": "the sum of each reading times its node's weight too",
+    "categories": "how many nodes are in each category, without names",
     "guarded": (
         "how many readings have changed by roughly how much, and how many nodes keep disagreeing with the rest, "
         "without names. The aggregators and the nodes learn roughly how far the mean has moved"
@@ -94,7 +98,7 @@ def sections(terms: TaskFile) -> dict[str, list[str]]:
                 f"The station may count readings of {each.name} in bands as narrow as "
                 f"{_amount(each.min_width, each, terms)}."
                 for each in task.channels
-                if task.protocol not in _ONLY_SUMS and each.min_width
+                if task.protocol not in _WITHOUT_BANDS and each.min_width
             ),
         ],
         "Whom you must trust": [

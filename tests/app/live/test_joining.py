@@ -11,6 +11,7 @@ from cora.crypto.links import Signer
 from cora.live import mosquitto
 from cora.live.documents import Offer, read_toml, write_toml
 from cora.live.folder import Folder
+from cora.live.service import longest_message
 from support import cora
 
 ENERGY = "--channel", "energy:0:5:0.001", "--counter", "--unit", "kWh", "--interval", 900
@@ -167,6 +168,12 @@ def test_set_up_says_how_many_proofs_an_aggregator_can_check():
     said = station("--length", 200, "--interval", 60, "--max-nodes", 1_000_000).stderr
     assert "one aggregator can check about" in said
     assert not station("--length", 8, "--interval", 900, "--max-nodes", 20, name="small").stderr
+
+
+def test_a_report_that_set_up_allows_is_not_too_long_for_the_services(public):
+    station("--length", 4000, "--interval", 86_400, "--max-nodes", 6)
+    plan = folder("station").plan
+    assert 1_000_000 < plan.statement(plan.presence([0])).size(public) < longest_message(plan)
 
 
 def test_a_grain_of_0_is_explained():
