@@ -25,7 +25,8 @@ class Cost(NamedTuple):
     def __str__(self) -> str:
         return (
             f"as measured here, a report of {humanize.naturalsize(self.size)} takes a node {_seconds(self.proving)} "
-            f"to prove, and its aggregator {_seconds(self.verifying)} to check"
+            f"to prove, and its aggregator {_seconds(self.verifying)} to check (the first takes each party "
+            f"{_seconds(self.starting)} longer)"
         )
 
     def of_round(self, nodes: int) -> float:

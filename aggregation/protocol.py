@@ -90,6 +90,9 @@ class Half(NamedTuple):
     noise: float = 0.0  # the deviation of the noise that this half adds to a total of readings, in their unit
     deviations: Sequence[float] = ()  # likewise for each slot, in its own steps
 
+    def deviation(self, slot: int) -> float:
+        return self.deviations[slot] if self.deviations else 0.0
+
     @classmethod
     def both(cls, first: "Half", second: "Half") -> "Half":
         sums = [

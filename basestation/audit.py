@@ -16,6 +16,7 @@ from cora.common.errors import CoraError
 from cora.crypto.engines import Decryptor, Number
 from cora.crypto.errors import BadSeal, InvalidProof
 from cora.crypto.proofs import AuditKey, check_bounds
+from cora.crypto.threads import spread
 
 
 class AuditFailure(CoraError):
@@ -55,9 +56,13 @@ class Audit:
         plan, layout = self._plan, self._plan.layout
         # Two short halves can share a decryption, but a dishonest root could then test where one ends.
         used_bits = plan.task.key_bits if plan.task.proofs else layout.used_bits
-        first, total = {}, {}
-        for number, ciphertext in pair.first.items():
-            first[number], total[number] = self._key.decrypt(ciphertext, pair.second[number], used_bits)
+
+        def decrypt(number: int) -> tuple[int, int]:
+            return self._key.decrypt(pair.first[number], pair.second[number], used_bits)
+
+        first, total, numbers = {}, {}, list(pair.first)
+        for number, both in zip(numbers, spread(decrypt, numbers, threads=None), strict=True):
+            first[number], total[number] = both
         if layout.has_stray_bits(total, pair.channels):
             raise AuditFailure("a total has bits outside its slots")
         opened = {}

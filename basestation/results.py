@@ -1,5 +1,6 @@
 """What the station answers for one round, channel and group."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -75,7 +76,9 @@ class Series:
             estimate = self._extrapolated(round_number)
         else:
             self.accepted = [*self.accepted[1 - HISTORY :], (round_number, estimate)]
-        noise = (first.noise**2 + second.noise**2) ** 0.5
+        uncertainty, noise = verdict.uncertainty, math.hypot(first.noise, second.noise)
+        if uncertainty is None and (mean is not None or not noise):
+            uncertainty = noise / count
         return Result(
             round_number,
             self.channel.name,
@@ -86,7 +89,7 @@ class Series:
             count,
             _plain_extras(verdict.extras),
             total,
-            noise / count if verdict.uncertainty is None else verdict.uncertainty,
+            uncertainty,
             self.group,
             entries=self._entries_of(estimate),
         )

@@ -1,7 +1,7 @@
 """Federated averaging: six clients fit one line, and nobody sees a client's data or its model.
 
 Every party is a process of its own, and makes its keys there. This script is only the transport between them: it
-passes cards, terms and sealed messages through pipes. In earnest, owners compare cards by a way that they trust.
+passes cards, terms and sealed messages through pipes. In real use, owners exchange cards in a way they trust.
 """
 
 import asyncio

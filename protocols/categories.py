@@ -79,9 +79,9 @@ class Shares(Estimator):
 
     def conclude(self, first: Half, second: Half) -> Verdict:
         whole = Half.both(first, second)
-        (counts,), (deviation,) = whole.sums, whole.deviations
+        (counts,) = whole.sums
         shares = [count / whole.size for count in counts]
-        return Verdict(shares, shares, total=counts, uncertainty=deviation / whole.size)
+        return Verdict(shares, shares, total=counts, uncertainty=whole.deviation(0) / whole.size)
 
 
 PROTOCOL = Protocol("categories", Category, Shares, discloses="a count for each category, without names")

@@ -40,8 +40,8 @@ class Variance(Estimator):
             return scale.value(max(count * square - distance**2, 0), count**2) * scale.value(1)
 
         def uncertainty(distance: int) -> float:
-            in_distances, in_squares = whole.deviations
-            return math.hypot(in_squares, 2 * distance / count * in_distances) / count * scale.value(1) ** 2
+            in_mean_square = math.hypot(whole.deviation(1), 2 * distance / count * whole.deviation(0)) / count
+            return in_mean_square * scale.value(1) ** 2
 
         totals = by_entry(lambda distance: distance + count * scale.middle, distances)
         mean = by_entry(lambda total: scale.value(total, count), totals)

@@ -67,9 +67,8 @@ class WeightedMean(Estimator):
         totals = by_entry(in_range, whole.sums[1])
         mean = by_entry(lambda total: scale.value(total, weight), totals)
         total = by_entry(lambda total: scale.value(total) * weight_scale.value(1), totals)
-        in_weight, in_products = whole.deviations
         farthest = max(abs(each / weight - scale.middle) for each in (totals if isinstance(totals, list) else [totals]))
-        uncertainty = math.hypot(in_products, farthest * in_weight) / weight * scale.value(1)
+        uncertainty = math.hypot(whole.deviation(1), farthest * whole.deviation(0)) / weight * scale.value(1)
         return Verdict(mean, mean, extras=extras, total=total, uncertainty=uncertainty)
 
 

@@ -124,6 +124,8 @@ persistence true
 persistence_location {path}/
 autosave_interval 5
 # The default of 1,000 would drop reports while an aggregator is down.
+# A long vector's report takes megabytes.
+max_packet_size 268435455
 max_queued_messages {max(10_000, 10 * folder.terms.task.max_nodes)}
 set_tcp_nodelay true
 """

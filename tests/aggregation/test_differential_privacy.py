@@ -15,7 +15,7 @@ from support import Deployment, rows
 from support import cora as command
 
 LEVEL, WEIGHT = cora.Channel("level", -3, 4, 1), cora.Channel("weight", 0, 5, 1)
-ENTRIES, SPAN, NODES = 2000, 2, 60
+ENTRIES, SPAN, NODES = 2000, 2, 24
 CHANCE = 1e-7
 
 

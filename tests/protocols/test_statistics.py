@@ -140,7 +140,7 @@ def test_no_slot_moves_by_more_than_its_cover_when_a_reading_moves_by_the_grain(
 def test_sums_that_no_readings_have_still_give_a_possible_answer(name, sums, mean, extras):
     statistic = plan_of(name, LEVEL, WEIGHT).statistics[0]
     estimator = protocols.find(name).estimator(statistic, Settings())
-    verdict = estimator.conclude(cora.Half(3, sums, 0, [0, 0]), cora.Half(3, [0, 0], 0, [0, 0]))
+    verdict = estimator.conclude(cora.Half(3, sums), cora.Half(3, [0, 0]))
     assert verdict.mean == mean
     assert extras.items() <= verdict.extras.items()
 
