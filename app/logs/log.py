@@ -103,7 +103,9 @@ def assemble(sheet: Sheet, hints: Hints, notes: Notes, min_half: int = 3, in_ord
         notes.left_out[layout.left_out[column]] += [column.name] if column.name else []
     readings = read_readings(layout, table.places, hints, notes) if layout.value else None
     if not readings or not readings.series:
-        raise LogError(" ".join(["no column holds readings; --value names one.", *notes.sentences()]))
+        raise LogError(
+            " ".join(["no column holds readings; --value names one, and --categories reads words.", *notes.sentences()])
+        )
     names = name_series(readings.series, hints, min_half, notes)
     sensors = sorted({name.sensor for name in names.values()}, key=_naturally)
     ordered = sorted(names, key=lambda series: series.column if in_order else 0)

@@ -39,16 +39,18 @@ def test_opendps_own_map_finds_the_stated_epsilon(protocol, channels, epsilon):
     """Each slot's sensitivity is found by trying all readings."""
     plan = Deployment(6, channels, protocol=protocol, epsilon=epsilon).plan
     spent = delta = 0
-    for statistic, noise, block in zip(plan.statistics, plan.noise, plan.layout.blocks, strict=True):
+    for channel, statistic in enumerate(plan.statistics):
+        noise, block = plan.noise[channel], plan.layout.blocks[channel]
         readings = range(statistic.scale.lowest, statistic.scale.highest + 1)
         if statistic.channel.length:
             readings = map(list, itertools.product(readings, repeat=2))
         if statistic.partner is not None:
             readings = itertools.product(readings, range(6))
-        reports = [block.lift(statistic.encode(statistic.admit(each)[0], (), None)[0]) for each in readings]
+        encoded = [statistic.encode(statistic.admit(each)[0], (), None)[0] for each in readings]
+        reports = np.array([block.read(plan.layout.pack({channel: values})) for values in encoded])
         for number, slot in enumerate(noise.slots):
             places = [index for index, place in enumerate(block.places) if place.slot == number]
-            values = np.array([[report.get(place, 0) for place in places] for report in reports])
+            values = reports[:, places]
             moves = np.abs(values[:, None] - values)
             spent += laplace._mechanism(slot.scale).map(int(moves.sum(axis=2).max()))
             delta += len(places) * 2 * stats.dlaplace(1 / slot.scale).cdf(-(slot.cut - int(moves.max())))
