@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import os
 import queue
 import time
@@ -10,7 +11,7 @@ from paho.mqtt.client import topic_matches_sub
 
 from cora.aggregation.settings import Settings
 from cora.aggregation.task import Channel
-from cora.live import folder, parties, service
+from cora.live import feeds, folder, parties, service
 from cora.live.aggregator import AggregatorService
 from cora.live.connection import Message
 from cora.live.documents import STATION, Broker
@@ -70,6 +71,12 @@ class Wire:
         pass
 
 
+class Printed(io.StringIO):
+    """In place of standard output."""
+
+    failure = ""
+
+
 class World:
     def __init__(self, path, monkeypatch, nodes=6, leaves=1, **terms):
         self.path, self.elapsed = path, 0.0
@@ -83,6 +90,7 @@ class World:
         # For speed: nothing waits for the disk, and all parties share one plan's tables.
         monkeypatch.setattr(os, "fsync", lambda _: None)
         monkeypatch.setattr(service, "write_health", lambda *_: None)
+        monkeypatch.setattr(feeds, "Outlet", lambda _: Printed())
         plan = functools.cache(Plan)
         monkeypatch.setattr(folder, "make_plan", lambda terms, source: plan(terms.task, source))
         parties.create_trial(path, *parties.new_task(INTERVAL, **terms), Broker(url="mqtt://127.0.0.1"), nodes, leaves)

@@ -32,7 +32,7 @@ def live_demo(seed: int, report: Path | None) -> None:
     field = Field(len(_NODES), correlation=0.3, mean=21, sigma=0.25, cycle=2, period=120, bias=0.5, seed=seed)
     clean = Source.of_field(field, _MOST_ROUNDS).array()[:, :, 0].round(2)
     busy = os.getloadavg()[0] / (os.cpu_count() or 1)
-    interval = _INTERVAL * min(max(1, round(busy)), _MOST_PATIENCE)
+    interval = _INTERVAL * min(max(1, int(busy)), _MOST_PATIENCE)
     with trial(len(_NODES), 2, interval, channels=(Channel("temperature", 0, 60, 0.01, 0.1),)) as live:
         click.echo(
             f"Starting Mosquitto on port {live.port}, a station, two aggregators under a root, and {len(_NODES)} nodes."

@@ -247,6 +247,8 @@ class AggregatorService(Member):
         self._released = entered(self._released, self.plan.task, aggregator.counted, self._question_time())
         self._save()
         self.send(release)
+        if aggregator.is_root:
+            self.tell(Note())  # the station has no other clock to compare its own with
         self._name_culprits()
         self.health.epsilon_spent = aggregator.state.cover.spent
         silent = self._missing()

@@ -89,7 +89,7 @@ class Call(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Note(msgspec.Struct, frozen=True, array_like=True):
-    """From a member: it wants to be called, or has `missed` a round.
+    """From a member: its clock, and that it wants to be called or has `missed` a round.
 
     Only the broker vouches for the sender. A forged note can do no more than the broker can: have a round withheld.
     """

@@ -92,7 +92,7 @@ class Member(Service):
             return
         self.call, self.closes = call, time.monotonic() + min(call.seconds_left, self.interval) - delay
         if self.role != "node":
-            self._check_clock(time.time() - delay - call.sent_at)
+            self.compare_clocks(self.upstream.name, time.time() - delay - call.sent_at)
         if is_new:
             self.pending = question
             if noise := question.setting.noise if question.setting else question.encryptor.noise:
@@ -133,12 +133,6 @@ class Member(Service):
         self.health.solved("receipt")
         self.counted, self.released = receipt.counted, receipt.released
         return True
-
-    def _check_clock(self, ahead: float) -> None:
-        was_wrong = "clock" in self.health.problems
-        self.compare_clocks(self.upstream.name, ahead)
-        if was_wrong != ("clock" in self.health.problems):
-            self.tell(Note())  # the station has no other clock to compare its own with
 
     def reminded(self) -> None:
         """Of the round that was last taken up."""

@@ -206,9 +206,11 @@ class Store:
 
     def results(self, since: float = -math.inf) -> Iterator[Row]:
         """In the order in which they were stored."""
-        query = "SELECT * FROM results WHERE rowid >= (SELECT min(rowid) FROM results WHERE time >= ?1) AND +time >= ?1"
+        # Each + steers SQLite: it finds the first row by the index, and goes on from there without sorting.
+        first = "SELECT min(+rowid) FROM results WHERE time >= ?1"
+        query = f"SELECT * FROM results WHERE rowid >= ({first}) AND +time >= ?1 ORDER BY rowid"
         with self._reading():
-            yield from map(Row._make, self._database.execute(f"{query} ORDER BY rowid", (since,)))
+            yield from map(Row._make, self._database.execute(query, (since,)))
 
     def last_results(self, rounds: int = 1) -> Iterator[Row]:
         query = "SELECT min(time) FROM (SELECT DISTINCT time FROM results ORDER BY time DESC LIMIT ?)"
