@@ -12,9 +12,9 @@ from cora.aggregation.plan import Plan
 from cora.aggregation.protocol import Slot
 from cora.aggregation.settings import Settings
 from cora.crypto.links import Identity, Signer
-from cora.live.documents import STATION, write_toml
-from cora.live.feeds import Wanted
-from cora.live.station import StationService
+from cora.live.files.documents import STATION, write_toml
+from cora.live.station.feeds import Wanted
+from cora.live.station.service import StationService
 from cora.live.trial import Trial
 from cora.nodes.dishonest import dishonest_report
 from cora.nodes.node import Node, NodeState

@@ -17,14 +17,14 @@ from cora.aggregation.settings import Settings
 from cora.aggregation.task import Channel
 from cora.aggregation.wire import CONTEXT_BYTES, VERSION
 from cora.benchmarks.crowd import Crowd
-from cora.live.documents import STATION
-from cora.live.enrolment import revoke
-from cora.live.feeds import Wanted
-from cora.live.folder import Folder
-from cora.live.intervals import Intervals
-from cora.live.results import stored_rows
-from cora.live.station import StationService
-from cora.live.store import Row
+from cora.live.files.documents import STATION
+from cora.live.files.folder import Folder
+from cora.live.files.store import Row
+from cora.live.setup.enrolment import revoke
+from cora.live.station.feeds import Wanted
+from cora.live.station.intervals import Intervals
+from cora.live.station.results import stored_rows
+from cora.live.station.service import StationService
 from cora.live.trial import BROKER, Trial, trial
 
 ROUND_SECONDS = 60

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from cora.common.errors import CoraError
 from cora.crypto import generate_keypair
-from cora.live.mosquitto import program
+from cora.live.setup.mosquitto import program
 from support import lacking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)

@@ -11,15 +11,18 @@ from paho.mqtt.client import topic_matches_sub
 
 from cora.aggregation.settings import Settings
 from cora.aggregation.task import Channel
-from cora.live import feeds, folder, parties, service
+from cora.live import service
 from cora.live.aggregator import AggregatorService
 from cora.live.connection import Message
-from cora.live.documents import STATION, Broker
-from cora.live.feeds import Wanted
-from cora.live.folder import Folder
+from cora.live.files import folder
+from cora.live.files.documents import STATION, Broker
+from cora.live.files.folder import Folder
+from cora.live.files.store import Store
 from cora.live.member import Member
-from cora.live.station import StationService
-from cora.live.store import Store
+from cora.live.setup import parties
+from cora.live.station import feeds
+from cora.live.station.feeds import Wanted
+from cora.live.station.service import StationService
 from cora.nodes.node import Node, NodeState
 from cora.protocols.plan import Plan
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from cora.cli import main
-from cora.live.mosquitto import program
+from cora.live.setup.mosquitto import program
 from cora.live.trial import free_port
 from support import ROOT
 

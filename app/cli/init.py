@@ -10,16 +10,16 @@ from cora.cli import options, terms
 from cora.cli.parties import FILE, NEW_FOLDER, insecure, locking, new_passphrase
 
 if TYPE_CHECKING:
-    from cora.live.documents import Broker, Role, TaskFile
-    from cora.live.folder import Folder
-    from cora.live.mosquitto import Certificate
+    from cora.live.files.documents import Broker, Role, TaskFile
+    from cora.live.files.folder import Folder
+    from cora.live.setup.mosquitto import Certificate
 
 
 def _broker(given: dict[str, Any], task_file: Path | None) -> "Broker":
     """Without --broker, a party uses the broker of the folder whose task file it was given."""
-    from cora.live import mosquitto
-    from cora.live.documents import Broker
-    from cora.live.folder import Folder
+    from cora.live.files.documents import Broker
+    from cora.live.files.folder import Folder
+    from cora.live.setup import mosquitto
 
     url, ca_file = given["broker"], str(given["ca_file"].resolve()) if given["ca_file"] else ""
     if task_file and (beside := Folder(task_file.parent)).broker_file.exists():
@@ -32,7 +32,7 @@ def _broker(given: dict[str, Any], task_file: Path | None) -> "Broker":
 
 
 def _certificate(given: dict[str, Any]) -> "Certificate | None":
-    from cora.live.mosquitto import Certificate
+    from cora.live.setup.mosquitto import Certificate
 
     if bool(given["cert_file"]) != bool(given["key_file"]):
         raise click.UsageError("--cert-file and --key-file go together")
@@ -53,8 +53,8 @@ def _check_init_options(role: str | None, task: Path | None, given: dict[str, An
 
 
 def _tell_of_broker(folder: "Folder") -> None:
-    from cora.live import mosquitto
     from cora.live.connection import address
+    from cora.live.setup import mosquitto
 
     broker = folder.broker()
     click.echo(f"Start the broker for {broker.url} with: mosquitto -c {folder.path / mosquitto.CONFIG}")
@@ -63,7 +63,7 @@ def _tell_of_broker(folder: "Folder") -> None:
 
 
 def _tell_of_trial(path: Path, made: "TaskFile", nodes: int) -> None:
-    from cora.live.folder import Folder
+    from cora.live.files.folder import Folder
 
     numbers = [channel for channel in made.task.channels for _ in range(channel.length or 1)]
     reading = " ".join(f"{(channel.low + channel.high) / 2:g}" for channel in numbers)
@@ -94,7 +94,7 @@ def _tell_of_trial(path: Path, made: "TaskFile", nodes: int) -> None:
 @click.option("--key-bits", type=int, default=3072)
 def init(folder: Path, role: str | None, name: str | None, task: Path | None, **given: Any) -> None:
     """Make a trial deployment in FOLDER or, with --role, one party with its own keys."""
-    from cora.live import parties
+    from cora.live.setup import parties
 
     _check_init_options(role, task, given)
     parties.check_empty(folder)
@@ -108,8 +108,8 @@ def init(folder: Path, role: str | None, name: str | None, task: Path | None, **
 
 def _init_task(folder: Path, role: str | None, name: str | None, given: dict[str, Any]) -> None:
     """A station, or without a role a trial."""
-    from cora.live import parties
-    from cora.live.documents import STATION, check_name
+    from cora.live.files.documents import STATION, check_name
+    from cora.live.setup import parties
 
     broker, certificate, protocol = _broker(given, None), _certificate(given), terms.own_protocol(given)
     made, signer = parties.new_task(**terms.first_terms(given))
@@ -135,9 +135,9 @@ def _init_task(folder: Path, role: str | None, name: str | None, given: dict[str
 
 
 def _init_broker(folder: Path, task: Path, given: dict[str, Any]) -> None:
-    from cora.live import mosquitto, parties
-    from cora.live.documents import TaskFile, read_toml
-    from cora.live.folder import Folder
+    from cora.live.files.documents import TaskFile, read_toml
+    from cora.live.files.folder import Folder
+    from cora.live.setup import mosquitto, parties
 
     broker, beside = _broker(given, task), Folder(task.parent)
     _tell_of_broker(parties.create_broker(folder, read_toml(task, TaskFile), broker, _certificate(given)))
@@ -152,8 +152,8 @@ def _init_broker(folder: Path, task: Path, given: dict[str, Any]) -> None:
 
 
 def _init_member(folder: Path, task: Path, role: "Role", name: str, given: dict[str, Any]) -> None:
-    from cora.live import parties
-    from cora.live.documents import TaskFile, read_toml
+    from cora.live.files.documents import TaskFile, read_toml
+    from cora.live.setup import parties
 
     fixed, broker = read_toml(task, TaskFile), _broker(given, task)
     passphrase = new_passphrase(given["ask"], given["passphrase_file"])

@@ -12,7 +12,7 @@ from cora.cli import options, parties, terms
 from cora.cli.parties import FILE, FOLDER, NEW_FOLDER
 
 if TYPE_CHECKING:
-    from cora.live.documents import TaskFile
+    from cora.live.files.documents import TaskFile
 
 _WIDEST = 110
 
@@ -32,14 +32,14 @@ def _show(heading: str, lines: Iterable[str]) -> None:
 
 
 def _show_terms(shown: "TaskFile") -> None:
-    from cora.live import wording
+    from cora.live.setup import wording
 
     for heading, lines in wording.sections(shown).items():
         _show(heading, lines)
 
 
 def _show_changes(old: "TaskFile", new: "TaskFile") -> None:
-    from cora.live import wording
+    from cora.live.setup import wording
 
     click.echo(f"Revision {new.revision} of the terms has the fingerprint {new.fingerprint}.")
     gone, added = wording.changes(old, new)
@@ -51,7 +51,7 @@ def _show_changes(old: "TaskFile", new: "TaskFile") -> None:
 def _check_replaceable(path: Path, kind: type[Any]) -> None:
     """A file to hand over replaces only an older one of its kind."""
     from cora.common.errors import CoraError
-    from cora.live.documents import read_toml
+    from cora.live.files.documents import read_toml
 
     try:
         if path.exists():
@@ -66,10 +66,10 @@ def _check_replaceable(path: Path, kind: type[Any]) -> None:
 @click.option("--aggregator", is_flag=True, help="Invite an aggregator below this one, and not nodes.")
 def invite(folder: Path, output: Path | None, aggregator: bool) -> None:
     """Write the one file that others need to join: the station's for the root, an aggregator's for all its nodes."""
-    from cora.live import joining
     from cora.live.connection import address, is_loopback
-    from cora.live.documents import Invitation, write_toml
-    from cora.live.folder import Folder
+    from cora.live.files.documents import Invitation, write_toml
+    from cora.live.files.folder import Folder
+    from cora.live.setup import joining
 
     own, output = Folder(folder), output or folder / "invitation.toml"
     invitation = joining.invite(own, aggregator=aggregator)
@@ -93,9 +93,9 @@ def invite(folder: Path, output: Path | None, aggregator: bool) -> None:
 @_yes
 def join(invitation: Path, folder: Path, name: str | None, group: str | None, **given: Any) -> None:
     """Read the terms of an INVITATION and, if you agree, make your keys in FOLDER and a card to send back."""
-    from cora.live import joining
-    from cora.live.documents import Card, Invitation, check_name, read_toml, write_toml
-    from cora.live.parties import check_empty
+    from cora.live.files.documents import Card, Invitation, check_name, read_toml, write_toml
+    from cora.live.setup import joining
+    from cora.live.setup.parties import check_empty
 
     invited = read_toml(invitation, Invitation)
     inviter, groups = invited.inviter, invited.terms.task.groups
@@ -139,8 +139,8 @@ def offer(folder: Path, drop: tuple[str, ...], passphrase_file: Path | None, **g
 
     A --channel or --group is added, or replaces the one of its name. The station's service sends the offer out.
     """
-    from cora.live import joining
-    from cora.live.folder import Folder
+    from cora.live.files.folder import Folder
+    from cora.live.setup import joining
 
     own, protocol = Folder(folder), terms.own_protocol(given)
     old = own.terms
@@ -164,8 +164,8 @@ def accept(folder: Path, offer: Path | None, protocol: str | None, yes: bool) ->
 
     Keys and stored results are kept, and a running service follows by itself.
     """
-    from cora.live import joining
-    from cora.live.folder import Folder
+    from cora.live.files.folder import Folder
+    from cora.live.setup import joining
 
     own = Folder(folder)
     new = joining.read_offer(own, offer)
@@ -182,7 +182,7 @@ def accept(folder: Path, offer: Path | None, protocol: str | None, yes: bool) ->
 @click.argument("folder", type=FOLDER)
 def status(folder: Path) -> None:
     """Show the terms, peers and problems of the party or broker in FOLDER, and how to fix each problem."""
-    from cora.live.folder import Folder
+    from cora.live.files.folder import Folder
     from cora.live.status import report
 
     own = Folder(folder)

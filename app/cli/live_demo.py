@@ -11,9 +11,9 @@ from cora.aggregation.protocol import Status
 from cora.aggregation.task import Channel
 from cora.common.files import write_file
 from cora.common.floats import Floats
-from cora.live import results
-from cora.live.documents import STATION
-from cora.live.store import Row
+from cora.live.files.documents import STATION
+from cora.live.files.store import Row
+from cora.live.station import results
 from cora.live.trial import Trial, trial
 from cora.nodes.attacks import Offset
 from cora.nodes.fields import Field

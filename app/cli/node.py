@@ -46,8 +46,8 @@ def node(
     A message is one number for each channel, JSON, SenML or a P1 telegram. Each round gets the last measurement before
     its time or, from a meter, the use up to then.
     """
-    from cora.live.documents import Broker
-    from cora.live.node import Inputs, NodeService
+    from cora.live.files.documents import Broker
+    from cora.live.node.service import Inputs, NodeService
 
     if given["command"] and given["topics"]:
         raise click.UsageError("take readings from --command or from --topic, not both")

@@ -11,7 +11,7 @@ import click
 from cora.cli import options
 
 if TYPE_CHECKING:
-    from cora.live.folder import Folder
+    from cora.live.files.folder import Folder
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -62,7 +62,7 @@ def _card_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def _reload_broker(folder: "Folder") -> None:
-    from cora.live import enrolment, mosquitto
+    from cora.live.setup import enrolment, mosquitto
 
     broker = enrolment.broker_of(folder)
     if broker and mosquitto.reload(broker):
@@ -85,8 +85,8 @@ def enroll(
 
     A running service takes them up by itself. If the broker belongs to FOLDER, they also get their logins.
     """
-    from cora.live import enrolment
-    from cora.live.folder import Folder
+    from cora.live.files.folder import Folder
+    from cora.live.setup import enrolment
 
     if not cards and not readers:
         raise click.UsageError("name the cards to enroll, or a --reader")
@@ -111,8 +111,8 @@ def enroll(
 @click.argument("names", nargs=-1, required=True)
 def revoke(folder: Path, names: tuple[str, ...]) -> None:
     """Take NAMES off the roster of the party in FOLDER, or off the logins of its broker."""
-    from cora.live import enrolment
-    from cora.live.folder import Folder
+    from cora.live.files.folder import Folder
+    from cora.live.setup import enrolment
 
     enrolment.revoke(own := Folder(folder), names)
     click.echo(f"Revoked {', '.join(names)}.")
@@ -125,8 +125,8 @@ def revoke(folder: Path, names: tuple[str, ...]) -> None:
 @passphrase_file
 def rotate(folder: Path, finish: bool, passphrase_file: Path | None) -> None:
     """Give the party in FOLDER new keys, while everything keeps running."""
-    from cora.live import parties
-    from cora.live.folder import Folder
+    from cora.live.files.folder import Folder
+    from cora.live.setup import parties
 
     parties.rotate(own := Folder(folder), passphrase_from(passphrase_file), finish=finish)
     then = "again, which drops the old key" if finish else "with --replace. Then rotate with --finish"
@@ -141,7 +141,7 @@ def upgrade(folders: tuple[Path, ...], passphrase_file: Path | None) -> None:
 
     Stop their services first. Keys, rosters and stored results are kept. After a crash, run it again.
     """
-    from cora.live.upgrade import upgrade
+    from cora.live.setup.upgrade import upgrade
 
     for line in upgrade(folders, passphrase_from(passphrase_file)):
         click.echo(line)

@@ -14,8 +14,8 @@ from cora.cli import options
 from cora.cli.parties import FOLDER, passphrase_file, passphrase_from
 
 if TYPE_CHECKING:
-    from cora.live.folder import Folder
-    from cora.live.keyfiles import Passphrase
+    from cora.live.files.folder import Folder
+    from cora.live.files.keyfiles import Passphrase
     from cora.live.service import Service
 
 SECONDS = click.FloatRange(min=0, min_open=True)
@@ -30,8 +30,8 @@ def serve(
     make: "Callable[[Folder, Passphrase], Service]", folder: Path, passphrase_file: Path | None, protocol: str | None
 ) -> None:
     """Run the service that `make` gives, and a new one whenever other terms come into force."""
-    from cora.live.folder import Folder
-    from cora.live.outlet import Outlet
+    from cora.live.files.folder import Folder
+    from cora.live.station.outlet import Outlet
 
     passphrase, logger = passphrase_from(passphrase_file), logging.getLogger("cora")
     with closing(Outlet(sys.__stderr__)) as outlet:
@@ -98,15 +98,15 @@ def station(
     **settings: Any,
 ) -> None:
     """Announce rounds, and print and store their results."""
-    from cora.live.documents import Broker
-    from cora.live.folder import Folder
+    from cora.live.files.documents import Broker
+    from cora.live.files.folder import Folder
 
     if export or output or report:
         _export(Folder(folder, protocol), export, output, report)
         return
-    from cora.live.feeds import Wanted
-    from cora.live.publishing import OwnBroker
-    from cora.live.station import StationService
+    from cora.live.station.feeds import Wanted
+    from cora.live.station.publishing import OwnBroker
+    from cora.live.station.service import StationService
 
     own_broker = None
     if publish_to:
@@ -120,7 +120,7 @@ def station(
 
 
 def _export(folder: "Folder", to_standard_output: bool, output: Path | None, report: Path | None) -> None:
-    from cora.live import results
+    from cora.live.station import results
 
     kept = [*folder.path.glob("state.*"), *folder.path.glob("*.toml"), folder.keys, folder.roster, folder.nodes]
     options.check_outputs([output, report], kept)
@@ -137,8 +137,8 @@ def recalibrate(station: Path) -> None:
 
     Nothing needs a restart. While it learns, results are plain means, so first make sure that the change is real.
     """
-    from cora.live.folder import Folder
-    from cora.live.station import ask_to_recalibrate
+    from cora.live.files.folder import Folder
+    from cora.live.station.service import ask_to_recalibrate
 
     ask_to_recalibrate(Folder(station))
     click.echo("The station calibrates anew from its next round on.")

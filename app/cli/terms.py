@@ -11,7 +11,7 @@ from cora.cli import options
 
 if TYPE_CHECKING:
     from cora.aggregation.task import Channel
-    from cora.live.documents import TaskFile
+    from cora.live.files.documents import TaskFile
 
 _Value = TypeVar("_Value")
 
@@ -153,8 +153,8 @@ def revised(terms: "TaskFile", revision: int, given: dict[str, Any], dropped: Se
     """`terms` with the options that were typed, and without the channels and groups that are `dropped`."""
     from msgspec.structs import replace
 
-    from cora.live.documents import TaskFile
-    from cora.live.parties import least_interval
+    from cora.live.files.documents import TaskFile
+    from cora.live.setup.parties import least_interval
 
     task = terms.task
     if unknown := set(dropped) - {"epsilon", *task.groups, *(channel.name for channel in task.channels)}:
@@ -184,8 +184,8 @@ def revised(terms: "TaskFile", revision: int, given: dict[str, Any], dropped: Se
 
 
 def check_cost(made: "TaskFile", protocol: str | None, nodes: int | None = None) -> None:
-    from cora.live.costs import advise
-    from cora.live.folder import make_plan
+    from cora.live.files.folder import make_plan
+    from cora.live.setup.costs import advise
 
     if advice := advise(make_plan(made, protocol), made.interval, nodes):
         click.echo(advice, err=True)

@@ -13,9 +13,9 @@ from cora.aggregation.plan import Question
 from cora.aggregation.wire import Reason, Refused, sender_id
 from cora.live.calls import Call, Ledger, Note, Receipt, entered, entries_of
 from cora.live.connection import Message
-from cora.live.documents import STATION
-from cora.live.folder import Folder
-from cora.live.keyfiles import Passphrase
+from cora.live.files.documents import STATION
+from cora.live.files.folder import Folder
+from cora.live.files.keyfiles import Passphrase
 from cora.live.member import Member
 from cora.live.service import log, sender_of
 

@@ -21,8 +21,8 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.common.errors import CoraError
-from cora.live.documents import Broker
-from cora.live.health import Health
+from cora.live.files.documents import Broker
+from cora.live.files.health import Health
 
 IN_FLIGHT = 2000  # messages that the broker may send ahead of our acknowledgements
 

@@ -11,9 +11,9 @@ from cora.aggregation.plan import Question
 from cora.aggregation.wire import HEADER, Reason, Refused
 from cora.live.calls import Call, Note, Times, summed_channels
 from cora.live.connection import Message
-from cora.live.documents import STATION, Card
-from cora.live.folder import Folder
-from cora.live.keyfiles import Passphrase
+from cora.live.files.documents import STATION, Card
+from cora.live.files.folder import Folder
+from cora.live.files.keyfiles import Passphrase
 from cora.live.service import Service, sender_of
 
 _BEHIND = Reason.PAST_ROUND, Reason.OTHER_ANNOUNCEMENT

@@ -17,11 +17,11 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from cora.aggregation.plan import Plan
 from cora.common.errors import CoraError
 from cora.live.connection import IN_FLIGHT, Connection, Events, Message
-from cora.live.documents import Role
-from cora.live.folder import Folder
-from cora.live.health import NOTES_EVERY, Health, write_health
-from cora.live.keyfiles import Passphrase
-from cora.live.store import Store, StoreError
+from cora.live.files.documents import Role
+from cora.live.files.folder import Folder
+from cora.live.files.health import NOTES_EVERY, Health, write_health
+from cora.live.files.keyfiles import Passphrase
+from cora.live.files.store import Store, StoreError
 
 log = logging.getLogger("cora")
 

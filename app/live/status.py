@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import humanize
 
-from cora.live import mosquitto, store
-from cora.live.documents import STATION, Card
-from cora.live.folder import Folder
-from cora.live.health import Refusal, complete_until, read_health
+from cora.live.files import store
+from cora.live.files.documents import STATION, Card
+from cora.live.files.folder import Folder
+from cora.live.files.health import Refusal, complete_until, read_health
+from cora.live.setup import mosquitto
 
 _SILENT_INTERVALS = 3
 _MOST_NAMED = 10

@@ -16,11 +16,11 @@ from typing import Any, TypeVar
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.common.errors import CoraError
-from cora.live import mosquitto, parties
 from cora.live.connection import Connection, Events, Message
-from cora.live.documents import STATION, Broker
-from cora.live.folder import Folder
-from cora.live.health import Health
+from cora.live.files.documents import STATION, Broker
+from cora.live.files.folder import Folder
+from cora.live.files.health import Health
+from cora.live.setup import mosquitto, parties
 
 BROKER = parties.BROKER
 TAPS = ("tap-1", "tap-2", "tap-3")

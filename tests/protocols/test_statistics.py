@@ -7,7 +7,7 @@ import pytest
 import cora
 from cora import protocols, testing
 from cora.aggregation.settings import Settings
-from cora.live.measurements import Reader
+from cora.live.node.measurements import Reader
 from cora.nodes.fields import Field
 from cora.sources import Source
 from support import Deployment, rows

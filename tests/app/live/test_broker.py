@@ -9,9 +9,9 @@ import subprocess
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from cora.live import mosquitto as configuration
-from cora.live.documents import STATION, Broker
-from cora.live.folder import Folder
+from cora.live.files.documents import STATION, Broker
+from cora.live.files.folder import Folder
+from cora.live.setup import mosquitto as configuration
 from cora.live.trial import BROKER, Tap, Trial, free_port
 from support import cora
 

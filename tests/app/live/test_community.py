@@ -18,9 +18,9 @@ import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from cora.common.errors import CoraError
-from cora.live.folder import Folder
-from cora.live.mosquitto import program
-from cora.live.results import stored_results
+from cora.live.files.folder import Folder
+from cora.live.setup.mosquitto import program
+from cora.live.station.results import stored_results
 from cora.live.trial import free_port
 from meters import Dsmr, Tasmota
 from support import ROOT, cora

@@ -11,9 +11,9 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.live import connection as module
 from cora.live.connection import Connection
-from cora.live.documents import Broker
-from cora.live.health import Health
-from cora.live.mosquitto import program
+from cora.live.files.documents import Broker
+from cora.live.files.health import Health
+from cora.live.setup.mosquitto import program
 
 TOPICS = [("meter", SubscribeOptions(qos=0))]
 

@@ -13,12 +13,12 @@ import pytest
 
 from cora.aggregation.task import Channel
 from cora.common.errors import CoraError
-from cora.live.clocks import Clock
-from cora.live.command import Command
-from cora.live.devices import Devices, DeviceState
-from cora.live.health import Health
-from cora.live.measurements import Reader
-from cora.live.readings import Timing
+from cora.live.files.health import Health
+from cora.live.node.clocks import Clock
+from cora.live.node.command import Command
+from cora.live.node.devices import Devices, DeviceState
+from cora.live.node.measurements import Reader
+from cora.live.node.readings import Timing
 from meters import Dsmr
 
 START, INTERVAL, DAY = 1_800_000_000, 900, 86_400
@@ -233,7 +233,7 @@ def test_a_command_that_fails(command, seconds, cause):
 
 
 def test_a_command_does_not_outlive_a_node_that_is_killed():
-    node = "import os; from cora.live.command import Command; Command('echo $$ >&2; exec sleep 30', 1); input()"
+    node = "import os; from cora.live.node.command import Command; Command('echo $$ >&2; exec sleep 30', 1); input()"
     with subprocess.Popen([sys.executable, "-c", node], stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         pid = int(process.stderr.readline())
         os.kill(pid, 0)

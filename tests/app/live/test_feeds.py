@@ -18,10 +18,10 @@ from selenium import webdriver
 from simulation import INTERVAL, START
 
 from cora.aggregation.task import Channel
-from cora.live import results
-from cora.live.documents import STATION, Broker, write_toml
-from cora.live.feeds import Wanted
-from cora.live.store import Row, Store
+from cora.live.files.documents import STATION, Broker, write_toml
+from cora.live.files.store import Row, Store
+from cora.live.station import results
+from cora.live.station.feeds import Wanted
 from cora.live.trial import free_port
 from support import ROOT, cora, rows
 

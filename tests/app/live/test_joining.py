@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from cora.aggregation.wire import sender_id
 from cora.crypto.links import Signer
-from cora.live import mosquitto
-from cora.live.documents import Offer, read_toml, write_toml
-from cora.live.folder import Folder
+from cora.live.files.documents import Offer, read_toml, write_toml
+from cora.live.files.folder import Folder
 from cora.live.service import longest_message
+from cora.live.setup import mosquitto
 from support import cora
 
 ENERGY = "--channel", "energy:0:5:0.001", "--counter", "--unit", "kWh", "--interval", 900

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from cora.aggregation.task import Channel
 from cora.common.errors import CoraError
-from cora.live.measurements import Reader
-from cora.live.payloads import Unreadable
+from cora.live.node.measurements import Reader
+from cora.live.node.payloads import Unreadable
 
 TEMPERATURE, HUMIDITY = Channel("temperature", -40, 125, 0.01), Channel("humidity", 0, 100, 0.1)
 ENERGY = Channel("energy", 0, 10, 0.001, kind="counter")

@@ -11,7 +11,7 @@ from cora.aggregation.task import Channel
 from cora.aggregation.wire import CONTEXT_BYTES, VERSION, Refused, sender_id
 from cora.crypto.errors import BadSeal
 from cora.live.calls import Call, Note
-from cora.live.documents import STATION
+from cora.live.files.documents import STATION
 from cora.nodes.dishonest import dishonest_report, repeated
 from support import cora
 

@@ -11,8 +11,8 @@ from simulation import INTERVAL, START
 
 from cora.aggregation.task import Channel
 from cora.live.connection import Message
-from cora.live.documents import STATION
-from cora.live.node import Inputs, NodeService, Stored
+from cora.live.files.documents import STATION
+from cora.live.node.service import Inputs, NodeService, Stored
 from meters import Dsmr, Tasmota
 
 ENERGY, AMOUNT = (Channel("energy", 0, 5, 0.001, grain=0, kind=kind) for kind in ("counter", "amount"))
@@ -141,7 +141,7 @@ def test_a_command_answers_its_own_round_or_none(make_nodes, monkeypatch):
 
 def test_standard_input_is_read_to_its_end():
     program = (
-        "import sys; import cora.cli.node, cora.live.node; from cora.live.lines import StandardInput\n"
+        "import sys; import cora.cli.node, cora.live.node.service; from cora.live.node.lines import StandardInput\n"
         "assert not {'numpy', 'scipy', 'pandas', 'matplotlib'} & set(sys.modules)\n"
         "(lines := StandardInput()).listen(10, lambda: None)\n"
         "while not lines.has_ended: sys.stdout.buffer.writelines(lines.take())"

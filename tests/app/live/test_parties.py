@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from cora.crypto import pheutil
-from cora.live.documents import Card, read_toml, write_toml
-from cora.live.folder import Folder
-from cora.live.store import Store
+from cora.live.files.documents import Card, read_toml, write_toml
+from cora.live.files.folder import Folder
+from cora.live.files.store import Store
 from support import cora
 
 

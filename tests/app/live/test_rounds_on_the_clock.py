@@ -7,9 +7,9 @@ import sqlite3
 import pytest
 from simulation import INTERVAL, START
 
-from cora.live import station
-from cora.live.documents import STATION
-from cora.live.store import Store
+from cora.live.files.documents import STATION
+from cora.live.files.store import Store
+from cora.live.station import service as station
 from support import cora
 
 DAY = 86_400

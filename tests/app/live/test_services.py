@@ -17,11 +17,11 @@ import pytest
 from cora.aggregation.task import Channel
 from cora.benchmarks import live as benchmark
 from cora.benchmarks.crowd import Crowd
-from cora.live.documents import STATION
-from cora.live.enrolment import revoke
-from cora.live.health import read_health
-from cora.live.results import stored_rows
-from cora.live.store import in_use
+from cora.live.files.documents import STATION
+from cora.live.files.health import read_health
+from cora.live.files.store import in_use
+from cora.live.setup.enrolment import revoke
+from cora.live.station.results import stored_rows
 from cora.live.trial import BROKER, TAPS, Tap, Trial, free_port, trial
 from cora.nodes.attacks import Offset
 from support import ROOT, cora

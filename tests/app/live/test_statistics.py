@@ -5,7 +5,7 @@ import simulation
 from simulation import START
 
 from cora.aggregation.task import Channel
-from cora.live.node import Inputs, NodeService
+from cora.live.node.service import Inputs, NodeService
 from support import rows
 
 LOAD, WEIGHT = Channel("load", 0, 10, 0.1, length=2), Channel("weight", 0, 10, 1)

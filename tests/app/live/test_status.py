@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 
 from cora.aggregation.task import Channel
-from cora.live import mosquitto as configuration
-from cora.live.documents import STATION
-from cora.live.health import Health, write_health
+from cora.live.files.documents import STATION
+from cora.live.files.health import Health, write_health
+from cora.live.setup import mosquitto as configuration
 from cora.live.trial import BROKER, free_port, trial
 from support import cora
 

@@ -7,7 +7,7 @@ import time
 
 from cora.aggregation.wire import VERSION
 from cora.live.calls import Call
-from cora.live.node import Inputs, NodeService
+from cora.live.node.service import Inputs, NodeService
 
 
 def test_whatever_a_party_sends_is_stored_by_then(make_world):

@@ -22,10 +22,10 @@ import pandas as pd
 import pytest
 
 from cora.crypto.links import Link
-from cora.live import keyfiles, store
-from cora.live import mosquitto as configuration
-from cora.live.documents import STATION, Broker, write_toml
-from cora.live.folder import Folder
+from cora.live.files import keyfiles, store
+from cora.live.files.documents import STATION, Broker, write_toml
+from cora.live.files.folder import Folder
+from cora.live.setup import mosquitto as configuration
 from cora.live.trial import BROKER, Tap, Trial, free_port
 from support import cora
 

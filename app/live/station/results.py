@@ -14,9 +14,9 @@ import pandas as pd
 from cora.aggregation.protocol import Status
 from cora.basestation.station import Result
 from cora.common.errors import CoraError
-from cora.live.documents import STATION
-from cora.live.folder import Folder
-from cora.live.store import Row, Shape, Store
+from cora.live.files.documents import STATION
+from cora.live.files.folder import Folder
+from cora.live.files.store import Row, Shape, Store
 from cora.output.report import Findings, Refresh, to_page, write_report
 from cora.output.tables import to_frame, write_tables
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from cora.common.errors import CoraError
 from cora.common.files import write_file
-from cora.live import certificates
 from cora.live.connection import address, is_loopback
-from cora.live.documents import STATION, Broker
-from cora.live.folder import Folder
+from cora.live.files.documents import STATION, Broker
+from cora.live.files.folder import Folder
+from cora.live.setup import certificates
 from cora.live.topics import DISCOVERY, Topics
 
 CONFIG, RULES, PASSWORDS, PID, AUTHORITY = "mosquitto.conf", "acl", "passwords", "mosquitto.pid", "ca.pem"

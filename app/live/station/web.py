@@ -14,10 +14,10 @@ from prometheus_client.registry import Collector
 
 from cora.aggregation.protocol import Status
 from cora.common.errors import CoraError
-from cora.live.folder import Folder
-from cora.live.health import Health
-from cora.live.results import recent_page
-from cora.live.store import Row
+from cora.live.files.folder import Folder
+from cora.live.files.health import Health
+from cora.live.files.store import Row
+from cora.live.station.results import recent_page
 from cora.output.report import Refresh
 
 _COLUMNS = {

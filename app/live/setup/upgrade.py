@@ -15,10 +15,11 @@ from msgspec.structs import replace
 from cora.common.errors import CoraError
 from cora.common.files import make_subfolder
 from cora.crypto.links import Signer
-from cora.live import mosquitto, store
-from cora.live.documents import FORMAT, STATION, Broker, Card, TaskFile, from_fields, read_fields, write_toml
-from cora.live.folder import Folder, make_plan
-from cora.live.keyfiles import Passphrase, write_secrets
+from cora.live.files import store
+from cora.live.files.documents import FORMAT, STATION, Broker, Card, TaskFile, from_fields, read_fields, write_toml
+from cora.live.files.folder import Folder, make_plan
+from cora.live.files.keyfiles import Passphrase, write_secrets
+from cora.live.setup import mosquitto
 from cora.live.topics import Topics
 
 _Document = TypeVar("_Document", bound=msgspec.Struct)

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from cora.aggregation.task import Task
 from cora.common.errors import CoraError
 from cora.common.files import make_subfolder
-from cora.live import mosquitto
-from cora.live.documents import STATION, Card, write_toml
-from cora.live.folder import Folder
+from cora.live.files.documents import STATION, Card, write_toml
+from cora.live.files.folder import Folder
+from cora.live.setup import mosquitto
 
 
 def broker_of(folder: Folder) -> Folder | None:

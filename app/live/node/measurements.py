@@ -11,8 +11,8 @@ from paho.mqtt.client import topic_matches_sub
 from cora.aggregation.task import Channel
 from cora.common import units
 from cora.common.errors import CoraError
-from cora.live import payloads
-from cora.live.payloads import Found, Path, Record, Stamp, Unreadable, number
+from cora.live.node import payloads
+from cora.live.node.payloads import Found, Path, Record, Stamp, Unreadable, number
 from cora.protocols.categories import codes
 
 Reading = float | list[float]

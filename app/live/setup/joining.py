@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from cora.common.errors import CoraError
 from cora.common.files import make_subfolder
-from cora.live import enrolment, parties
-from cora.live.certificates import only_certificates
-from cora.live.documents import STATION, Broker, Invitation, Offer, TaskFile, read_toml, write_toml
-from cora.live.folder import Folder
-from cora.live.keyfiles import Passphrase
+from cora.live.files.documents import STATION, Broker, Invitation, Offer, TaskFile, read_toml, write_toml
+from cora.live.files.folder import Folder
+from cora.live.files.keyfiles import Passphrase
+from cora.live.setup import enrolment, parties
+from cora.live.setup.certificates import only_certificates
 
 
 def invite(folder: Folder, *, aggregator: bool = False) -> Invitation:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from cora.common.errors import CoraError
 from cora.live.connection import Connection, Events, address, is_loopback
-from cora.live.folder import Folder
-from cora.live.health import Health
-from cora.live.outlet import Outlet
-from cora.live.publishing import OwnBroker, Publisher
-from cora.live.results import to_table
-from cora.live.store import Row, Store
-from cora.live.web import Metrics, Site
+from cora.live.files.folder import Folder
+from cora.live.files.health import Health
+from cora.live.files.store import Row, Store
+from cora.live.station.outlet import Outlet
+from cora.live.station.publishing import OwnBroker, Publisher
+from cora.live.station.results import to_table
+from cora.live.station.web import Metrics, Site
 from cora.output.tables import to_csv
 
 

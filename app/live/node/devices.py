@@ -6,11 +6,11 @@ from collections.abc import Callable
 import msgspec
 
 from cora.common.errors import CoraError
-from cora.live.clocks import Clock
-from cora.live.health import Health
-from cora.live.measurements import Lookup, Measurement, Reader, Value
-from cora.live.payloads import Stamp, Unreadable
-from cora.live.readings import Level, Meter, Tally, Timing
+from cora.live.files.health import Health
+from cora.live.node.clocks import Clock
+from cora.live.node.measurements import Lookup, Measurement, Reader, Value
+from cora.live.node.payloads import Stamp, Unreadable
+from cora.live.node.readings import Level, Meter, Tally, Timing
 
 _BURST_SECONDS = 2.0  # radios and bridges repeat a message within this time
 _CLOCK_TOLERANCE = 60.0

@@ -12,7 +12,7 @@ from cora.aggregation.roster import Member, Roster
 from cora.common.errors import CoraError
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import Identity, Link, Signer
-from cora.live.documents import (
+from cora.live.files.documents import (
     STATION,
     Broker,
     Card,
@@ -24,7 +24,7 @@ from cora.live.documents import (
     read_toml,
     write_toml,
 )
-from cora.live.keyfiles import Passphrase, Secrets, read_secrets
+from cora.live.files.keyfiles import Passphrase, Secrets, read_secrets
 from cora.live.topics import Topics
 from cora.protocols.plan import Plan
 

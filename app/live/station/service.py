@@ -23,14 +23,14 @@ from cora.crypto import pheutil
 from cora.crypto.engines import Decryptor
 from cora.live.calls import Call, Ledger, Note, Receipt, entered, entries_of, summed_channels
 from cora.live.connection import Message
-from cora.live.documents import STATION
-from cora.live.feeds import Feeds, Wanted
-from cora.live.folder import Folder
-from cora.live.intervals import Intervals
-from cora.live.keyfiles import Passphrase
-from cora.live.results import to_rows
+from cora.live.files.documents import STATION
+from cora.live.files.folder import Folder
+from cora.live.files.keyfiles import Passphrase
+from cora.live.files.store import Row
 from cora.live.service import Service, log, sender_of
-from cora.live.store import Row
+from cora.live.station.feeds import Feeds, Wanted
+from cora.live.station.intervals import Intervals
+from cora.live.station.results import to_rows
 
 MAX_GAP = 100_000  # intervals that get rows after an outage; a longer gap is taken for a clock that has been set
 

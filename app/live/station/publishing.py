@@ -10,10 +10,10 @@ import msgspec
 
 from cora.aggregation.task import Channel
 from cora.live.connection import Connection
-from cora.live.documents import Broker
-from cora.live.folder import Folder
-from cora.live.results import with_causes
-from cora.live.store import Row
+from cora.live.files.documents import Broker
+from cora.live.files.folder import Folder
+from cora.live.files.store import Row
+from cora.live.station.results import with_causes
 from cora.live.topics import DISCOVERY
 from cora.output.tables import to_json
 

@@ -8,8 +8,8 @@ from typing import Generic, NamedTuple, TypeVar
 import msgspec
 
 from cora.aggregation.task import Channel
-from cora.live.measurements import Reading, Value
-from cora.live.payloads import Unreadable
+from cora.live.node.measurements import Reading, Value
+from cora.live.node.payloads import Unreadable
 from cora.nodes.counter import Balance, Count, Event, Limit, Register, exact
 
 _FRESH_INTERVALS = 2  # for which a measurement waits for its first round

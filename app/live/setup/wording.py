@@ -5,7 +5,7 @@ import datetime
 import humanize
 
 from cora.aggregation.task import Channel
-from cora.live.documents import TaskFile
+from cora.live.files.documents import TaskFile
 
 _READINGS = {
     "level": "the latest reading",

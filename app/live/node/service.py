@@ -16,17 +16,17 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from cora.aggregation.plan import Question
 from cora.aggregation.wire import Refused
 from cora.common.errors import CoraError
-from cora.live.clocks import Clock
-from cora.live.command import Command
 from cora.live.connection import Connection, Message
-from cora.live.devices import Devices, DeviceState
-from cora.live.documents import STATION, Broker
-from cora.live.folder import Folder
-from cora.live.keyfiles import Passphrase
-from cora.live.lines import StandardInput
-from cora.live.measurements import Reader, fixed_readings
+from cora.live.files.documents import STATION, Broker
+from cora.live.files.folder import Folder
+from cora.live.files.keyfiles import Passphrase
 from cora.live.member import Member
-from cora.live.readings import Timing
+from cora.live.node.clocks import Clock
+from cora.live.node.command import Command
+from cora.live.node.devices import Devices, DeviceState
+from cora.live.node.lines import StandardInput
+from cora.live.node.measurements import Reader, fixed_readings
+from cora.live.node.readings import Timing
 from cora.live.service import log
 from cora.nodes.node import Node, NodeState
 

@@ -14,12 +14,13 @@ from cora.common.errors import CoraError
 from cora.common.files import make_subfolder, write_file
 from cora.crypto import generate_keypair, pheutil
 from cora.crypto.links import Identity, Signer
-from cora.live import mosquitto, store
 from cora.live.connection import address
-from cora.live.documents import STATION, Broker, Card, Role, TaskFile, check_name, read_toml, write_toml
-from cora.live.enrolment import check_group, enroll
-from cora.live.folder import Folder, make_plan
-from cora.live.keyfiles import Passphrase, Secrets, write_secrets
+from cora.live.files import store
+from cora.live.files.documents import STATION, Broker, Card, Role, TaskFile, check_name, read_toml, write_toml
+from cora.live.files.folder import Folder, make_plan
+from cora.live.files.keyfiles import Passphrase, Secrets, write_secrets
+from cora.live.setup import mosquitto
+from cora.live.setup.enrolment import check_group, enroll
 
 BROKER = "broker"  # the name of its folder in a trial
 

@@ -1,0 +1,1 @@
+"""A party's folder, and what it keeps there."""

@@ -1,0 +1,1 @@
+"""A node's service, and how it gets readings from devices."""

@@ -1,0 +1,1 @@
+"""Making, admitting, changing and upgrading parties and their broker."""

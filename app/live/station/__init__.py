@@ -1,0 +1,1 @@
+"""The station's service, and where its results go."""
