@@ -11,6 +11,7 @@ class _Unit(NamedTuple):
     zero: float = 0.0  # its value at the zero of the quantity's first unit
 
 
+_RATES = "Hz", "B/s", "b/s", "bps"
 _SPELLINGS = {
     "Cel °C degC C": _Unit("temperature", 1),
     "K": _Unit("temperature", 1, 273.15),
@@ -39,6 +40,7 @@ _SPELLINGS = {
     "B": _Unit("data", 1),
     **{f"{prefix}B": _Unit("data", 1000**power) for power, prefix in enumerate("kMGT", 1)},
     **{f"{prefix}iB": _Unit("data", 1024**power) for power, prefix in enumerate("KMGT", 1)},
+    **{f"{prefix}{base}": _Unit(base, 1000**power) for base in _RATES for power, prefix in enumerate(["", *"kMGT"])},
     "m/s": _Unit("speed", 1),
     "km/h": _Unit("speed", 1 / 3.6),
     "mph": _Unit("speed", 0.44704),

@@ -1,10 +1,8 @@
 """Step 2: each row gets its time."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,21 +11,18 @@ import pyarrow.compute as pc
 
 from cora.logs import times, words
 from cora.logs.hints import FLEET, Hints, LogError
-from cora.logs.notes import LINES, Notes, listed
-from cora.logs.table import Column, Table, made_column
+from cora.logs.notes import LINES, Notes
+from cora.logs.slots import unfold_slots
+from cora.logs.table import Axis, Column, Table
 from cora.logs.times import DAY, MINUTE, NO_TIME, SECOND, Stamps
-
-Axis: TypeAlias = dict[str, Column]  # by their part in the time: "time", or a key of words.TIME_PARTS
 
 _CALENDAR = {"year": 2100, "month": 12, "day": 366}  # with the greatest of each
 _ORDERS = {"dmy": "day/month/year", "mdy": "month/day/year", "ymd": "year/month/day"}
-_CLOCK_IN_NAME = re.compile(rf"(?i)(?<![\d:])(?:{times.CLOCK})(?![\w:])")
-_MONTH = re.compile(rf"(?i)({times.MONTHS})(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?")
 
 
 def with_times(tables: Sequence[Table], hints: Hints, notes: Notes) -> list[tuple[Table, Stamps]]:
     """Each table's rows that have a time, and that time. All tables settle the order of day and month together."""
-    found = [_unfold_slots(table, _find_axis(table, hints), hints, notes) for table in tables]
+    found = [unfold_slots(table, _find_axis(table, hints), hints, notes) for table in tables]
     order = hints.date_order or _settle_order([axis for _, axis in found], notes)
     return [_timed_rows(table, axis, order, notes) for table, axis in found]
 
@@ -36,7 +31,8 @@ def _find_axis(table: Table, hints: Hints) -> Axis:
     if chosen := table.find(hints.time, "time"):
         parts = ["time", "clock", "minute"] if len(chosen) < 3 or chosen[0].kind == "date" else words.TIME_PARTS
         return guess if len(guess := _by_name(chosen)) == len(chosen) else dict(zip(parts, chosen, strict=False))
-    taken = table.find([*hints.ignore, *hints.sensor, *hints.quantity, *hints.value, *hints.slots])
+    taken = set(table.find([*hints.ignore, *hints.sensor, *hints.quantity]))
+    taken |= {column for column in table.find([*hints.value, *hints.slots]) if column.kind == "number"}
     columns = [column for column in table.columns if column not in taken and column.kind != "empty"]
     return _by_name(columns) or _by_course(columns)
 
@@ -69,7 +65,7 @@ def _by_name(columns: list[Column]) -> Axis:
 def _may_be(part: str, column: Column) -> bool:
     if column.whole:
         return max(column.whole) <= _CALENDAR.get(part, 2400)
-    return part == "month" and any(map(_MONTH.fullmatch, column.sample))
+    return part == "month" and any(map(times.MONTH_NAME.fullmatch, column.sample))
 
 
 def _is_epoch(column: Column) -> bool:
@@ -81,17 +77,11 @@ def _by_course(columns: list[Column]) -> Axis:
     numeric = [each for each in columns if each.kind == "number" and not each.means(words.SENSOR, words.SENSOR_ID)]
     if len(numeric) < 2:
         return {}
-    calendar = dict(zip(_CALENDAR, numeric, strict=False))
-    if len(numeric) > 3 and all(map(_may_be, calendar, numeric)) and min(numeric[0].whole, default=0) > 1800:
-        hourly = _may_be("clock", numeric[3]) and len(numeric[3].labels.names) == 24 >= max(numeric[3].whole)
-        return calendar | {"clock": numeric[3]} if hourly else calendar
+    if calendar := _unnamed_calendar(numeric):
+        return calendar
     first, second = numeric[:2]
     rises = [np.mean(np.diff(each.numbers, append=np.inf) > 0) > 0.9 for each in (first, second)]
-    named = [
-        each
-        for each in numeric
-        if each.means(words.COUNTS_TIME) and (each.whole or each is first) and _never_falls(each)
-    ]
+    named = [column for column in numeric if column.means(words.COUNTS_TIME) and _never_falls(column)]
     if named or len(named := list(filter(_is_epoch, numeric))) == 1:
         return {"time": named[0]}
     numbered = words.stem(first.name) == words.stem(second.name) and not first.means(words.NAMELESS)
@@ -104,78 +94,21 @@ def _by_course(columns: list[Column]) -> Axis:
     return {}
 
 
+def _unnamed_calendar(numeric: list[Column]) -> Axis:
+    """A year, a month and a day that go from each day to the next, and the hours after them."""
+    if len(numeric) < 4 or len(numeric[0].cells) < 2 or not all(map(_may_be, _CALENDAR, numeric)):
+        return {}
+    year, month, day, hour = numeric[:4]
+    steps = np.abs(np.diff((year.numbers * 12 + month.numbers) * 31 + day.numbers))
+    if min(year.whole, default=0) < 1800 and not (np.mean(steps <= 1) > 0.9 and len(day.whole) > 2):
+        return {}
+    hourly = max(hour.whole, default=99) <= 24 and np.mean(steps == 0) > 0.5 and len(hour.labels.names) in (4, 8, 24)
+    return {"year": year, "month": month, "day": day} | ({"clock": hour} if hourly else {})
+
+
 def _never_falls(column: Column) -> bool:
     """But where another file or sensor begins."""
     return bool(np.mean(np.diff(column.numbers, append=np.inf) >= 0) > 0.9)
-
-
-def _unfold_slots(table: Table, axis: Axis, hints: Hints, notes: Notes) -> tuple[Table, Axis]:
-    """Gives a row to each cell of columns whose names are times, such as a day's half hours."""
-    chosen, families = table.find(hints.slots, "slots"), defaultdict(list)
-    if not chosen and (hints.value or any("=" in wish for wish in hints.channel)):
-        return table, axis
-    for column in chosen or table.columns:
-        if column.kind in ("number", "empty") and column not in axis.values():
-            families[_family(column.name)].append(column)
-    labels = (each.kind == "text" or each.means(words.SENSOR, words.SENSOR_ID, words.CODE) for each in table.columns)
-    labelled = bool(chosen or hints.sensor) or any(labels)
-    slots: dict[Column, str] = {}
-    for family, columns in families.items():
-        if found := _read_slots([column.name for column in columns], family, axis, labelled):
-            part, cells = found
-            slots.update(zip(columns, cells, strict=True))
-    if chosen and not slots:
-        raise LogError(f"--slots: the names of {chosen[0].name} and the others are no run of times")
-    if not slots:
-        return table, axis
-    notes.remarks.append(f"These columns are times, unless --value names them: {listed((c.name for c in slots), 2)}.")
-    rest = [column for column in table.columns if column not in slots]
-    rest = rest or [made_column("sensor", pa.array((table.places % LINES).astype(str)))]
-    row, slot = np.divmod(np.arange(len(table.places) * len(slots)), len(slots))
-    long = Table(rest, table.places).take(row)
-    axis = {each: long.columns[rest.index(column)] for each, column in axis.items()}
-    axis[part if axis else "time"] = when = made_column("slot", pa.array(slots.values()).take(slot))
-    values = pa.chunked_array([chunk for column in slots for chunk in column.cells.chunks])
-    long.columns.extend([when, made_column("value", values.take(slot * len(table.places) + row))])
-    if len(set(quantities := [_family(column.name) or "value" for column in slots])) > 1:
-        long.columns.append(made_column("quantity", pa.array(quantities).take(slot)))
-    return long, axis
-
-
-def _family(name: str) -> str:
-    """What a slot's name says besides its time."""
-    whole_time = times.is_date(name) or _MONTH.fullmatch(name)
-    return "" if whole_time else words.trimmed(re.sub(r"\d|\bto\b", "", _CLOCK_IN_NAME.sub("", name)))
-
-
-def _read_slots(names: list[str], family: str, axis: Axis, labelled: bool) -> tuple[str, list[str]] | None:
-    """Which part of the time these names give, and each one's cell for it. `labelled` rows may be a sensor's."""
-    if len(names) < 2 or "clock" in axis or ("time" in axis and times.have_clocks(axis["time"].sample)):
-        return None
-    if not axis and all(
-        times.is_date(name) or (labelled and re.fullmatch(r"(19|20)\d\d(\d{4})?", name)) for name in names
-    ):
-        return "time", names
-    if list(axis) == ["year"] and all(map(_MONTH.fullmatch, names)):
-        return "month", names
-    clocks = [match[0] for name in names if (match := _CLOCK_IN_NAME.search(name))]
-    if len(clocks) == len(names) > 2:
-        minutes = times.from_clocks(clocks) // MINUTE
-        minutes[1:] += 24 * 60 * np.cumsum(np.diff(minutes) < -12 * 60)  # past midnight
-        return "clock", [f"{each // 60}:{each % 60:02}" for each in minutes]
-    numbers = np.array([int([*re.findall(r"\d{1,9}", name), -1][0]) for name in names])
-    counts, by_name = numbers[0] in (0, 1) and (np.diff(numbers) == 1).all(), words.means(family, words.SLOT)
-    if counts and len(names) == 31 and list(axis) == ["year", "month"]:
-        return "day", list(map(str, numbers))
-    through_day = times.periods_per_day(len(names)) and (counts or 2300 <= numbers[-1] <= 2500)
-    by_day = "day" in axis or (
-        "time" in axis and (axis["time"].kind == "date" or axis["time"].means(words.TIME_PARTS["day"]))
-    )
-    if not through_day or not by_day or words.means(family, words.SENSOR):
-        return None
-    if not labelled and not by_name:
-        raise LogError(f"{names[0]} to {names[-1]} may be sensors, or times of day; name them with --value or --slots")
-    return "clock", list(map(str, numbers))
 
 
 def _settle_order(axes: list[Axis], notes: Notes) -> str:
@@ -212,6 +145,10 @@ def _timed_rows(table: Table, axis: Axis, order: str, notes: Notes) -> tuple[Tab
 def _read_times(axis: Axis, order: str, notes: Notes) -> Stamps:
     stamps = _read_column(axis["time"], order, notes) if "time" in axis else _read_calendar(axis, notes)
     if "clock" in axis:
+        if not stamps.dated and max(axis["time"].whole, default=0) > 9999:
+            raise LogError(
+                f"{axis['time'].sample[0]} in {axis['time'].name} is no date that Cora knows, nor a day's number"
+            )
         days = stamps if stamps.dated else stamps._replace(micros=times.scaled(axis["time"].numbers, DAY))
         stamps = days.plus(_read_clock(axis["clock"]))
     for part, unit in ("minute", MINUTE), ("second", SECOND):
@@ -228,7 +165,7 @@ def _read_column(column: Column, order: str, notes: Notes) -> Stamps:
         return Stamps.of(times.micros_of(dates), dates.tz)
     if column.kind == "clock":
         steps = np.diff(micros := _read_clock(column))
-        if ((steps < -DAY // 2) & (micros[1:] != NO_TIME)).any() and (steps > 0).any():
+        if ((steps < -DAY // 2) & (micros[1:] != NO_TIME)).any() and (steps > 0).any() and not column.is_made:
             raise LogError("the times have no date, and pass midnight; name the date's column too with --time")
         return Stamps.of(micros, dated=False)
     if column.kind != "number":
@@ -249,7 +186,7 @@ def _read_calendar(axis: Axis, notes: Notes) -> Stamps:
         axis[part].cells if part in axis and (part == "year" or not by_year) else defaults[part] for part in defaults
     ]
     codes, dates = pd.factorize(pc.binary_join_element_wise(*parts, " ").fill_null("").to_pandas())
-    stamps = Stamps.of(times.midnights(dates.tolist(), "ymd")[codes])
+    stamps = Stamps.of(times.midnights([re.sub(r"\.0+", "", date) for date in dates], "ymd")[codes])
     return stamps.plus(times.scaled(axis["day"].numbers - 1, DAY)) if by_year else stamps
 
 

@@ -35,6 +35,7 @@ class Guess:
     def __init__(self, table: Table, file: Column, stamps: Stamps, hints: Hints) -> None:
         self._file, self._hints, self._dated = file, hints, stamps.dated
         chosen = {role: table.find(getattr(hints, role), role) for role in ("sensor", "quantity", "value")}
+        chosen["value"] = [column for column in chosen["value"] if not column.part]
         self.layout = Layout([column for column in table.columns if column.part], **chosen, unit=[], left_out={})
         taken = set(table.find(hints.ignore)).union(self.layout.time, *chosen.values())
         self._free = [column for column in table.columns if column not in taken]
@@ -110,15 +111,17 @@ class Guess:
 
     def _labels_by_cells(self) -> None:
         """Takes any further column that tells rows apart, whatever its name."""
-        layout, numeric = self.layout, [each for each in self._free if each.kind != "text" or each.means(words.VALUE)]
-        texts = sorted(set(self._free) - set(numeric), key=lambda c: (len(c.sample) < FLEET, self._free.index(c)))
-        codes = [column for column in numeric if column.means(words.CODE, words.QUANTITY, words.COORDINATE)]
-        whole = [column for column in numeric[: None if layout.value else -1][:FLEET] if column.whole]
-        for column in dict.fromkeys(texts + codes + layout.unit + whole):
+        layout = self.layout
+        texts = [column for column in self._free if column.kind == "text" and not column.means(words.VALUE)]
+        numeric = [column for column in self._free if column.kind != "text" or column.means(words.VALUE)]
+        named = sorted(texts, key=lambda column: len(column.sample) < FLEET)  # sensors come before quantities
+        named += [column for column in numeric if column.means(words.CODE, words.QUANTITY, words.COORDINATE)]
+        named += layout.unit
+        early = numeric[: None if layout.value else -1][:FLEET]  # an identifier stands before the readings
+        whole = [column for column in early if column.whole or all(map(str.isalnum, column.sample))]
+        for column in dict.fromkeys(named + whole):
             if self._crowded().any():
-                fits = self._gain(column) >= _CROWDED and (
-                    column not in whole or column in codes or self._is_id(column)
-                )
+                fits = self._gain(column) >= _CROWDED and (column in named or self._is_id(column))
             else:
                 fits = not layout.sensor and len(numeric) <= FLEET and self._takes_turns(column)
             if fits:
@@ -128,8 +131,11 @@ class Guess:
     def _is_id(self, column: Column) -> bool:
         """Readings tell rows apart too, but an identifier has few values, each with as many rows at a time."""
         counts, values = self._probe(column).value_counts(), len(np.unique(column.labels.codes[self._rows]))
-        if not (self._times % DAY).any() and max(column.whole) <= values and periods_per_day(values):
-            raise LogError(f"{column.name} may number sensors or the times of a day; name it with --sensor or --time")
+        fills_day = periods_per_day(values) and max(column.whole, default=0) <= values and not (self._times % DAY).any()
+        if fills_day or column.means(words.WHEN):
+            raise LogError(
+                f"{column.name} may number sensors or be a part of the time; name it with --sensor or --time"
+            )
         return bool(values <= 3 * self._gain(column) and (counts == counts.mode()[0]).mean() > 0.8)
 
     def _takes_turns(self, column: Column) -> bool:
@@ -140,9 +146,9 @@ class Guess:
         waits = pd.Series(codes.index).groupby(codes).diff().dropna()
         in_turn = waits.between(count / 2, count * 1.5).mean() > 0.7
         irregular = np.mean(np.abs(steps - np.median(steps)) > np.median(steps) / 10) > 0.5 / count
-        return bool(
-            in_turn or (irregular and (waits > 1).mean() > 0.75) if column.kind == "text" else in_turn and irregular
-        )
+        if column.kind == "text":
+            return bool(in_turn or (irregular and (waits > 1).mean() > 0.75))
+        return bool(in_turn and irregular)
 
     def _names_quantities(self, column: Column) -> bool:
         """Beside a whole fleet, an unknown label is safer as a quantity: those are never averaged together."""
@@ -166,6 +172,7 @@ class Guess:
             self._leave_out("other columns", lambda column: layout.value or column not in sure)
         elif len(self._free) > FLEET and not layout.sensor:
             self._leave_out("summaries", lambda column: column in doubtful and column.means(words.SUMMARY))
+            self._leave_out_total(doubtful)
         if len(self._free) > 1 and len(np.unique(self._times)) > 3:
             counters = {column for column in self._free if column in doubtful and column.whole and self._counts(column)}
             self._leave_out("row numbers", lambda column: column in counters and 2 * len(counters) <= len(self._free))
@@ -177,10 +184,18 @@ class Guess:
             self._leave_out("columns of text", lambda column: self._is_fixed(column.labels.codes))
             layout.quantity = self._free
 
+    def _leave_out_total(self, doubtful: set[Column]) -> None:
+        """A column that is the sum of the others, whatever its name."""
+        half = np.nansum([column.numbers[self._rows] for column in self._free], axis=0) / 2 if doubtful else 0
+        share = {
+            each: np.mean(np.abs(each.numbers[self._rows] - half) < half / 1000) for each in doubtful & {*self._free}
+        }
+        self._leave_out("summaries", lambda column: share.get(column, 0) > 0.9)
+
     def _counts(self, column: Column) -> bool:
-        """Whether it counts the table's rows, or each sensor's."""
+        """Whether it counts the table's rows, or each sensor's, in even steps."""
         steps = pd.Series(column.numbers[self._rows]).groupby(self._probe()["group"]).diff().dropna()
-        return bool((np.diff(np.sort(column.numbers)) == 1).all() or (steps.abs() == 1).mean() > 0.95)
+        return bool((np.diff(np.sort(column.numbers)) == 1).all() or (steps == (steps.median() or 1)).mean() > 0.95)
 
     def _leave_out_constants(self, fixed: set[Column]) -> None:
         if changing := fixed and [each.numbers for each in self._free if not self._is_fixed(each.numbers)]:

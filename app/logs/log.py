@@ -71,6 +71,7 @@ def load(
     return assemble(lay_out(given, hints, notes, codes), hints, notes, min_half, in_order)
 
 
+@np.errstate(invalid="ignore", over="ignore")  # a reading may be infinite
 def lay_out(given: Input, hints: Hints, notes: Notes, codes: Mapping[str, float] | None = None) -> Sheet:
     """Steps 1 to 3."""
     if isinstance(given, pd.DataFrame):
@@ -95,7 +96,7 @@ def _file_names(files: list[str]) -> list[str]:
     return [words.trimmed(_DATE.sub("", words.FILE_TYPE.sub("", file.removeprefix(folder)))) for file in files]
 
 
-@np.errstate(invalid="ignore", over="ignore")  # a reading may be infinite
+@np.errstate(invalid="ignore", over="ignore")
 def assemble(sheet: Sheet, hints: Hints, notes: Notes, min_half: int = 3, in_order: bool = False) -> Log:
     """Steps 4 to 6."""
     table, stamps, layout = sheet

@@ -14,7 +14,8 @@ from cora.logs.notes import Notes, listed
 from cora.logs.readings import Series
 
 _ANONYMOUS = "value"
-_BREAKS = re.compile(r"[_ .:/|,{-]+"), re.compile(r"(?<=\D)(?=\d+$)")  # between words, or before a number
+# Where a name may divide: between words, between words without a space, or before a number.
+_BREAKS = r"[_ .:/|,{(\[-]+", r"(?<=[a-z0-9])(?=[A-Z])", r"(?<=\D)(?=\d+$)"
 _UNLIKE_NAMELESS, _UNLIKE = 4, 20  # ratios of sizes
 
 
@@ -84,7 +85,7 @@ def _repeated_columns(series: list[Series], columns: dict[int, str]) -> dict[Ser
     for column, name in columns.items():
         copies[name] += 1
         ranks[column] = str(copies[name])
-    if len(copies) >= FLEET > max(copies.values()) and min(copies.values()) > 1:
+    if len(copies) > 1 and all(1 < count < FLEET for count in copies.values()):
         raise LogError(
             "each name comes in several columns, which may hold several quantities; "
             "pick columns with --value and their numbers, or take them all with --channel 'NAME=*'"
@@ -130,66 +131,74 @@ def _array_element(label: str) -> Name | None:
 
 def _split_labels(sizes: dict[str, float]) -> dict[str, Name]:
     """`sizes` has each label with the size of its readings."""
-    grid = _split_grid(sizes)
+    grid = _split_grid(sizes) if len({label.rstrip("0123456789") for label in sizes}) > 1 else {}
     names = {label: _array_element(label) or grid.get(label) or Name(*words.take_apart(label)) for label in sizes}
     plain = {label: sizes[label] for label, name in names.items() if not name.channel and sizes[label] > 0}
     if 2 * len(plain) > len(names):  # among plain names, a lone "Power Station" that reads like the others is a place
-        members, least, most = (
-            Counter(name.channel for name in names.values()),
-            min(plain.values()),
-            max(plain.values()),
-        )
+        members = Counter(name.channel for name in names.values())
+        least, most = min(plain.values()), max(plain.values())
         for label, name in names.items():
             if members[name.channel] < 3 < len(name.sensor) and 2 * least - most <= sizes[label] <= 2 * most - least:
                 names[label] = Name(label, "")
-    # Names that say nothing may hide several quantities. Numbered sensors are a fleet, however they differ.
-    nameless = all(words.means(label, words.NAMELESS) for label in plain)
-    if len(plain) >= FLEET and (nameless or 2 * len(set(map(words.stem, plain))) > len(plain)):
-        low, high = np.quantile(list(plain.values()), [0.2, 0.8])
-        if high > (_UNLIKE_NAMELESS if nameless else _UNLIKE) * low and len({names[each].detail for each in plain}) < 2:
-            raise LogError(
-                f"{listed(plain)} read too differently to be surely one quantity; "
-                "pick columns with --value, name a --sensor column, or take them all with --channel 'NAME=*'"
-            )
+    if len(plain) >= FLEET and len({names[label].detail for label in plain}) == 1:
+        _refuse_unlike(plain)
     return names
+
+
+def _refuse_unlike(sizes: dict[str, float]) -> None:
+    """Names that say nothing may hide several quantities. Numbered sensors are a fleet, however they differ."""
+    nameless = all(words.means(label, words.NAMELESS) for label in sizes)
+    numbered = 2 * len(set(map(words.stem, sizes))) <= len(sizes) and not nameless
+    low, high = np.quantile(list(sizes.values()), [0.2, 0.8])
+    if not numbered and high > (_UNLIKE_NAMELESS if nameless else _UNLIKE) * low:
+        raise LogError(
+            f"{listed(sizes)} read too differently to be surely one quantity; "
+            "pick columns with --value, name a --sensor column, or take them all with --channel 'NAME=*'"
+        )
 
 
 def _split_grid(sizes: dict[str, float]) -> dict[str, Name]:
     """Finds the ends, or else the beginnings, of names that divide the same sensors into groups."""
 
-    def merit(names: dict[str, Name]) -> tuple[bool, float]:
-        """A quantity has a known name, or readings of one size."""
-        channels = [name.channel for name in names.values()]
-        spread = pd.Series(np.log([sizes[label] for label in names])).groupby(channels).std().fillna(0).mean()
-        return any(words.take_apart(channel).quantity for channel in set(channels)), -spread
+    def quantities(grid: dict[str, Name]) -> set[str]:
+        return {words.take_apart(name.channel).quantity for name in grid.values()}
 
-    grids = []
+    def merit(grid: dict[str, Name]) -> tuple[bool, float]:
+        """A quantity has a known name, or readings of one size."""
+        levels = pd.Series(np.log([sizes[label] for label in grid]))
+        return any(quantities(grid)), -levels.groupby([name.channel for name in grid.values()]).std().fillna(0).mean()
+
+    ways = []
     for breaks in _BREAKS:
+        cuts = {label: list(re.finditer(breaks, label)) for label in sizes}
         ends = {
-            label: [Name(label[: at.start()], label[at.end() :]) for at in breaks.finditer(label)] for label in sizes
+            label: [(label[: at.start()], label[at.end() :].rstrip(")]}")) for at in cuts[label]] for label in sizes
         }
-        beginnings = {label: [Name(each.channel, each.sensor) for each in ways] for label, ways in ends.items()}
-        grids += [_fleets(ends), _fleets(beginnings)]
-    best = max(filter(None, grids), key=merit, default={})
+        ways += [ends, {label: [(tail, head) for head, tail in pairs] for label, pairs in ends.items()}]
+    grids = [grid for each in ways if (grid := _fleets(each, FLEET))]
+    if not grids:  # with fewer sensors, only known quantities are evidence enough
+        grids = [grid for each in ways if len(quantities(grid := _fleets(each, 2))) > 1 and len(grid) == len(sizes)]
+    best = max(grids, key=merit, default={})
     known = {name.channel: words.take_apart(name.channel).quantity for name in best.values()}
     shared = Counter(known.values())
     usual = {written: quantity for written, quantity in known.items() if quantity and shared[quantity] == 1}
-    return {
-        label: Name(name.sensor, usual.get(name.channel, words.trimmed(name.channel))) for label, name in best.items()
-    }
+    return {label: Name(name.sensor, usual.get(name.channel, name.channel)) for label, name in best.items()}
 
 
-def _fleets(ways: dict[str, list[Name]]) -> dict[str, Name]:
-    """Of the ways to read each label, that with the longest quantity that a fleet shares. Empty if fleets differ."""
-    members = Counter(name.channel for names in ways.values() for name in names)
+def _fleets(ways: dict[str, list[tuple[str, str]]], least: int) -> dict[str, Name]:
+    """Of each label's ways to be a sensor and a quantity, that with the longest quantity that `least` sensors share."""
+    members = Counter(quantity.casefold() for pairs in ways.values() for _, quantity in pairs)
+    usable = {each for each, count in members.items() if count >= least and re.match(r"[^\W\d_]", each)}
     chosen, fleets = {}, defaultdict(set)
-    for label, names in ways.items():
-        if shared := [name for name in names if members[name.channel] >= FLEET and re.match(r"[^\d_]", name.channel)]:
+    for label, pairs in ways.items():
+        if shared := [
+            Name(*pair) for pair in pairs if pair[1].casefold() in usable and any(words.take_apart(pair[1])[:2])
+        ]:
             chosen[label] = name = max(shared, key=lambda name: len(name.channel))
-            fleets[name.channel].add(name.sensor.casefold())
-    whole = {quantity: sensors for quantity, sensors in fleets.items() if len(sensors) >= FLEET}
+            fleets[name.channel.casefold()].add(name.sensor.casefold())
+    whole = {quantity: sensors for quantity, sensors in fleets.items() if len(sensors) >= least}
     largest = max(whole.values(), key=len, default=set())
     places = len(whole) >= FLEET and (len(set(map(words.stem, whole))) == 1 or max(map(len, whole)) == 1)  # A1 to F6
     if len(whole) < 2 or places or any(2 * len(sensors & largest) <= len(sensors) for sensors in whole.values()):
         return {}
-    return {label: name for label, name in chosen.items() if name.channel in whole}
+    return {label: name for label, name in chosen.items() if name.channel.casefold() in whole}

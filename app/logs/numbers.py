@@ -17,8 +17,9 @@ _MARKERS = "na n/a nan null none nil mq - -- --- ? missing unavailable unknown u
 MISSING = {"", *_MARKERS.split()}  # in lower case
 
 _NUMBER = re.compile(
-    r"(?P<sign>[-+(]?) ?(?P<digits>\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d+)?|[.,]?\d[\d.,]{0,60})(?P<power>[eE][-+]?\d+)?"
-    r"(?P<after>[-)]?) ?(?P<unit>(?:[^\W\d_]|[°%\\])[^\s:,;|-]{0,9}(?: ?[A-Za-z]{1,2})?)?"
+    r"(?P<sign>[-+(]?) ?[$€£]?(?P<digits>\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d+)?|[.,]?\d[\d.,]{0,60})"
+    r"(?P<power>[eE][-+]?\d+)?(?P<after>[-)]?) ?"
+    r"(?P<unit>(?:[^\W\d_]|[°%*\\])[^\s:,;|-]{0,9}(?: ?[A-Za-z]{1,2}|(?<=[KMl]) [^\s\d]{1,8})?)?"
 )
 _WELL_FORMED = {
     ".": re.compile(r"([\d '’]*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),

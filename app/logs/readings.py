@@ -19,6 +19,9 @@ _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9, "Tri": 1e12}
 _KELVIN = 150, 400  # what a thermometer is likely to read
 _SAMPLE = 100  # rows for each group
 
+Texts = list[pd.Categorical | None]  # each column's units, if its cells have any
+Units = dict[tuple[int, int], str]  # by column and group
+
 
 class Series(NamedTuple):
     """The readings of one column in one group of rows."""
@@ -98,36 +101,45 @@ def _read_column(column: Column, decimal: str | None, places: np.ndarray, hints:
     return Numbers(values, texts if (texts[~unread] != "").any() else None)
 
 
-def _convert_units(
-    layout: Layout, values: np.ndarray, texts: list[pd.Categorical | None], groups: np.ndarray, notes: Notes
-) -> dict[tuple[int, int], str]:
-    """Brings the units of cells and rows to one for each quantity, in place. Returns them by column and group."""
+def _convert_units(layout: Layout, values: np.ndarray, texts: Texts, groups: np.ndarray, notes: Notes) -> Units:
+    """Brings the units of cells and rows to one for each quantity, in place."""
+    runs = _unit_runs(layout, values, texts)
+    written = list(dict.fromkeys(unit for _, unit in runs))
+    multiples = {} if "K" in written and _is_kelvin(layout, values, written) else _MULTIPLES
+    found: Units = {}
+    for (index, unit), rows in runs.items():
+        if (multiple := unit.split()[0]) in multiples and texts[index] is not None:
+            notes.remarks.append(f"{multiple} after a number is read as times {multiples[multiple]:,.0f}.")
+            values[index, rows] *= multiples[multiple]
+            unit = unit.removeprefix(multiple).strip()
+        if (target := common_unit(unit, written)) != unit:
+            notes.remarks.append(f"Readings in {unit} are converted to {target}.")
+            numbers, (zero, one) = values[index, rows], (convert(each, unit, target) or 0 for each in (0, 1))
+            faulty = is_code(numbers) & ((numbers < 0) | (numbers > 1000))  # these must stay recognisable
+            values[index, rows] = np.where(faulty, numbers, numbers * (one - zero) + zero)
+        for group in np.unique(groups[rows]).tolist() if target else ():
+            if words.unit_key(other := found.setdefault((index, group), target)) != words.unit_key(target):
+                raise LogError(
+                    f"{layout.value[index].name} has one sensor's readings in {other} and in {target}, which Cora "
+                    "cannot convert; write them in one unit or, if a column tells them apart, name it with --quantity"
+                )
+    return found
+
+
+def _unit_runs(layout: Layout, values: np.ndarray, texts: Texts) -> dict[tuple[int, str], np.ndarray]:
+    """For each column and each unit in it, the rows that have a number in that unit."""
     by_row = pd.Categorical.from_codes(*layout.unit[0].labels) if layout.unit else None
-    runs: dict[tuple[int, str], np.ndarray] = {}  # the rows of each column that have one unit
+    runs = {}
     for index, units in enumerate(by_row if each is None else each for each in texts):
         if units is not None:
             known = np.flatnonzero(~np.isnan(values[index]) & (units != ""))
-            runs |= {
-                (index, unit): known[rows] for unit, rows in pd.Series(known).groupby(units[known]).indices.items()
-            }
-    written = list(dict.fromkeys(unit for _, unit in runs))
-    found: dict[tuple[int, int], str] = {}
-    for (index, unit), rows in runs.items():
-        column, target, numbers = layout.value[index], common_unit(unit, written), values[index, rows]
-        thermal = column.quantity == "temperature" or _KELVIN[0] < np.median(numbers) < _KELVIN[1]
-        if unit in _MULTIPLES and texts[index] is not None and not (unit == "K" and (thermal or target != unit)):
-            notes.remarks.append(f"{unit} after a number is read as times {_MULTIPLES[unit]:,.0f}.")
-            values[index, rows] *= _MULTIPLES[unit]
-            continue
-        if target != unit:
-            notes.remarks.append(f"Readings in {unit} are converted to {target}.")
-            offset, one = (convert(each, unit, target) or 0 for each in (0, 1))
-            faulty = is_code(numbers) & ((numbers < 0) | (numbers > 1000))  # these must stay recognisable
-            values[index, rows] = np.where(faulty, numbers, numbers * (one - offset) + offset)
-        for group in np.unique(groups[rows]).tolist():
-            if words.unit_key(other := found.setdefault((index, group), target)) != words.unit_key(target):
-                raise LogError(
-                    f"{column.name} has readings of one sensor in {other} and in {target}, which Cora cannot convert; "
-                    "write them in one unit or, if a column tells these quantities apart, name it with --quantity"
-                )
-    return found
+            for unit, rows in pd.Series(known).groupby(units[known]).indices.items():
+                runs[index, unit] = known[rows]
+    return runs
+
+
+def _is_kelvin(layout: Layout, values: np.ndarray, units: list[str]) -> bool:
+    """Whether K stands for that, and not for a thousand."""
+    named = common_unit("K", units) != "K" or any(column.quantity == "temperature" for column in layout.value)
+    low, high = np.nanquantile(np.where(is_code(values), np.nan, values), [0.02, 0.98])
+    return named or (_KELVIN[0] < low and high < _KELVIN[1])

@@ -2,10 +2,11 @@
 
 import functools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -70,7 +71,7 @@ class Column:
     def whole(self) -> list[float]:
         """The sample's numbers, if all are written as a count or an identifier would be."""
         numbers = list(filter(is_number, self.sample)) if self.kind == "number" else []
-        return list(map(float, numbers)) if all(map(str.isdecimal, numbers)) else []
+        return list(map(float, numbers)) if all(re.fullmatch(r"\d+(\.0)?", each) for each in numbers) else []
 
     @functools.cached_property
     def numbers(self) -> np.ndarray:
@@ -79,12 +80,16 @@ class Column:
 
     @functools.cached_property
     def labels(self) -> Labels:
-        """Letter case and stray spaces make no new name, and an empty cell has the name ""."""
+        """Letter case, stray spaces and a closing period make no new name, and an empty cell has the name ""."""
         encoded = self.cells.dictionary_encode("encode").combine_chunks()
         written = [words.tidy(cell or "") for cell in encoded.dictionary.to_pylist()]
-        spelling = {name.casefold(): name for name in sorted(written, reverse=True)}
-        codes, folded = pd.factorize(np.array([name.casefold() for name in written], dtype=object))
+        keys = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in written]
+        spelling = dict(sorted(zip(keys, written, strict=True), reverse=True))
+        codes, folded = pd.factorize(np.array(keys, dtype=object))
         return Labels(codes[encoded.indices.to_numpy()], [spelling[name] for name in folded])
+
+
+Axis: TypeAlias = dict[str, Column]  # by their part in the time: "time", or a key of words.TIME_PARTS
 
 
 @dataclass(frozen=True)

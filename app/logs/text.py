@@ -53,7 +53,8 @@ def read_text(text: str, place: int, header_line: int | None, notes: Notes) -> I
         notes.found("line", "above the readings left out", place + np.array(titles))
         start = end + sum(len(line) + 1 for line in lines[: head.start])
         end = _next_header(text, start, head)
-        yield _read_rows(text[start:end], head, place + head.start, notes)
+        if table := _read_rows(text[start:end], head, place + head.start, notes):
+            yield table
         place += head.start + (text.count("\n", start, end) if end < len(text) else 0)
 
 
@@ -117,18 +118,16 @@ def _find_start(lines: list[str], probe: list[str], separator: str, skip: int) -
     """The first line that is like those of the probe, unless the header is yet to come."""
     rows = [_split(line, separator) for line in probe]
     width = statistics.median_low(map(len, rows))
-    test = is_time if 2 * sum(any(map(is_time, row[:_COLUMNS])) for row in rows) > len(rows) else is_number
+    usual_times = statistics.median_low(sum(map(is_time, row[:_COLUMNS])) for row in rows)
+    test = is_time if usual_times else is_number
     found: list[int] = []
     headed = False
     for index, line in enumerate(lines[skip:], skip):
         row = _split(line, separator)
         full, hits = sum(map(bool, row)) >= max(width - 1, 2), sum(map(test, row[:_COLUMNS]))
-        has_slots = test is is_time and hits > _ROWS
-        if (
-            full
-            and not (headed and found)
-            and (has_slots or (_names_time(row) and not any(map(is_time, row))) or not _has_data(row))
-        ):
+        has_slots = test is is_time and hits > usual_times + 2
+        holds_names = has_slots or not _has_data(row) or (_names_time(row) and not any(map(is_time, row)))
+        if full and holds_names and not (headed and found):
             found, headed = [], headed or _names_time(row)  # what came before were details of the export
         elif hits and not has_slots and (headed or 2 * len(row) > width) and not line.startswith("#"):
             found.append(index)
@@ -173,7 +172,9 @@ def _name_columns(above: list[Row], header: int, separator: str) -> tuple[Row, R
 def _next_header(text: str, position: int, head: Head) -> int:
     """Where a header with other columns begins. It is known by the name of the time."""
     name = next((name for name in head.header if words.means(name, words.TIME)), None)
-    while name and (found := text.find(name, position)) >= 0:
+    if not name or any(text.find(letter, position) < 0 for letter in name):  # a far quicker search
+        return len(text)
+    while (found := text.find(name, position)) >= 0:
         start, position = text.rfind("\n", 0, found) + 1, text.find("\n", found) + 1 or len(text)
         row = _split(text[start:position], head.separator)
         if name in row and row != head.header and len(row) > 1 and not _has_data(row):
@@ -181,7 +182,7 @@ def _next_header(text: str, position: int, head: Head) -> int:
     return len(text)
 
 
-def _read_rows(body: str, head: Head, place: int, notes: Notes) -> Table:
+def _read_rows(body: str, head: Head, place: int, notes: Notes) -> Table | None:
     separator, named, width = head.separator, len(head.names), max(len(head.names), head.width)
     if len(body) * width > 10 * MAX_CELLS:  # counting takes time
         check_size(body.count("\n") * width, MAX_CELLS, "cells")
@@ -200,6 +201,8 @@ def _read_rows(body: str, head: Head, place: int, notes: Notes) -> Table:
     if head.header and not _is_data(head.header[0]):  # the header may come again
         kept &= pc.not_equal(cells[0], head.header[0]).fill_null(True).to_numpy()
     if misfit.sum() > kept.sum() or not kept.any():
+        if separator == " " and not _names_time(head.header):
+            return None  # it is prose
         raise LogError(
             f"line {place % LINES + misfit.argmax()} and most others do not have the header's {named} cells; "
             "a decimal comma needs quotes or another separator, and --header names another line"
@@ -216,7 +219,9 @@ def _parse(body: str, separator: str, width: int) -> pa.Table:
         pa.BufferReader(body.encode(errors="replace")),
         pyarrow.csv.ReadOptions(column_names=list(types), block_size=2**20 + 2**13 * width),
         pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values='"' in body, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(column_types=types, null_values=["", " "], strings_can_be_null=True),
+        pyarrow.csv.ConvertOptions(
+            column_types=types, null_values=["", " "], strings_can_be_null=True, check_utf8=False
+        ),
     )
 
 

@@ -17,17 +17,18 @@ SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 NO_TIME = np.iinfo(np.int64).min  # as numpy stores NaT
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+MONTH_NAME = re.compile(rf"(?i)({MONTHS})(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?")
 CLOCK = r"\d{1,6}(?::\d\d|[:.]\d\d[:.]\d\d(?:[.,]\d+)?)(?: ?[ap]m)?|\d\d? ?[ap]m"
 UNCLEAR_DATE = r"\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)"  # whose meaning depends on the order of day and month
 
 _MONTH = rf"(?:{MONTHS})[a-z]*\.?"
 _DATE = (
-    rf"\d{{4}}[-/.年] ?\d\d?[-/.月] ?\d\d?日?|{UNCLEAR_DATE}|\d{{4}}[-/]\d\d|(?:18|19|20)\d{{6}}"
+    rf"\d{{4}}[-/.年] ?\d\d?[-/.月] ?\d\d?日?|{UNCLEAR_DATE}|\d{{4}}[-/][01]\d\b|(?:18|19|20)\d{{6}}"
     rf"|\d\d?(?:st|nd|rd|th|\.)?[- /]?{_MONTH}[- /,]*(?:\d{{4}}|\d\d)|{_MONTH}[- ](?:\d\d?(?:st|nd|rd|th)?,? )?\d{{4}}"
     rf"|\d{{4}}[- ]{_MONTH}[- ]\d\d?"
 )
 _CLOCK = r"(?:[:.h]?(?P<minute>[0-5]\d)(?:[:.]?(?P<second>[0-6]\d(?:[.,]\d+)?))?)? ?(?:(?P<half>[ap])\.?m\.?)?"
-_ZONE = r" ?(?P<zone>z|utc|gmt|(?:utc|gmt)? ?[-+]\d\d?(?::?\d\d)?)?(?: ?\(?[a-z]{3,5}\)?|\[[\w/]+\])?"
+_ZONE = r" ?(?P<zone>z|utc|gmt|(?:utc|gmt)? ?[-+]\d\d?(?::?\d\d)?)?(?: ?\(?[a-z]{3,5}\)?| ?[(\[][\w/ ]+[)\]])?"
 _PERIOD_END = r"(?:(?: (?:to|bis|au?|-) | ?[–—~] ?|/)\d.*[-:/. ].*)?"  # a period counts for its start
 _STAMP = (
     rf"(?i)^(?:[a-z]{{2,9}}[,.]? )??(?P<date>{_DATE})(?:(?:T|_|,? | at | - |[,:]|\B)(?P<hour>\d\d?){_CLOCK})?"

@@ -49,15 +49,19 @@ ARRAY = re.compile(r"(.*\S)\((\d+)\)|(.+)\((\d+)(, ?\d+)\)")  # a logger's Name(
 FILE_TYPE = re.compile(r"(?i)(\.(csv|tsv|tab|txt|dat|log|gz|zip|xlsx|parquet))+(?=/|$)")
 
 # Each quantity, with its other spellings.
-_QUANTITIES = """temperature:temp:temperatur:temperatura:airtemp:airtc pressure:pres:press:baro:luftdruck:pression
+_QUANTITIES = """temperature:temp:temperatur:temperatura:airtemp:airtc
+    pressure:pres:press:baro:luftdruck:pression
     humidity:hum:humid:rh:humidite:feuchte:luftfeuchte:luftfeuchtigkeit:humedad battery:batt:battv:bat:vbat:vbatt
-    voltage:volt:volts illuminance:lux:light signal:rssi:linkquality:lqi:snr rain:rainfall:precipitation:precip
-    moisture:vwc voc:tvoc dewpoint:dew:dewp co2 no2 so2 pm1 pm25 pm10 ozone noise radiation conductivity current power
-    energy frequency flow wind speed direction gust sunshine visibility"""
+    voltage:volt:volts illuminance:lux:light signal:rssi:linkquality:lqi:snr rain:rainfall:precipitation:precip:prcp
+    moisture:vwc voc:tvoc dewpoint:dew:dewp co2 no2 so2 pm1 pm25 pm10 ozone noise conductivity current power
+    energy frequency flow wind speed:wspd direction:wdir gust:wpgt sunshine:tsun visibility radiation:irradiance:ghi
+    cloudiness:cloudcover:clouds:cloud snowfall:snwd"""
 _QUANTITY_OF = {word: each.split(":")[0] for each in _QUANTITIES.split() for word in each.split(":")}
 _VARIANT = _any_of("(min|max)(imum)? std import export reactive apparent setpoint target")
 _WORD = re.compile(r"(?i:pm[ _]?(?:2[._,]?5|10|1)|[cns]o2)(?!\d)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_A-Za-z]+")
-_UNIT = r"(?:°|\\xb0|deg ?)[CFK]|%(?: ?RH)?|[hk]?Pa|m?bar|pp[mb]|[µμum]g/m[3³]|m[VAm]|[kM]?Wh|kW|lu?x|m/s|km/h|mph|dBm?"
+_UNIT = (
+    r"(?:°|\\xb0|deg ?)[CFK]|%(?: ?RH)?|[hk]?Pa|mbar|pp[mb]|[µμum]g/m[3³]|(?-i:m[VAm])|[kM]?Wh|kW|lu?x|m/s|km/h|dBm?"
+)
 _UNIT_IN_NAME = re.compile(rf"(?i:(?:^|[(\[_ ]|, )\s*({_UNIT})\s*(?:[)\]]|$|(?=\()))|[(\[]([CFKVAW])[)\]]")
 
 

@@ -46,6 +46,11 @@ def day_rows(header, slots, form, cell="{}", separator=","):
     return "\n".join(lines) + "\n"
 
 
+def two_quantities(form):
+    names = [form.format(place=place, quantity=quantity) for quantity in ("Sun", "Cover") for place in PLACES]
+    return wide(",".join(["time", *names]), "{t},{v}", values=np.hstack([VALUES, VALUES * 2]))
+
+
 def per_sensor(name, header, form):
     lines = long("", form).splitlines()
     return {
@@ -275,6 +280,22 @@ SHAPES = {
             "{t.hour},{t:%m/%d/%y %I:%M:%S %p},{v}",
         ),
     ),
+    "day rows, HHMM spans": (1, day_rows("meter,date,*", [f"{h:02}00-{h + 1:02}00" for h in HOURS], "{n},{t:%F},{v}")),
+    "day rows, a spare separator": (1, day_rows("meter,date,*,", STARTS, "{n},{t:%F},{v},")),
+    "calendar of floats": (1, wide("year,month,day,hour,*", "{t.year}.0,{t.month}.0,{t.day}.0,{t.hour}.0,{v}")),
+    "calendar in letters": (1, wide("y,m,d,h,*", "{t:%y,%m,%d,%H},{v}")),
+    "a browser's dates": (1, wide("time,*", "{t:%a %b %d %Y %T} GMT+0200 (Central European Summer Time),{v}")),
+    "an uptime among sensors": (1, wide("time,uptime,*", "{t},{i}600,{v}")),
+    "a sum among sensors": (1, wide("time,*,Haus", "{t},{v}", values=np.c_[VALUES, VALUES.sum(axis=1).round(1)])),
+    "flats as 1A": (1, long("time,flat,value", "{t},{n}A,{v}")),
+    "a grid of places": (1, long("time,lat,lon,t2m", "{t},5{n}.25,4.5,{v}")),
+    "names without breaks": (2, two_quantities("{place}{quantity}")),
+    "names in brackets": (2, two_quantities("{quantity}[{place}]")),
+    "a stray period": (1, long("time,site,value", "{t},{place},{v}").replace("Elm", "Elm.", 1)),
+    "prose beside the log": (
+        1,
+        {"log.csv": wide("time,*", "{t},{v}"), "a.txt": "On the log\nIt has 7 sites\nin 2024\n3 days only"},
+    ),
     "Unicode text": (1, wide("time\t*", "{t}\t{v}", separator="\t").replace("\n", "\r\n").encode("utf-16")),
 }
 
@@ -344,7 +365,16 @@ def test_months_and_days_as_columns(read):
     assert read("\n".join([f"id,year,month,{days}", *rows])).values[:, :, 0] == pytest.approx(VALUES[:59])
 
 
-@pytest.mark.parametrize("cell", [short, watts])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        short,
+        watts,
+        lambda value: f"{short(value)} req/s",
+        lambda value: watts(value).replace("W", "B/s"),
+        lambda value: f"{value * 100 / 1000:.2f} K",
+    ],
+)
 def test_scaled_cells(read, cell):
     assert read(wide("Time,*", "{t},{v}", cell)).values[:, :, 0] == pytest.approx(VALUES * 100)
 
@@ -367,6 +397,21 @@ def test_a_code_among_readings_of_its_size_is_a_reading(read):
     values = VALUES * 60
     values[3, 3] = 999
     assert read(wide("time,*", "{t},{v}", values=values)).values[3, 3, 0] == 999
+
+
+def test_kelvin_is_no_thousand(read):
+    assert read(wide("time,*", "{t},{v}", "{} K", values=VALUES + 273)).values[:, :, 0] == pytest.approx(VALUES + 273)
+
+
+def test_few_sites_do_not_make_a_fleet_of_their_quantities(read):
+    names = [f"{place}_{quantity}" for quantity in ("cloud_cover", "global_rad") for place in PLACES[:3]]
+    assert read(wide(",".join(["time", *names]), "{t},{v}", values=VALUES[:, :6])).values.shape == (72, 3, 2)
+
+
+def test_one_meters_days_as_columns_are_one_sensor(read):
+    days = ",".join(f"2024-05-{day}" for day in range(10, 17))
+    log = read(wide(f"Time,{days}", "{t:%R},{v}", times=TIMES[:24]))
+    assert log.values[:, 0, 0] == pytest.approx(VALUES[:24].T.ravel())
 
 
 def test_running_totals_get_a_note(read):
@@ -411,6 +456,18 @@ UNCLEAR = {
         wide("time,*,odd", "{t},{v},{i} %").replace(",3 %", ",3 lx"),
         "in % and in lx",
         {"ignore": "odd"},
+        (72, 7, 1),
+    ),
+    "day rows without a header": (
+        day_rows("", STARTS, "{n},{t:%F},{v}").lstrip(),
+        "--slots",
+        {"slots": "*", "sensor": 1},
+        (72, 7, 1),
+    ),
+    "weeks": (
+        wide("year,week,*", "{t:%G,%V},{v}", times=pd.date_range("2010", periods=72, freq="W")),
+        "--time",
+        {"ignore": ["year", "week"]},
         (72, 7, 1),
     ),
     "each name twice": (wide("time,*,*", "{t},{v},{v}"), "--channel", {"channel": "x=*"}, (72, 14, 1)),
