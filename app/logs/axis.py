@@ -49,17 +49,20 @@ def _by_name(columns: list[Column]) -> Axis:
     named = [column for column in columns if column.means(words.TIME) and column.kind != "clock"]
     dates = [each for each in columns if each.kind == "date" or (each in named and _is_epoch(each))]
     if dates:
-        axis = {"time": max(dates, key=lambda each: (len(each.sample) > 1, not each.means(words.END), each in named))}
-        if axis["time"].kind != "date" or times.have_clocks(axis["time"].sample):
+        date = max(dates, key=lambda each: (len(each.sample) > 1, not each.means(words.END), each in named))
+        axis = {"time": date}
+        if date.kind != "date" or times.have_clocks(date.sample):
             return axis
+        if len(date.labels.names) == len(date.cells) > 1:  # with one row a day, HR is a place or a humidity
+            parts = {}
     elif len(axis) < 2 and (named or (axis and "year" not in axis)):
         axis = {"time": [*named, *axis.values()][0]}
     clocks = sorted((each for each in columns if each.kind == "clock"), key=lambda each: each.means(words.END))
-    if not clocks and "clock" in parts:
-        return axis | parts if axis else {"time": parts["clock"]}
     numbered = [each for each in columns if len(each.whole) > 1 and each.means(words.TIME, words.PERIOD)]
-    clocks += [each for each in numbered if each not in (*dates, *axis.values())]
-    return axis | {"clock" if axis else "time": clocks[0]} if clocks else axis
+    if clocks or "clock" not in parts:
+        clocks += [each for each in numbered if each not in (*dates, *axis.values())]
+        parts = {"clock": clocks[0]} if clocks else {}
+    return axis | parts if axis or not parts else {"time": parts["clock"]}
 
 
 def _may_be(part: str, column: Column) -> bool:

@@ -40,8 +40,11 @@ class Clock:
         return _dates(local).tz_localize(self.zone, ambiguous=earlier, nonexistent="shift_forward")
 
 
-def straighten(rows: pd.DataFrame, stamps: Stamps, zone_name: str | None, notes: Notes) -> tuple[np.ndarray, Clock]:
-    """`rows` has each row's time, place and group. Returns its time on that line, or NO_TIME if the zone skips it."""
+def straighten(
+    stamps: Stamps, places: np.ndarray, groups: np.ndarray, zone_name: str | None, notes: Notes
+) -> tuple[np.ndarray, Clock]:
+    """Each row's time on that line, or NO_TIME if the zone skips it. Rows of one group share one clock."""
+    rows = pd.DataFrame({"time": stamps.micros, "place": places, "group": groups}, copy=False)
     if not stamps.dated:
         return stamps.micros, Clock(dated=False)
     if zone_name:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from cora.logs.notes import Notes
+from cora.logs.notes import LINES, Notes
 
 _SHAPES = [digit * length for digit in "6789" for length in range(3, 11)]  # such as 9999, with a point anywhere
 _SHAPES += ["6999", "7999", "9990", "9998", "9997", "99990", "99998", "99925", "27315"]
@@ -24,7 +24,10 @@ def is_code(values: np.ndarray) -> np.ndarray:
 
 def blank_faults(values: np.ndarray, channels: np.ndarray, places: np.ndarray, notes: Notes) -> None:
     """Blanks the fault codes among these columns by rows, and all cells whose channel is -1."""
-    notes.found("reading", "missing", places[np.flatnonzero(np.isnan(values) & (channels >= 0)) % len(places)])
+    missing = np.isnan(values) & (channels >= 0)
+    if len(notes.files) > 1:  # a file does not miss the readings of another file's columns
+        missing &= ~pd.DataFrame(missing.T).groupby(places // LINES).transform("all").to_numpy().T
+    notes.found("reading", "missing", places[np.flatnonzero(missing) % len(places)])
     values[channels < 0] = np.nan
     flat = values.reshape(-1)
     for channel in range(channels.max() + 1):
@@ -66,8 +69,10 @@ def _stands_alone(code: float, others: np.ndarray, width: float) -> bool:
     return bool(np.abs(others - code).min() > width * (_PLAUSIBLE_IS_FAR if plausible else 1))
 
 
-def are_running_totals(values: np.ndarray) -> bool:
-    """Whether most sensors of these rounds by sensors only ever rise, but for a reset or a glitch."""
-    steps = np.diff(pd.DataFrame(values[:: len(values) // 200 + 1, :50]).ffill(), axis=0)
-    rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
-    return bool(np.mean((rises >= max(4, len(steps) / 4)) & (falls <= rises / 9)) > 0.75)
+def note_running_totals(values: np.ndarray, channels: list[str], notes: Notes) -> None:
+    """Names the channels in which most sensors only ever rise, but for a reset or a glitch."""
+    for index, name in enumerate(channels):
+        steps = np.diff(pd.DataFrame(values[:: len(values) // 200 + 1, :50, index]).ffill(), axis=0)
+        rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+        if name != "temperature" and np.mean((rises >= max(4, len(steps) / 4)) & (falls <= rises / 9)) > 0.75:
+            notes.remarks.append(f"Channel {name} looks like running totals; --counter takes each round's increase.")

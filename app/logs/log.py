@@ -21,14 +21,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cora.aggregation.task import MAX_CHANNELS
 from cora.logs import faults, words
 from cora.logs.axis import with_times
 from cora.logs.clock import straighten
 from cora.logs.files import read_files, read_frame
-from cora.logs.hints import Hints, LogError, check_size
+from cora.logs.hints import Hints, LogError
 from cora.logs.layout import Guess, Layout
-from cora.logs.names import Name, name_series
+from cora.logs.names import Name, find_fleet
 from cora.logs.notes import LINES, Notes, counted, listed
 from cora.logs.readings import Series, read_readings
 from cora.logs.rounds import Cells, into_rounds
@@ -104,46 +103,27 @@ def assemble(sheet: Sheet, hints: Hints, notes: Notes, min_half: int = 3, in_ord
         notes.left_out[layout.left_out[column]] += [column.name] if column.name else []
     readings = read_readings(layout, table.places, hints, notes) if layout.value else None
     if not readings or not readings.series:
-        raise LogError(
-            " ".join(["no column holds readings; --value names one, and --categories reads words.", *notes.sentences()])
-        )
-    names = name_series(readings.series, hints, min_half, notes)
-    sensors = sorted({name.sensor for name in names.values()}, key=_naturally)
-    ordered = sorted(names, key=lambda series: series.column if in_order else 0)
-    channels = list(dict.fromkeys(names[series].channel for series in ordered))
-    if len({each.kind for each in names}) > 1 or len(layout.value) == 1:  # else the order of the rows would be theirs
-        channels.sort(key=_naturally)
-    check_size(len(channels), MAX_CHANNELS, "channels (--channel picks some)")
-    sensor_at, channel_at = ({name: index for index, name in enumerate(each)} for each in (sensors, channels))
-    targets = np.full((len(layout.value), readings.groups.max() + 1), -1, dtype=np.int32)
-    for series, name in names.items():
-        targets[series.column, series.group] = sensor_at[name.sensor] * len(channels) + channel_at[name.channel]
+        advice = "no column holds readings; --value names one, and --categories reads words."
+        raise LogError(" ".join([advice, *notes.sentences()]))
+    files = table.places // LINES
+    series = sorted(readings.series, key=lambda each: each.column) if in_order else readings.series
+    sensors, channels, names = fleet = find_fleet(series, hints, min_half, notes)
+    targets = fleet.targets(len(layout.value), readings.groups.max() + 1)
     channel_of = np.where(targets < 0, -1, targets % len(channels)).astype(np.int16)
     faults.blank_faults(readings.values, channel_of.take(readings.groups, axis=1), table.places, notes)
-    groups = readings.groups * len(notes.files) + table.places // LINES if len(notes.files) > 1 else readings.groups
-    rows = pd.DataFrame({"time": stamps.micros, "place": table.places, "group": groups}, copy=False)
-    micros, clock = straighten(rows, stamps, hints.timezone, notes)
+    groups = readings.groups * len(notes.files) + files if len(notes.files) > 1 else readings.groups
+    micros, clock = straighten(stamps, table.places, groups, hints.timezone, notes)
     cells = Cells(readings.values, targets.take(readings.groups, axis=1), micros, table.places)
     if (micros == NO_TIME).any():
         cells = Cells(*(each[..., micros != NO_TIME] for each in cells))
     on_change = any(column.means(words.ON_CHANGE) for column in layout.time)
     times, grid = into_rounds(cells, len(sensors) * len(channels), on_change, clock, hints, notes)
     values = grid.reshape(len(times), len(sensors), len(channels))
-    for index, channel in enumerate(channels):
-        if channel != "temperature" and faults.are_running_totals(values[:, :, index]):
-            notes.remarks.append(
-                f"The readings of {channel} look like running totals; --counter takes each round's increase."
-            )
+    faults.note_running_totals(values, channels, notes)
     first, last = (each.isoformat() if clock.dated else each for each in times[[0, -1]])
-    files = [notes.files[number] for number in np.flatnonzero(np.bincount(table.places // LINES))]
+    file = notes.files[files[0]] if (files == files[0]).all() else counted(len(pd.unique(files)), "file")
     read = (
-        f"Read {files[0] if len(files) == 1 else counted(len(files), 'file')}: {counted(len(times), 'round')} "
-        f"from {first} to {last}, {counted(len(sensors), 'sensor')} ({listed(sensors, 3)}), "
-        f"{counted(len(channels), 'channel')} ({listed(channels, 12)})."
+        f"Read {file}: {counted(len(times), 'round')} from {first} to {last}, {counted(len(sensors), 'sensor')} "
+        f"({listed(sensors, 3)}), {counted(len(channels), 'channel')} ({listed(channels, 12)})."
     )
     return Log(times, sensors, channels, values, [read, *notes.sentences()], names)
-
-
-def _naturally(name: str) -> list[object]:
-    parts = re.split(r"(\d{1,30})", name.casefold())
-    return [[int(part) if index % 2 else part for index, part in enumerate(parts)], name]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from cora.aggregation.task import MAX_CHANNELS
 from cora.logs import words
-from cora.logs.hints import FLEET, Hints, LogError, matches
+from cora.logs.hints import FLEET, Hints, LogError, check_size, matches
 from cora.logs.notes import Notes, listed
 from cora.logs.readings import Series
 
@@ -25,34 +26,69 @@ class Name(NamedTuple):
     detail: str = ""  # makes a channel of its own, if the quantity has several
 
 
-def name_series(series: list[Series], hints: Hints, min_half: int, notes: Notes) -> dict[Series, Name]:
-    """Those that are kept, with their names."""
+class Fleet(NamedTuple):
+    sensors: list[str]
+    channels: list[str]
+    names: dict[Series, Name]  # of the series that are kept
+
+    def targets(self, columns: int, groups: int) -> np.ndarray:
+        """By column and group, the series' index among a round's sensors by channels, or -1."""
+        sensor_at, channel_at = ({name: index for index, name in enumerate(each)} for each in self[:2])
+        targets = np.full((columns, groups), -1, dtype=np.int32)
+        for series, name in self.names.items():
+            targets[series.column, series.group] = sensor_at[name.sensor] * len(channel_at) + channel_at[name.channel]
+        return targets
+
+
+def find_fleet(series: list[Series], hints: Hints, min_half: int, notes: Notes) -> Fleet:
+    """Channels come in the order of `series`, unless that would be the order of the rows."""
     gathered = [wish.split("=", 1) for wish in hints.channel if "=" in wish[1:]]
     wanted = [wish for wish in hints.channel if "=" not in wish[1:]]
     names = _keep_wanted(_with_details(_first_names(series)), wanted) if wanted or not gathered else {}
     for channel, pattern in gathered:
-        members = [
-            each for each in series if any(matches(label, pattern) for label in (each.tag, each.kind, each.name))
-        ]
-        if not members:
-            raise LogError(f"--channel {channel}={pattern} matches no column, sensor or quantity")
-        one_column = len({each.column for each in members}) == 1
-        for each in members:
-            names[each] = Name((each.tag or each.kind) if one_column else f"{each.tag} {each.name}".strip(), channel)
-    # Two columns, or two tags, are two sensors even if their names come to the same.
+        names |= _gather(series, channel, pattern)
+    long = len({each.column for each in series}) == 1
+    names = _without_strays(_tell_twins_apart(names), long, min_half, notes)
+    channels = list(dict.fromkeys(name.channel for name in names.values()))
+    if long or len({each.kind for each in series}) > 1:
+        channels.sort(key=_naturally)
+    check_size(len(channels), MAX_CHANNELS, "channels (--channel picks some)")
+    return Fleet(sorted({name.sensor for name in names.values()}, key=_naturally), channels, names)
+
+
+def _naturally(name: str) -> list[object]:
+    parts = re.split(r"(\d{1,30})", name.casefold())
+    return [[int(part) if index % 2 else part for index, part in enumerate(parts)], name]
+
+
+def _gather(series: list[Series], channel: str, pattern: str) -> dict[Series, Name]:
+    found = [each for each in series if any(matches(label, pattern) for label in (each.tag, each.kind, each.name))]
+    if not found:
+        raise LogError(f"--channel {channel}={pattern} matches no column, sensor or quantity")
+    if len({each.column for each in found}) == 1:
+        return {each: Name(each.tag or each.kind, channel) for each in found}
+    return {each: Name(f"{each.tag} {each.name}".strip(), channel) for each in found}
+
+
+def _tell_twins_apart(names: dict[Series, Name]) -> dict[Series, Name]:
+    """Two columns, or two tags, are two sensors even if their names come to the same."""
     spellings: dict[str, str] = {}
     origins: dict[Name, dict[tuple[int, str], int]] = defaultdict(dict)
     for each, name in names.items():
         name = Name(spellings.setdefault(name.sensor.casefold(), name.sensor) or "unnamed", name.channel)
         twin = origins[name].setdefault((each.column, each.tag), len(origins[name]) + 1)
         names[each] = Name(f"{name.sensor} #{twin}", name.channel) if twin > 1 else name
-    # What is no part of any fleet, such as a logger's battery, is left out.
+    return names
+
+
+def _without_strays(names: dict[Series, Name], long: bool, min_half: int, notes: Notes) -> dict[Series, Name]:
+    """Leaves out what is no part of any fleet, such as a logger's battery."""
     sizes = Counter(name.channel for name in set(names.values()))
     fleet = {name.sensor for name in names.values() if sizes[name.channel] >= 2 * min_half}
-    strays = {each: None for each, name in names.items() if fleet and name.sensor not in fleet}
-    long = len({each.column for each in series}) == 1
-    notes.left_out["quantities that too few sensors share"] += [(long and each.tag) or each.name for each in strays]
-    return {each: name for each, name in names.items() if each not in strays}
+    kept = {each: name for each, name in names.items() if name.sensor in fleet} or names
+    strays = [(long and each.tag) or each.name for each in names if each not in kept]
+    notes.left_out["quantities that too few sensors share"] += strays
+    return kept
 
 
 def _first_names(series: list[Series]) -> dict[Series, Name]:

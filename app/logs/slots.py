@@ -54,7 +54,7 @@ def _find_slots(table: Table, axis: Axis, hints: Hints) -> tuple[str, dict[Colum
             families[_family(column.name)].append(column)
     labels = (each.kind == "text" or each.means(words.SENSOR, words.SENSOR_ID, words.CODE) for each in table.columns)
     labelled = bool(hints.sensor) or any(labels)
-    part, slots = "", {}
+    part, slots = "", dict[Column, str]()
     for columns in families.values():
         names = [column.name for column in columns]
         if len(names) > 1 and (found := _as_times(names, axis, labelled) or _as_counts(names, axis, labelled, hints)):

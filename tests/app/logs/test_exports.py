@@ -399,6 +399,16 @@ def test_a_code_among_readings_of_its_size_is_a_reading(read):
     assert read(wide("time,*", "{t},{v}", values=values)).values[3, 3, 0] == 999
 
 
+def test_a_place_named_like_the_hour_is_a_sensor(read):
+    days = pd.date_range("2024", periods=72)
+    log = read(wide("date,*", "{t:%F},{v}", values=VALUES.round(), times=days).replace("Glen", "HR"))
+    assert (log.values.shape, list(log.times)) == ((72, 7, 1), list(days))
+
+
+def test_a_file_does_not_miss_the_columns_of_others(read):
+    assert read(SHAPES["a column in each file"][1]).summary[1:] == []
+
+
 def test_kelvin_is_no_thousand(read):
     assert read(wide("time,*", "{t},{v}", "{} K", values=VALUES + 273)).values[:, :, 0] == pytest.approx(VALUES + 273)
 
