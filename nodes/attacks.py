@@ -17,7 +17,7 @@ Alarms = Callable[[Any, Any, int, int], Any]
 
 SHAPES = ("sustained", "bursts", "ramp")
 _BURST_ROUNDS, _BURST_PERIOD = 10, 40
-_PATIENT_UNITS, _HASTY_UNITS = 1.0, 2.5
+_PATIENT_UNITS, _HASTY_UNITS = 2.0, 3.5  # the pushes that did most harm on real logs
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ class Bins:
     def __init__(self, bins: Iterable[Bin]) -> None:
         self.bins = list(bins)
         self.size = sum(each.size for each in self.bins)
-        self.median, self.median_bin = self.quantile(0.5)
+        self.median, middle = self.quantile(0.5)
+        self.median_width = middle.high - middle.low
 
     def quantile(self, share: float) -> tuple[float, Bin]:
         """The value that has this share below it, if values lie evenly within each bin, and its bin."""

@@ -16,20 +16,23 @@ from cora.aggregation.task import Channel
 from cora.basestation.det import Split
 from cora.common.errors import CoraError
 from cora.protocols.bins import Bin, Bins, finest_width
-from cora.protocols.check import SETTLING_ROUNDS, Check, Judgement, Round
+from cora.protocols.check import SETTLING_ROUNDS, Check, Round
 from cora.protocols.published import Calibration
 
 BINS = 31  # even near the centre, and further out each √2 times as wide as the last
-BIN_WIDTH = 0.7  # of the middle bin, in scatters
-JUMP = 8.0  # units; when the whole field moves this far, no node is to blame
+BIN_WIDTH = 0.5  # of the middle bin, in scatters
 
-# A node measures its departures in its own usual departure, scaled by the announced unit.
-FREE_DEPARTURE = 1.5  # what lies beyond this adds up to the node's drift, and what lies within takes it down
-DRIFT_LIMIT = 30.0  # beyond it, the node abstains
-MAX_DRIFT = 200.0  # so a node that is sound again votes after about 100 rounds
-FAULT_DEPARTURE = 24.0  # units; a node learns nothing from such a reading
+# The announced unit is the scatter of calibration, changed by UNREST_GAIN times the scatter's relative change.
+UNREST_GAIN = 2.5
+JUMP = 16.0  # units; when the whole field moves this far, no node is to blame
+FAULT_DEPARTURE = 48.0  # units; a node learns nothing from such a reading
 
-ABSTAIN = BINS  # the flag after the bins
+# In a node's own usual departure, which is at least a unit.
+FREE_DEPARTURE = 1.6  # what lies beyond this adds up to the node's drift, and what lies within takes it down
+DRIFT_LIMIT = 27.0  # beyond it, the node abstains
+MAX_DRIFT = 180.0  # so a node that is sound again votes after about 100 rounds
+
+ABSTAIN_BELOW, ABSTAIN_ABOVE = BINS, BINS + 1  # the flags after the bins
 _GROWTH = math.log(2) / 2
 # In widths from the centre. The outermost bins also hold everything beyond them.
 EDGES = [math.sinh((edge - BINS / 2) * _GROWTH) / (2 * math.sinh(_GROWTH / 2)) for edge in range(BINS + 1)]
@@ -74,7 +77,7 @@ class GuardedStatistic(Statistic):
         self._finest_steps = self.finest * self.scale.steps_per_unit
 
     def slots(self) -> Sequence[Slot | Flags]:
-        return [Slot(self.scale.lowest, self.scale.highest), Flags(BINS + 1)]
+        return [Slot(self.scale.lowest, self.scale.highest), Flags(BINS + 2)]
 
     def check(self, parameters: Ballot) -> Ballot:
         if not self.finest <= parameters.width <= self.widest:
@@ -96,12 +99,16 @@ class GuardedStatistic(Statistic):
         departure = position - offset
         drift = 0.0 if parameters.forgive else memory.drift
         abstains = abs(drift) > DRIFT_LIMIT
-        vote = ABSTAIN if abstains else bisect.bisect(_INNER_EDGES, departure / parameters.width)
+        if abstains:
+            vote = ABSTAIN_ABOVE if drift > 0 else ABSTAIN_BELOW
+        else:
+            vote = bisect.bisect(_INNER_EDGES, departure / parameters.width)
 
         units = departure / parameters.unit
-        surprise = units / max(usual, 0.5)
+        surprise = units / usual if usual > 1 else units
         drift += surprise
-        drift = math.copysign(min(max(abs(drift) - FREE_DEPARTURE, 0.0), MAX_DRIFT), drift)
+        excess = abs(drift) - FREE_DEPARTURE
+        drift = math.copysign(min(excess, MAX_DRIFT), drift) if excess > 0 else 0.0
         if parameters.learning or rounds < SETTLING_ROUNDS:
             rounds += 1
             if abs(units) < FAULT_DEPARTURE:
@@ -117,7 +124,6 @@ class GuardedStatistic(Statistic):
 class GuardedState(msgspec.Struct):
     check: Check
     calibration: int = 0
-    centre: float = 0.0
     movement: float = 0.0  # of the centre, in the last few rounds
     forgive: bool = False
     det: Calibration = msgspec.field(default_factory=Calibration)
@@ -128,59 +134,53 @@ class GuardedEstimator(Estimator):
     statistic: GuardedStatistic
 
     def start(self) -> GuardedState:
-        return GuardedState(Check(self.statistic.finest))
+        channel = self.statistic.channel
+        return GuardedState(Check(self.statistic.finest, channel.high - channel.low))
 
     def recalibrate(self) -> None:
-        self.state = GuardedState(Check(self.statistic.finest), self.state.calibration + 1)
+        self.state = GuardedState(self.start().check, self.state.calibration + 1)
 
     def announce(self) -> Ballot:
         state, check, widest = self.state, self.state.check, self.statistic.widest
         width = BIN_WIDTH * max(check.scatter, check.usual_scatter, state.movement / 2)
-        unit = max(check.usual_scatter * check.slack * 2, state.movement / 2)
+        unit = check.usual_scatter * max(1 + UNREST_GAIN * (check.unrest - 1), 0.5) * check.novelty
         return Ballot(
-            centre=min(max(state.centre, -widest), widest),
+            centre=min(max(check.centre, -widest), widest),
             width=min(max(width, check.finest), widest),
-            unit=min(unit, widest),
+            unit=min(max(unit, state.movement), widest),
             calibration=state.calibration,
             learning=check.baseline is None,
             forgive=state.forgive,
         )
 
     def conclude(self, first: Half, second: Half) -> Verdict:
-        whole, channel = Half.both(first, second), self.statistic.channel
-        steps, counts = whole.sums
+        whole, state, ballot = Half.both(first, second), self.state, self.announced
+        steps, (*counts, below, above) = whole.sums
         mean, total = self.scale.value(steps, whole.size), self.scale.value(steps)
-        if sum(counts[:BINS]) > counts[ABSTAIN]:
-            estimate, status, alarm = self._judge(mean, whole, self._det_alarms(first, second))
-            return Verdict(min(max(estimate, channel.low), channel.high), mean, status, alarm, total=total)
-
-        # Too few voted to outvote anyone. Forgiveness brings a fleet back; a group cannot ask for it.
-        is_group = self.announced != self.announce()
-        self.state.forgive = counts[ABSTAIN] > 0
-        if self.state.check.baseline is None:
-            self.state.check.rounds += 1
-            return Verdict(mean, mean, Status.CALIBRATING, total=total)
-        if is_group:
-            return Verdict(mean, mean, Status.OK, alarm=True, total=total)
-        return Verdict(None, mean, Status.EXTRAPOLATED, alarm=True, total=total)
-
-    def _judge(self, mean: float, whole: Half, det_alarm: bool) -> Judgement:
-        state, ballot = self.state, self.announced
+        # Liars could be most of the few who vote. So then the others count as votes for no change, and are forgiven.
+        too_few = sum(counts) <= below + above
+        if too_few:
+            counts[BINS // 2] += whole.size - sum(counts)
+        is_lost_group = too_few and ballot != self.announce()  # a group has no way to forgive
         votes = Bins(
             Bin(ballot.centre + EDGES[index] * ballot.width, ballot.centre + EDGES[index + 1] * ballot.width, count)
-            for index, count in enumerate(whole.sums[1][:BINS])
+            for index, count in enumerate(counts)
             if count
         )
         movement = abs(votes.median - ballot.centre)
-        out_of_reach = movement > EDGES[-2] * ballot.width
-        jumped = out_of_reach or max(movement, votes.scatter()) > JUMP * ballot.unit
-        blur = math.hypot(votes.median_bin.high - votes.median_bin.low - ballot.width, 0.4 * state.check.finest)
-        if out_of_reach:
+        blur = (votes.median_width - ballot.width + state.check.finest) / 2
+        if movement > EDGES[-2] * ballot.width:  # beyond the bins, only the mean can tell how far the field went
             blur, movement = self.statistic.widest, 4 * movement
-        seen = Round(mean, whole.size, whole.noise / whole.size, votes, blur)
-        state.centre = votes.clipped_mean(1.5 * state.check.reach(votes))
-        state.movement, state.forgive = (state.movement + movement) / 2, jumped
-        return state.check.judge(seen, self.settings, typical=not jumped, det_alarm=det_alarm)
+        state.movement = (2 * state.movement + movement) / 3
+        state.forgive = too_few or max(movement, votes.scatter()) > JUMP * ballot.unit
+
+        seen = Round(mean, whole.size, whole.noise / whole.size, votes, above - below, blur)
+        det_alarm = self._det_alarms(first, second)
+        estimate, status, alarm = state.check.judge(seen, self.settings, typical=not state.forgive, det_alarm=det_alarm)
+        if is_lost_group and status is Status.FILTERED:
+            return Verdict(mean, mean, Status.OK, alarm, total=total)
+        channel = self.statistic.channel
+        return Verdict(min(max(estimate, channel.low), channel.high), mean, status, alarm, total=total)
 
     def _det_alarms(self, first: Half, second: Half) -> bool:
         """Only alarms depend on the halves, because an aggregator can shift them against each other."""
@@ -192,7 +192,7 @@ class GuardedEstimator(Estimator):
         return bool(self.would_alarm(*means, first.size, second.size))
 
     def would_alarm(self, first: Any, second: Any, first_size: int, second_size: int) -> Any:
-        det, slack = self.state.det.det, max(self.state.check.slack, 1.0)
+        det, slack = self.state.det.det, max(self.state.check.unrest, 1.0)
         return det is not None and det.alarms(Split(first / slack, second / slack, first_size, second_size).centred())
 
 

@@ -15,7 +15,7 @@ from cora.protocols.check import Check, Round
 
 EVEN_BINS = 48  # on each side of the centre; beyond them, bins double
 TAIL_BINS = 12
-FENCE = 4.0  # scatters from the median; readings beyond it have no say in the check
+FENCE = 6.0  # scatters from the median; readings beyond it have no say in the check
 WINDOW = 8.0  # scatters that the even bins cover on each side, beside room for the field's movement
 
 _TAIL = [EVEN_BINS << doubling for doubling in range(1, TAIL_BINS + 1)]
@@ -66,7 +66,7 @@ class HistogramEstimator(Estimator):
 
     def start(self) -> HistogramState:
         cells, cell = self.statistic.cells, self.scale.value(self.statistic.cell_steps)
-        return HistogramState(Check(cell), Window(cells // 2, math.ceil(cells / (2 * EVEN_BINS))))
+        return HistogramState(Check(cell, cells * cell), Window(cells // 2, math.ceil(cells / (2 * EVEN_BINS))))
 
     def recalibrate(self) -> None:
         self.state.check = self.start().check
@@ -75,7 +75,7 @@ class HistogramEstimator(Estimator):
         return self.state.window
 
     def conclude(self, first: Half, second: Half) -> Verdict:
-        whole, check, channel = Half.both(first, second), self.state.check, self.statistic.channel
+        whole, check = Half.both(first, second), self.state.check
         steps, counts = whole.sums
         mean, total = self.scale.value(steps, whole.size), self.scale.value(steps)
         if not any(counts):
@@ -85,16 +85,19 @@ class HistogramEstimator(Estimator):
             for index, count in enumerate(_without_noise(counts, whole.size))
             if count
         )
-        width = bins.median_bin.high - bins.median_bin.low
+        width = bins.median_width
         reach = max(bins.scatter(), width)
         fence = FENCE * max(reach, check.usual_scatter)
         near = Bins(each for each in bins.bins if each.low - fence <= bins.median <= each.high + fence)
         zooming = self._follow(bins.median, reach) or width > WINDOW * check.finest * self.announced.width
-        seen = Round(mean, whole.size, whole.noise / whole.size, near, blur=width / 2)
+        leaning = sum(each.size * (1 if each.low > bins.median else -1) for each in bins.bins if each not in near.bins)
+        seen = Round(mean, whole.size, whole.noise / whole.size, near, leaning, blur=width / 2)
         estimate, status, alarm = check.judge(seen, self.settings, typical=not zooming)
         if zooming and not check.samples and not check.baseline:
             check.scatter = 0.0  # so far it has only measured the first, wide bins
-        return Verdict(min(max(estimate, channel.low), channel.high), mean, status, alarm, _quantiles(bins), total)
+        if status is Status.FILTERED:
+            estimate = min(max(estimate, bins.bins[0].low), bins.bins[-1].high)
+        return Verdict(estimate, mean, status, alarm, _quantiles(bins), total)
 
     def _edge(self, index: int) -> float:
         scale, window = self.scale, self.announced

@@ -13,7 +13,7 @@ import pandas as pd
 from cora.basestation.station import Result
 from cora.common.files import writing
 
-_NAMES = ("channel", "group")
+_NAMES = ("channel", "group", "log", "figure", "method")
 
 
 def to_frame(times: Sequence[object], results: Sequence[Result]) -> pd.DataFrame:
@@ -52,7 +52,7 @@ def _is_open_stream(path: Path) -> bool:
 
 
 def _with_text_times(table: pd.DataFrame, fractions: bool) -> pd.DataFrame:
-    if table["time"].dtype.kind != "M":
+    if "time" not in table or table["time"].dtype.kind != "M":
         return table
     codes, times = pd.factorize(table["time"])
     # One width throughout, because many readers take the format from the first row.

@@ -29,6 +29,7 @@ ATTACKS = Registry(
         "insider": "cora.nodes.attacks:Insider",
         "sophisticated": "cora.nodes.sophisticated:Sophisticated",
         "overwrite": "cora.nodes.sophisticated:Overwrite",
+        "lie": "cora.nodes.lying:Lie",
         "forge": "cora.nodes.dishonest:Forge",
         "aggregator": "cora.nodes.dishonest:CheatingRoot",
     },

@@ -1,49 +1,282 @@
+"""What `guarded` answers, on honest readings and on tampered ones."""
+
+import subprocess
+import sys
+
+import msgspec
 import numpy as np
+import pandas as pd
 import pytest
+from fleets import KINDS, errors, field, fleet_for, quickly, replayed, rms
 
-from cora.nodes.attacks import Offset
+from cora.aggregation.task import Channel
+from cora.benchmarks import resilience
+from cora.nodes.attacks import Insider, Offset
+from cora.nodes.node import NodeState
+from cora.replay.network import wire
 from cora.replay.options import Options
-from cora.replay.run import replay
-from cora.sources import Source, spread
+from cora.sources import derive_channel
+from support import Deployment, data
+
+LIVE = {"range": (-40, 125), "grain": 1.65}
 
 
-def field(rounds=160, nodes=20, seed=0):
-    """A daily cycle, fixed offsets and bounded noise. The spread is about 1."""
-    random = np.random.default_rng(seed)
-    cycle = 20 + 3 * np.sin(np.arange(rounds) / 10)[:, None]
-    return cycle + np.linspace(-1.4, 1.4, nodes) + random.uniform(-0.8, 0.8, (rounds, nodes))
+def log(name):
+    return pd.read_csv(data(f"data/{name}.csv"), index_col=0).to_numpy(float)
 
 
-def run(values, attack=None, calibration=60, protocol="guarded"):
-    source = Source.of_array(values[:, :, None], range(len(values)), range(values.shape[1]), ["value"])
-    return replay(source, Options(protocol=protocol, engine="plain", calibration=calibration, seed=1), [attack])
+def assert_honest(values, share_of_median=0.5, exact=0.95):
+    table, after = quickly(values, calibration=200), slice(200, None)
+    median = np.nanmedian(values, axis=1) - np.nanmean(values, axis=1)
+    assert rms(errors(table, values)[after]) <= share_of_median * rms(median[after])
+    assert table["alarm"][after].mean() <= 0.05
+    assert (table["estimate"] == table["mean"])[after].mean() >= exact
+    assert table["estimate"].between(np.nanmin(values, axis=1) - 1e-9, np.nanmax(values, axis=1) + 1e-9).all()
+    assert table["status"].iloc[-1] != "calibrating"
 
 
-def errors(done, clean):
-    return np.abs(done.table["estimate"].to_numpy() - np.nanmean(clean, axis=1))
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"logs/{name}_temperature" for name in ("aberdeen", "intel_lab", "molene")),
+        *("logs/beijing_pm25", "logs/smart_meters", "large/solar_homes", "large/swiss_households"),
+        "large/intel_lab_temperature",
+    ],
+)
+def test_untampered_real_logs(name):
+    assert_honest(log(name))
 
 
-def test_central_readings_give_exactly_the_plain_mean_even_with_gaps():
-    values = field()
+def test_real_spikes_and_real_meters_cumulated():
+    assert_honest(log("large/aberdeen_pm25"), share_of_median=1)
+    assert_honest(log("logs/smart_meters").cumsum(axis=0), exact=1)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("kind", KINDS)
+def test_untampered_simulations(kind, seed):
+    assert_honest(kind(np.random.default_rng(seed)))
+
+
+def test_the_mean_and_the_total_are_exact_through_the_roles_even_with_gaps():
+    values = field().round(2)
     values[::7, 3] = np.nan
-    done = run(values)
-    assert set(done.table["status"][60:]) == {"ok"}
-    assert errors(done, values).max() < 1e-9
+    table = replayed(values).table
+    assert list(table["status"]) == ["calibrating"] * 60 + ["ok"] * 100
+    assert errors(table, values).max() < 1e-12
+    assert list(table["total"]) == list(np.nansum(values, axis=1).round(2))
 
 
-@pytest.mark.parametrize(("shape", "offset"), [("sustained", 32), ("bursts", -128), ("ramp", 40), ("sustained", 1000)])
+@pytest.mark.parametrize(("shape", "offset"), [("sustained", 32), ("bursts", -128), ("ramp", 40), ("sustained", 4)])
 def test_an_attack_is_filtered_and_its_victims_know(shape, offset):
     values, attack = field(300), Offset(victims=4, start=80, offset=offset, shape=shape)
-    done = run(values, attack)
-    assert np.sqrt(np.mean(errors(done, values)[80:] ** 2)) < 0.3
+    done = replayed(values, attack)
+    table = done.table
+    assert rms(errors(table, values)[80:]) < 0.25
     assert {sensor for sensor, _, _ in done.most_filtered()} == set(attack.choose(20))
-    assert done.table["alarm"][done.attacked].mean() > (0.8 if shape == "ramp" else 0.99)
-    shown, real = (means - values.mean(axis=1) for means in (done.table["mean"], done.plain_means[:, 0]))
-    assert 0.5 < shown.sum() / real.sum() < 1.5
+    assert table["alarm"][done.attacked].mean() > (0.99 if abs(offset) > 4 and shape != "ramp" else 0.9)
+    assert table["mean"].to_numpy() == pytest.approx(done.plain_means[:, 0])
+    assert ((table["estimate"] != table["mean"]) == (table["status"] == "filtered")).all()
 
 
-@pytest.mark.parametrize("jump", [-20, 7, 13, 20, 26, 300])
-def test_a_real_jump_is_followed_in_the_same_round(jump):
+def test_a_mild_departure_raises_the_alarm_once_it_lasts():
+    values = field(140)
+    values[100:, :4] += 2.2
+    table = quickly(values)
+    filtered = table["status"] == "filtered"
+    lasting = filtered.rolling(6).sum() == 6
+    assert lasting.any()
+    assert table["alarm"][lasting].all()
+    assert not table["alarm"][filtered.idxmax()]
+
+
+def test_det_brings_the_alarm_forward_but_changes_no_estimate_and_no_announcement():
+    values = field(140)
+    values[100:, :4] += 2.2
+    plain, shifted, rows = fleet_for(values), fleet_for(values), []
+    for index, readings in enumerate(values.tolist()):
+        moved = round(1000 * (index >= 60) * plain.statistic.scale.steps_per_unit)
+        rows.append((plain.conclude(plain.reports(readings)), shifted.conclude(shifted.reports(readings), moved)))
+        assert plain.estimator.announce() == shifted.estimator.announce()
+    assert all(one._replace(alarm=False) == other._replace(alarm=False) for one, other in rows)
+    assert sum(other.alarm for _, other in rows) > sum(one.alarm for one, _ in rows)
+
+
+def test_a_sensor_that_is_sound_again_is_no_longer_told():
+    values = field(330)
+    values[100:150, 2] += 300
+    fleet = fleet_for(values)
+    assert set(fleet.run(values)["status"][165:]) == {"ok"}
+    assert 49 <= fleet.filtered[2] < 60
+    assert fleet.memories[2].drift == 0
+
+
+@pytest.mark.parametrize("protocol", ["guarded", "histogram"])
+@pytest.mark.parametrize("jump", [-20, 7, 26, 60, 300, -1e4, 1e7])
+def test_a_real_jump_is_followed_exactly_in_the_same_round(jump, protocol):
     values = field(nodes=12)
-    values[100:] += jump * spread(values)
-    assert errors(run(values), values).max() < spread(values)
+    values[100:] += jump
+    fleet = fleet_for(values, protocol=protocol)
+    table = fleet.run(values)
+    assert set(table["status"][70:]) == {"ok"}
+    assert not table["alarm"].any()
+    assert not any(fleet.filtered.values())
+
+
+def test_an_attack_soon_after_a_jump_is_still_filtered():
+    clean = field(240)
+    clean[100:] += 1e4
+    assert errors(quickly(Offset(victims=4, start=160, offset=64).apply(clean)), clean).max() < 1
+
+
+@pytest.mark.parametrize("rounds", [slice(5, 6), slice(10, 40), slice(0, 30), slice(58, 70)])
+@pytest.mark.parametrize("fault", [-9999, 85, 42949572])
+def test_faults_during_calibration_do_not_spoil_later_rounds(rounds, fault):
+    clean = field(260)
+    values = clean.copy()
+    values[rounds, 2] = fault
+    missed = errors(quickly(Offset(victims=4, start=200, offset=32).apply(values)), clean)
+    assert missed[70:200].max() < 1e-9
+    assert missed[200:].max() < 0.6
+
+
+def test_a_gross_fault_is_filtered_even_while_calibrating():
+    clean = field()
+    values = clean.copy()
+    values[20:25, 2] = -9999
+    table = quickly(values)
+    assert errors(table, clean).max() < 0.5
+    assert set(table["status"][20:25]) == {"filtered"}
+
+
+def test_nodes_join_late_and_return():
+    values = field(300)
+    values[:120, [0, 19]] = values[90:200, 5] = np.nan
+    assert errors(quickly(values), values).max() < 1e-9
+    values[120:, 0] += 500
+    assert errors(quickly(values), values[:, 1:])[121:].max() < 0.5
+
+
+def test_a_fleet_grows_a_hundredfold_and_is_still_guarded():
+    clean = field(200, nodes=600)
+    clean[:80, 6:] = np.nan  # the first six are the coldest
+    table = quickly(Offset(victims=120, start=160, offset=16).apply(clean))
+    assert set(table["status"][60:160]) == {"ok"}
+    assert errors(table, clean)[163:].max() < 0.3
+
+
+@pytest.mark.parametrize("still", [0, 100])
+def test_coarse_readings_that_start_out_constant(still):
+    drift = np.sin(np.arange(500).clip(min=still) / 40 - still / 40)[:, None]
+    values = np.round(20 + 3 * drift + 0.3 * np.abs(drift) * np.random.default_rng(0).normal(size=(500, 15)))
+    assert set(quickly(values)["status"][60:]) == {"ok"}
+
+
+def test_a_long_dry_spell_fills_no_memory():
+    fleet = fleet_for(field(nodes=6))
+    assert set(fleet.run(np.zeros((200, 6)))["status"]) == {"calibrating"}
+    assert len(fleet.estimator.state.check.samples) <= 60
+
+
+@pytest.mark.parametrize("protocol", ["guarded", "histogram"])
+@pytest.mark.parametrize("calibration", [10, 60])
+def test_cover_noise_raises_no_alarm_and_does_not_spoil_calibration(calibration, protocol):
+    clean = 20 + field(330, nodes=8) / 20
+    clean[:4, 0] = clean[150:155, 1] = clean[180:, 2] = np.nan
+    attack = Offset(victims=1, start=300, offset=60, seed=1)
+    assert attack.choose(8)[0] > 2
+    table = replayed(clean, attack, calibration=calibration, protocol=protocol, **LIVE).table
+    assert table["uncertainty"][150] > 0.25
+    assert set(table["status"][calibration + 2 : 300]) == {"ok"}
+    assert table["alarm"][300:].all()
+    assert errors(table, clean)[300:].max() < 1.65
+
+
+@pytest.mark.parametrize("patient", [False, True])
+def test_an_insider_gains_little(patient):
+    values = field(400)
+    attack = Insider(victims=4, start=80, spread=1, shape="sustained" if patient else "bursts", patient=patient)
+    assert 0.05 < errors(replayed(values, attack).table, values).max() < 1
+
+
+def test_strict_never_answers_the_mean_and_says_so():
+    values = field()
+    table = quickly(values, strict=True)[60:]
+    assert set(table["status"]) == {"filtered"}
+    assert not table["alarm"].any()
+    assert 0 < errors(table, values[60:]).max() < 0.25
+
+
+@pytest.mark.parametrize("protocol", ["guarded", "histogram", "cora"])
+def test_recalibration_accepts_a_lasting_change(protocol):
+    net, values = Deployment(12, protocol=protocol, calibration=30, grain=0), field(160, nodes=12)
+    values[50:, :3] += 40
+    values[80:82, 0] = np.nan  # it misses the first announcements of the new calibration
+    values[150:, 5] += 100
+    results = []
+    for index, readings in enumerate(values.tolist()):
+        if index == 80:
+            net.station.recalibrate()
+        results.append(net.round(readings))
+    assert all(each.alarm for each in results[55:80])
+    assert {each.status for each in results[80:110]} == {"calibrating"}
+    assert sum(each.alarm or each.status != "ok" for each in results[112:150]) <= (protocol == "cora")
+    assert protocol == "cora" or all(each.alarm for each in results[150:])
+    assert not any(state.filtered for state in net.states[:3])
+
+
+@pytest.mark.parametrize("protocol", ["guarded", "histogram"])
+def test_restarts_change_nothing(protocol):
+    values = Offset(victims=2, start=30, offset=30).apply(field(50, nodes=10)).tolist()
+    steady, restarted = (Deployment(10, protocol=protocol, calibration=20, grain=0) for _ in range(2))
+    for readings in values:
+        restarted.station = restarted.restarted_station()
+        restarted.states = [NodeState.from_bytes(bytes(state)) for state in restarted.states]
+        one, other = (msgspec.structs.replace(net.round(readings), alarm=False) for net in (steady, restarted))
+        assert one == other
+    assert one.status == "filtered"
+
+
+def test_each_group_is_checked_on_its_own_votes():
+    clean = field(200, nodes=30)
+    values = clean.copy()
+    values[100:, 0] += 50  # one sensor of the first building
+    values[140:, 20:] += 15  # the whole of the third
+    table = replayed(values, group=["a=?", "b=1?", "c=2?"]).table
+    first, second, third = (table[table["group"] == name].reset_index() for name in "abc")
+    assert errors(first, clean[:, :10]).max() < 0.5
+    assert first["alarm"][100:].all()
+    assert set(second["status"][60:]) == {"ok"}
+    assert errors(third, values[:, 20:]).max() < 1e-9
+    assert third["alarm"][145:].all()
+
+
+@pytest.mark.parametrize("protocol", ["guarded", "histogram"])
+@pytest.mark.parametrize("channel", [derive_channel("x", field()), Channel("x", -40, 125, 0.01)])
+def test_one_channel_of_10000_nodes_fits_one_ciphertext(protocol, channel):
+    options = Options(protocol=protocol, engine="plain", grain=channel.grain if channel.low == -40 else 0)
+    assert wire([channel], range(6), options, max_nodes=10_000).plan.layout.plaintexts == 1
+
+
+def test_a_node_needs_neither_numpy_nor_scipy():
+    script = "import sys, cora.protocols.guarded, cora.protocols.histogram; print({'numpy', 'scipy'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_the_suite_on_a_real_log():
+    values = log("logs/aberdeen_temperature")
+    truth, scores, caught = np.nanmean(values, axis=1), {}, []
+    for case in resilience.scenarios(values, seed=3):
+        if case.group in (resilience.SUITE, "30% tampered", "40% tampered"):
+            tampered = case.attack.apply(values)
+            table = quickly(tampered, calibration=200)
+            answers = table["estimate"], np.nanmedian(tampered, axis=1)
+            scores.setdefault(case.group, []).append([rms((each - truth)[200:]) for each in answers])
+            if case.size >= 32 and case.attack.shape != "ramp":
+                caught += list(table["alarm"][np.nansum(tampered - values, axis=1) != 0])
+    ratios = {group: np.divide(*np.mean(pairs, axis=0)) for group, pairs in scores.items()}
+    assert len(scores[resilience.SUITE]) == 36
+    assert ratios[resilience.SUITE] < 0.55
+    assert ratios["30% tampered"] < 0.55
+    assert ratios["40% tampered"] < 0.7
+    assert np.mean(caught) >= 0.95
