@@ -56,7 +56,7 @@ def _trimmed_mean(values: Floats) -> Floats:
 def _offsets(values: Floats) -> Floats:
     """Each sensor's mean distance from the others in calibration."""
     early = values[:CALIBRATION]
-    return np.nan_to_num(np.nanmean(early - np.nanmean(early, axis=1, keepdims=True), axis=0))
+    return np.asarray(np.nan_to_num(np.nanmean(early - np.nanmean(early, axis=1, keepdims=True), axis=0)))
 
 
 def _outlier_filter(values: Floats) -> Floats:

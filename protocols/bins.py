@@ -28,6 +28,7 @@ class Bins:
         self.size = sum(each.size for each in self.bins)
         self.median, middle = self.quantile(0.5)
         self.median_width = middle.high - middle.low
+        self.median_share = middle.size / self.size
 
     def quantile(self, share: float) -> tuple[float, Bin]:
         """The value that has this share below it, if values lie evenly within each bin, and its bin."""

@@ -25,7 +25,7 @@ class Centres(NamedTuple):
 
 
 # In scatters. A scatter is the standard deviation of the votes.
-CLIPS = Centres(strict=1.5, checked=2.5, wide=7.0)
+CLIPS = Centres(strict=1.5, checked=2.75, wide=7.0)
 MIN_DEVIATION = 0.01  # a large fleet would otherwise be held to the exact shape of its calibration
 FAULT = 4.0  # a round of calibration is a fault if its gap is off by this, plus FAULT_MISSES typical misses
 FAULT_MISSES = 24.0
@@ -36,6 +36,7 @@ LASTING_LIMIT = 2.75  # for the root mean square over RECENT_ROUNDS
 RECENT_ROUNDS = 100
 SUSPECT_SHARE = 2 / 3  # of the deviation is left, when the mean departs to the side on which nodes have no say
 
+SMOOTHING = 0.4  # a new round's weight in the scatter
 ALARM_ROUNDS = 6  # filtered rounds in a row that raise the alarm
 MAX_NOVELTY = 4.0  # limits widen by up to this factor, as the field leaves the range that calibration saw
 TREND = 0.95  # a field that correlates this much with time, such as a counter's, has no such cap
@@ -186,7 +187,7 @@ class Check(msgspec.Struct):
         votes, scatter = seen.votes, seen.votes.scatter()
         reach = max(self.scatter, self.usual_scatter, votes.median_width / 2)
         centres = Centres._make(votes.clipped_mean(clip * reach) for clip in CLIPS)
-        self.centre, self.scatter = centres.strict, (2 * self.scatter + scatter) / 3
+        self.centre, self.scatter = centres.strict, self.scatter + SMOOTHING * (scatter - self.scatter)
         if not (baseline := self.baseline):
             if typical:
                 self.samples.append(Sample(seen.mean, seen.size, seen.noise, centres))
@@ -199,9 +200,10 @@ class Check(msgspec.Struct):
         if miss * seen.leaning > 0:
             deviation *= SUSPECT_SHARE
         departure = max(abs(miss) - allowance, 0.0) / deviation
-        self.recent_square += (min(departure, LIMIT) ** 2 - self.recent_square) / RECENT_ROUNDS
+        gross = departure > 2 * LIMIT
+        if not gross:  # or a fault that is over would keep the limit tight
+            self.recent_square += (min(departure, LIMIT) ** 2 - self.recent_square) / RECENT_ROUNDS
         passed = departure <= (LIMIT if self.recent_square <= LASTING_LIMIT**2 else 1)
-        self.recent_square = min(self.recent_square, LASTING_LIMIT**2 + 1)  # so that it recovers soon after an attack
         self.suspicion = 0 if passed else self.suspicion + 1 + det_alarm
         if passed:
             self._settle(seen, miss, baseline)
@@ -214,7 +216,7 @@ class Check(msgspec.Struct):
             estimate = expected + _clip(centres.wide + baseline.gaps.wide + self.shift - expected, deviation)
         if estimate * seen.mean <= 0 and abs(estimate) <= LIMIT * deviation + seen.blur:
             estimate = 0.0  # the votes are too coarse to prove another sign than the mean's, such as negative rain
-        alarm = departure > 2 * LIMIT or self.suspicion >= ALARM_ROUNDS
+        alarm = gross or self.suspicion >= ALARM_ROUNDS
         return Judgement(estimate, Status.OK if estimate == seen.mean else Status.FILTERED, alarm)
 
     def _calibrate(self, seen: Round, centre: float, rounds: int) -> Judgement:

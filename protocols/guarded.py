@@ -16,11 +16,11 @@ from cora.aggregation.task import Channel
 from cora.basestation.det import Split
 from cora.common.errors import CoraError
 from cora.protocols.bins import Bin, Bins, finest_width
-from cora.protocols.check import SETTLING_ROUNDS, Check, Round
+from cora.protocols.check import SETTLING_ROUNDS, SMOOTHING, Check, Round
 from cora.protocols.published import Calibration
 
 BINS = 31  # even near the centre, and further out each √2 times as wide as the last
-BIN_WIDTH = 0.5  # of the middle bin, in scatters
+BIN_WIDTH = 0.6  # of the middle bin, in scatters
 
 # The announced unit is the scatter of calibration, changed by UNREST_GAIN times the scatter's relative change.
 UNREST_GAIN = 2.5
@@ -29,7 +29,7 @@ FAULT_DEPARTURE = 48.0  # units; a node learns nothing from such a reading
 
 # In a node's own usual departure, which is at least a unit.
 FREE_DEPARTURE = 1.6  # what lies beyond this adds up to the node's drift, and what lies within takes it down
-DRIFT_LIMIT = 27.0  # beyond it, the node abstains
+DRIFT_LIMIT = 24.0  # beyond it, the node abstains
 MAX_DRIFT = 180.0  # so a node that is sound again votes after about 100 rounds
 
 ABSTAIN_BELOW, ABSTAIN_ABOVE = BINS, BINS + 1  # the flags after the bins
@@ -168,10 +168,11 @@ class GuardedEstimator(Estimator):
             if count
         )
         movement = abs(votes.median - ballot.centre)
-        blur = (votes.median_width - ballot.width + state.check.finest) / 2
+        # Rounding averages out, unless most nodes round alike.
+        blur = (votes.median_width - ballot.width) / 2 + state.check.finest * votes.median_share
         if movement > EDGES[-2] * ballot.width:  # beyond the bins, only the mean can tell how far the field went
             blur, movement = self.statistic.widest, 4 * movement
-        state.movement = (2 * state.movement + movement) / 3
+        state.movement += SMOOTHING * (movement - state.movement)
         state.forgive = too_few or max(movement, votes.scatter()) > JUMP * ballot.unit
 
         seen = Round(mean, whole.size, whole.noise / whole.size, votes, above - below, blur)

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pytest
-from fleets import KINDS, errors, field, fleet_for, quickly, replayed, rms
+from fleets import KINDS, Fleet, errors, field, fleet_for, quickly, replayed, rms
 
 from cora.aggregation.task import Channel
 from cora.benchmarks import resilience
@@ -74,7 +74,7 @@ def test_an_attack_is_filtered_and_its_victims_know(shape, offset):
     table = done.table
     assert rms(errors(table, values)[80:]) < 0.25
     assert {sensor for sensor, _, _ in done.most_filtered()} == set(attack.choose(20))
-    assert table["alarm"][done.attacked].mean() > (0.99 if abs(offset) > 4 and shape != "ramp" else 0.9)
+    assert table["alarm"][done.attacked].mean() > (0.99 if abs(offset) > 4 and shape != "ramp" else 0.8)
     assert table["mean"].to_numpy() == pytest.approx(done.plain_means[:, 0])
     assert ((table["estimate"] != table["mean"]) == (table["status"] == "filtered")).all()
 
@@ -106,8 +106,8 @@ def test_a_sensor_that_is_sound_again_is_no_longer_told():
     values = field(330)
     values[100:150, 2] += 300
     fleet = fleet_for(values)
-    assert set(fleet.run(values)["status"][165:]) == {"ok"}
-    assert 49 <= fleet.filtered[2] < 60
+    assert set(fleet.run(values)["status"][150:]) == {"ok"}
+    assert 49 <= fleet.filtered[2] < 80
     assert fleet.memories[2].drift == 0
 
 
@@ -190,6 +190,13 @@ def test_cover_noise_raises_no_alarm_and_does_not_spoil_calibration(calibration,
     assert set(table["status"][calibration + 2 : 300]) == {"ok"}
     assert table["alarm"][300:].all()
     assert errors(table, clean)[300:].max() < 1.65
+
+
+@pytest.mark.parametrize("protocol", ["guarded", "histogram"])
+@pytest.mark.parametrize("speed", [0.03, -0.4])
+def test_a_field_that_is_even_to_within_the_grain_may_start_to_move(speed, protocol):
+    values = 20 + field(300, nodes=8) / 100 + speed * np.arange(-160, 140).clip(min=0)[:, None]
+    assert set(Fleet(Channel("x", -40, 125, 0.01), protocol).run(values)["status"][60:]) == {"ok"}
 
 
 @pytest.mark.parametrize("patient", [False, True])

@@ -29,7 +29,7 @@ def test_one_node_that_sends_its_slots_greatest_value_is_outvoted(protocol, flag
     for readings in values[25:].tolist():
         verdict = fleet.conclude([(fleet.statistic.scale.highest, flag), *fleet.reports(readings)[1:]])
         assert verdict.mean > 23
-        assert (verdict.estimate, verdict.status) == (pytest.approx(20, abs=0.3), "filtered")
+        assert (verdict.estimate, verdict.status) == (pytest.approx(20, abs=LIVE.grain / 2), "filtered")
     assert verdict.alarm
 
 
