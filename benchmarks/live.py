@@ -12,11 +12,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from cora import protocols
 from cora.aggregation.protocol import Status
 from cora.aggregation.settings import Settings
 from cora.aggregation.task import Channel
 from cora.aggregation.wire import CONTEXT_BYTES, VERSION
 from cora.benchmarks.crowd import Crowd
+from cora.benchmarks.scale import sums_readings
 from cora.live.files.documents import STATION
 from cora.live.files.folder import Folder
 from cora.live.files.store import Row
@@ -40,7 +42,7 @@ class Round(NamedTuple):
     forgers: int
     named: int  # of them, in the aggregator's log
     lost: int  # honest reports
-    sum_is_right: bool
+    sum_is_right: bool | None  # None for a protocol whose total may mean something else
 
 
 class Intake(NamedTuple):
@@ -76,12 +78,12 @@ class _TimedStation(StationService):
         self.stop()
 
 
-def intake(nodes: int, key_bits: int = 3072) -> Intake:
+def intake(nodes: int, key_bits: int = 3072, protocol: str = protocols.DEFAULT) -> Intake:
     """The same round twice, under a live task's defaults. One node is a process of its own, and reads 0."""
     size = nodes - 1
-    with trial(
-        6, 1, ROUND_SECONDS, channels=(Channel("value", 0, nodes, 1),), max_nodes=nodes, key_bits=key_bits
-    ) as live:
+    terms = {"channels": (Channel("value", 0, nodes, 1),), "max_nodes": nodes, "key_bits": key_bits}
+    own = protocol if ":" in protocol else None
+    with trial(6, 1, ROUND_SECONDS, own, protocol=protocols.find(protocol).name, **terms) as live:
         folders = [live.folder(STATION), live.folder("root")]
         for folder in folders:
             revoke(folder, [f"node-{number}" for number in range(2, 7)])
@@ -122,7 +124,8 @@ def _round(live: Trial, crowd: Crowd, reports: list[bytes], forged: dict[int, by
     named = {int(number) for number in re.findall(r"refused the report of n(\d+)", live.log("root"))}
     row = station.row
     sum_is_right = row.total is not None and round(row.total) == sum(honest)
-    return Round(station.seconds, len(forged), len(named & forged.keys()), len(honest) - row.count, sum_is_right)
+    checked = sum_is_right if sums_readings(station.plan) else None
+    return Round(station.seconds, len(forged), len(named & forged.keys()), len(honest) - row.count, checked)
 
 
 def _reading(node: int, round_number: int) -> int:

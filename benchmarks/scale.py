@@ -9,11 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cora import protocols
+from cora.aggregation.plan import Plan
 from cora.benchmarks.timing import Figure
 from cora.nodes.correlation import PowerExponential
 from cora.nodes.fields import Field
+from cora.replay.answers import are_means
 from cora.replay.network import wire
 from cora.replay.options import Options
+from cora.replay.shaping import shape, with_simulated_weights
 from cora.replay.workers import Pool
 from cora.sources import Source
 
@@ -31,9 +35,15 @@ class Round(NamedTuple):
         return self.seconds.median / self.nodes
 
 
+def sums_readings(plan: Plan) -> bool:
+    """Whether the protocol's mean and total are known to be those of the readings, so that they can be checked."""
+    return plan.protocol.name in protocols.REGISTRY.built_in and are_means(plan)
+
+
 def measure(nodes: int, largest: int, options: Options, pool: Pool) -> Round:
     """Every size gets the noise table that suits the `largest`, so that only the number of nodes differs."""
     began, source = time.perf_counter(), Source.of_field(Field(nodes, PowerExponential(), mean=20), rounds=1)
+    source, options, _ = shape(source, with_simulated_weights(source, options))
     network, readings = wire(source.channels, source.sensors, options), source.readings(0)
     with ExitStack() as stack:
         network.start(stack, -(-largest // nodes), pool)
@@ -41,9 +51,11 @@ def measure(nodes: int, largest: int, options: Options, pool: Pool) -> Round:
         setup, seconds = time.perf_counter() - began, []
         for _ in range(min(9, -(-_TIMED_NODES // nodes))):
             began = time.perf_counter()
-            (result,) = network.round(readings)
+            result = network.round(readings)[0]
             seconds.append(time.perf_counter() - began)
-            if result.count != nodes or not math.isclose(result.mean or 0, readings.mean(), rel_tol=1e-9):
+            if result.count != nodes or (
+                sums_readings(network.plan) and not math.isclose(result.mean or 0, readings.mean(), rel_tol=1e-9)
+            ):
                 raise RuntimeError(f"the round gave {result}, and the mean is {readings.mean()}")
     return Round(nodes, pool.workers, setup, Figure.of(seconds))
 

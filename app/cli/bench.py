@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from cora.cli import bench_crypto, bench_resilience, bench_scale, options
+from cora.cli import bench_crypto, bench_resilience, bench_scale, bench_tradeoff, options
 
 
 @click.group()
@@ -33,4 +33,4 @@ def papers(output: Path, quick: bool, workers: int | None, scheduler: str | None
 bench.add_command(bench_crypto.crypto)
 bench.add_command(bench_resilience.resilience)
 bench.add_command(bench_scale.scale)
-bench.add_command(bench_scale.tradeoff)
+bench.add_command(bench_tradeoff.tradeoff)

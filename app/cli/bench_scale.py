@@ -1,12 +1,12 @@
-"""`cora bench scale` and `cora bench tradeoff`."""
+"""`cora bench scale`."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 import click
 
-from cora.cli import options, reading
+from cora import protocols
+from cora.cli import options
 from cora.replay.options import Options
 
 _PROJECTED_NODES = 100_000_000
@@ -14,25 +14,30 @@ _PROJECTED_NODES = 100_000_000
 
 @click.command()
 @click.option("--nodes", type=click.IntRange(min=6), help="[default: 1,000,000; 10,000 with --live]")
+@click.option("--protocol", default=protocols.DEFAULT, metavar="NAME", help=protocols.HELP)
 @click.option("--key-bits", type=int, default=2048, help="Without --live.")
 @click.option("--live", is_flag=True, help="Measure the MQTT services instead, over a private Mosquitto.")
 @click.option("--rounds", type=click.IntRange(min=10), default=600, help="With --live; a third of them see a kill.")
 @options.quick
 @options.pool
 @options.json_output
-def scale(nodes: int | None, key_bits: int, live: bool, rounds: int, quick: bool, as_json: bool, **pool: Any) -> None:
+def scale(
+    nodes: int | None, protocol: str, key_bits: int, live: bool, rounds: int, quick: bool, as_json: bool, **pool: Any
+) -> None:
     """Time one round of a very large network, or load the live services."""
     from cora.benchmarks.timing import machine, to_json
 
     if live:
-        found = _live(nodes or (200 if quick else 10_000), 15 if quick else rounds, as_json)
+        found = _live(nodes or (200 if quick else 10_000), 15 if quick else rounds, protocol, as_json)
     else:
-        found = _simulated(nodes or (2000 if quick else 1_000_000), key_bits, as_json, **pool)
+        found = _simulated(
+            nodes or (2000 if quick else 1_000_000), Options(protocol=protocol, key_bits=key_bits), as_json, **pool
+        )
     if as_json:
         click.echo(to_json({"machine": machine(), **found}))
 
 
-def _simulated(nodes: int, key_bits: int, quiet: bool, workers: int | None, scheduler: str | None) -> dict[str, Any]:
+def _simulated(nodes: int, terms: Options, quiet: bool, workers: int | None, scheduler: str | None) -> dict[str, Any]:
     from cora.benchmarks.scale import measure, peak_megabytes
     from cora.cli.terminal import say, show_table
     from cora.output.units import duration
@@ -44,7 +49,7 @@ def _simulated(nodes: int, key_bits: int, quiet: bool, workers: int | None, sche
     def timed(size: int, processes: int | None) -> float:
         with open_pool(processes, scheduler) as pool:
             say(f"{size:,} nodes on {pool.workers} worker{'s' * (pool.workers > 1)} ...")
-            rounds.append(measure(size, nodes, Options(key_bits=key_bits), pool))
+            rounds.append(measure(size, nodes, terms, pool))
         return rounds[-1].per_node
 
     paces = []
@@ -66,7 +71,7 @@ def _simulated(nodes: int, key_bits: int, quiet: bool, workers: int | None, sche
             for each in rounds
         ]
         show_table(
-            f"One guarded round at {key_bits} bits, wall time",
+            f"One round of {terms.protocol} at {terms.key_bits} bits, wall time",
             ["nodes", "workers", "set-up", "round", "per node"],
             cells,
         )
@@ -78,13 +83,13 @@ def _simulated(nodes: int, key_bits: int, quiet: bool, workers: int | None, sche
     return found
 
 
-def _live(nodes: int, rounds: int, quiet: bool) -> dict[str, Any]:
+def _live(nodes: int, rounds: int, protocol: str, quiet: bool) -> dict[str, Any]:
     from cora.benchmarks import live
     from cora.cli.terminal import progress, say, show_table
 
     logging.getLogger("cora").setLevel(logging.ERROR)  # losing the broker is the point here
     say(f"One aggregator and {nodes:,} proven reports ...")
-    intake, kills = live.intake(nodes), rounds // 3
+    intake, kills = live.intake(nodes, protocol=protocol), rounds // 3
     say(f"{rounds:,} rounds with {kills} kills ...")
     with progress("rounds", rounds) as advance:
         soak = live.soak(rounds, kills, on_round=advance)
@@ -94,7 +99,7 @@ def _live(nodes: int, rounds: int, quiet: bool) -> dict[str, Any]:
             rows += [
                 (f"{nodes:,} nodes, of which {each.forgers} forge", f"{each.seconds:.1f} s of {live.ROUND_SECONDS}"),
                 ("  honest reports lost; forgers named", f"{each.lost}; {each.named}"),
-                ("  the sum", "right" if each.sum_is_right else "wrong"),
+                ("  the sum", {True: "right", False: "wrong", None: "not checked"}[each.sum_is_right]),
             ]
         memory = max(intake.node_megabytes or 0, soak.node_megabytes or 0)
         rows += [
@@ -107,51 +112,3 @@ def _live(nodes: int, rounds: int, quiet: bool) -> dict[str, Any]:
         ]
         show_table("The live services", ["", ""], rows, left=2)
     return {"intake": intake, "soak": soak}
-
-
-@click.command()
-@click.argument("log", required=False, type=click.Path(exists=True, path_type=Path))
-@click.option("--output", type=click.Path(file_okay=False, path_type=Path), default="cora-tradeoff", help="A folder.")
-@click.option("--seed", type=int, default=0, help="Draws the attacked sensors, the signs and the splits.")
-@click.option("--whole", is_flag=True, help="Measure every size of Cora's protocols whole; takes far longer.")
-@options.quick
-@options.pool
-@reading.options
-def tradeoff(log: Path | None, output: Path, seed: int, whole: bool, quick: bool, **given: Any) -> None:
-    """Set each protocol's cost against its error under attack, on LOG or a simulated field."""
-    from cora.benchmarks import tradeoff as benchmark
-    from cora.benchmarks.resilience import simulated_logs
-    from cora.benchmarks.tradeoff import page
-    from cora.cli.terminal import say, show_table
-    from cora.output.units import duration, size
-    from cora.replay.workers import open_pool
-
-    if log:
-        read = reading.take_log([log], given)
-        name, values = log.name + f" ({read.channels[0]})" * (len(read.channels) > 1), read.values[:, :, 0]
-    else:
-        name, values = "a simulated field", next(iter(simulated_logs(seed).values()))
-    output.mkdir(parents=True, exist_ok=True)
-    say(f"Attacking at most {benchmark.MOST_ROUNDS:,} rounds and {benchmark.MOST_SENSORS} sensors of {name} ...")
-    with open_pool(given["workers"], given["scheduler"]) as pool:
-        quality = benchmark.measure_quality(values, seed, pool.executor, quick)
-    grid = benchmark.QUICK if quick else benchmark.Grid()
-    found = benchmark.measure(name, quality, grid._replace(sample=max(grid.nodes)) if whole else grid, say)
-    page.write(found, output)
-    cells = [
-        [
-            row.method,
-            row.key_bits or "",
-            duration(row.node.median),
-            duration(row.latency.median) + " *" * bool(row.projected),
-            size(row.report_bytes),
-            ""
-            if (error := quality[row.method].error) is None
-            else f"{error:.2f}" + " *" * bool(quality[row.method].borrowed_from),
-        ]
-        for row in found.costs
-        if (row.nodes, row.channels) == (page.SHOWN_NODES, 1)
-    ]
-    header = ["method", "key bits", "node", "latency", "report", "error in spreads"]
-    show_table(f"{page.SHOWN_NODES:,} nodes, one channel (* is projected)", header, cells)
-    say(f"{'Missing: tenseal. ' * bool(found.missing)}All figures are in {output / 'tradeoff.html'} and tradeoff.json.")

@@ -130,15 +130,15 @@ class Trial:
 
 
 @contextmanager
-def trial(nodes: int, leaves: int, interval: float, **terms: Any) -> Iterator[Trial]:
-    """With its own broker running. Nothing is left behind, also after SIGTERM."""
+def trial(nodes: int, leaves: int, interval: float, own: str | None = None, **terms: Any) -> Iterator[Trial]:
+    """With its own broker running. Nothing is left behind, also after SIGTERM. `own` is a MODULE:OBJECT."""
     mosquitto.program()
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="cora-") as folder:
         running = Trial(Path(folder), free_port())
         try:
             task = parties.new_task(interval, **{"max_nodes": nodes, "key_bits": 2048, **terms})
-            parties.create_trial(running.path, *task, running.broker, nodes, leaves)
+            parties.create_trial(running.path, *task, running.broker, nodes, leaves, protocol=own)
             running.open_to_taps()
             running.start(BROKER)
             yield running

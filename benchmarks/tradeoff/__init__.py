@@ -1,39 +1,59 @@
 """`cora bench tradeoff`: what privacy and resilience cost, in one picture."""
 
+import functools
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 from cora import protocols
 from cora.benchmarks import resilience
 from cora.benchmarks.timing import machine
-from cora.benchmarks.tradeoff import costs
+from cora.benchmarks.tradeoff import alternatives, costs
+from cora.benchmarks.tradeoff.alternatives import BFV, MEDIAN, PHE, UNENCRYPTED
+from cora.benchmarks.tradeoff.costs import Cost, Setup
 from cora.common.floats import Floats
-from cora.crypto import generate_keypair
+from cora.crypto import PrivateKey, generate_keypair
 from cora.protocols import fusion
 
-PROTOCOLS = (*protocols.RESILIENT, "fusion")
 MOST_ROUNDS, MOST_SENSORS = 1000, 60  # of a log
+SHOWN_NODES = 1000
+TAMPERED, LYING = "average", resilience.LYING  # rows of the resilience benchmark's summary
+STOPPED_BY_PROOFS = ("forge", "aggregator")  # errors are measured without proofs
+FUSION, SAME_SUMS = "fusion", "cora"  # the first has a cost only; the second's errors stand for the alternatives'
+
+_FEW_READINGS = 100
+_QUICK_SHARE = 13  # one in so many of the suite's attacks
 
 
 class Grid(NamedTuple):
     key_bits: tuple[int, ...] = (2048, 3072, 4096)
-    nodes: tuple[int, ...] = (10, 100, 1000, 10_000)
+    proven_key_bits: tuple[int, ...] = (2048, 3072)  # the last is the one in the picture
+    nodes: tuple[int, ...] = (10, 100, SHOWN_NODES, 10_000)
     channels: tuple[int, ...] = (1, 8)
     repeats: int = 3
-    sample: int = 100  # nodes that report, where a network is not measured whole
-    whole: int = 10_000  # one channel is measured whole up to this size at 2048 bits, and to a tenth of it above
+    most_measured: int | None = None  # by default, what keeps the run short
     table_for: int = 100_000  # encryptions
 
+    def measured_up_to(self, setup: Setup) -> int:
+        if self.most_measured is not None:
+            return self.most_measured
+        is_like_those_shown = setup.channels == 1 and setup.key_bits == self.proven_key_bits[-1]
+        return SHOWN_NODES if is_like_those_shown and setup.method != FUSION else 0
 
-QUICK = Grid((2048,), (10, 1000), (1,), repeats=1, sample=10, whole=10, table_for=100)
+    def repeats_for(self, setup: Setup, nodes: int) -> int:
+        """A proven round of many readings is long enough to time once."""
+        return 1 if setup.proofs and nodes * setup.channels > _FEW_READINGS else self.repeats
+
+
+QUICK = Grid((2048,), (2048,), (6, 12, SHOWN_NODES), (1,), repeats=1, most_measured=0, table_for=100)
 
 
 class Quality(NamedTuple):
-    """Errors are in spreads, over the suite of `cora bench resilience`."""
+    """Errors are in spreads, as in `cora bench resilience`."""
 
-    error: float | None
+    errors: dict[str, float | None]  # by attack; infinite where nothing limits it
     worst_error: float | None
     clean_error: float | None
     detection: float | None
@@ -45,49 +65,81 @@ class Quality(NamedTuple):
 class Tradeoff(NamedTuple):
     machine: dict[str, Any]
     log: str
+    attacks: list[str]
     quality: dict[str, Quality]
-    costs: list[costs.Cost]
+    costs: list[Cost]
     missing: list[str]
 
+    def shown(self) -> list[Cost]:
+        """A row for each method with errors: Cora's as a live task runs them, then the alternatives."""
+        key_bits = max(row.setup.key_bits or 0 for row in self.costs if row.setup.proofs)
+        first: dict[str, Cost] = {}
+        for row in self.costs:
+            if (row.nodes, row.setup.channels) == (SHOWN_NODES, 1) and row.setup.key_bits in (None, key_bits):
+                first.setdefault(row.setup.method, row)
+        return [row for method, row in first.items() if self.quality[method].errors]
 
-def measure_quality(values: Floats, seed: int, pool: Executor, quick: bool) -> dict[str, Quality]:
+
+def measure_quality(
+    values: Floats, chosen: Sequence[str], attacks: Sequence[str], seed: int, pool: Executor, quick: bool
+) -> dict[str, Quality]:
+    """Under the named `attacks`, or else under the suite of tampered sensors and under lying nodes."""
     values = values[:MOST_ROUNDS, :MOST_SENSORS]
-    cases = list(resilience.scenarios(values, seed, extras=False))[:: 13 if quick else 1]
-    summary = resilience.summarise(list(resilience.measure(values, cases, resilience.PROTOCOLS, seed, pool)))
+    cases = list(resilience.scenarios(values, seed, attacks=attacks))
+    if not attacks:
+        suite = [case for case in cases if case.group == resilience.SUITE]
+        others = [case for case in cases if case.group in (resilience.CLEAN, LYING)]
+        cases = others + (suite[_QUICK_SHARE - 1 :: _QUICK_SHARE] if quick else suite)
+    scored = list(dict.fromkeys([*chosen, SAME_SUMS]))
+    summary = resilience.summarise(list(resilience.measure(values, cases, scored, seed, pool)))
 
-    def figures(method: str) -> list[Any]:
-        rows = summary[method][["average", "worst", resilience.CLEAN, "detection", "false alarms"]]
-        return [float(each) if each == each else None for each in rows]
+    def quality(method: str, discloses: str) -> Quality:
+        def figure(row: str) -> float | None:
+            found = float(summary[method].get(row, math.nan))
+            return None if math.isnan(found) else found
 
-    quality = {
-        name: Quality._make([*figures(name), protocols.find(name).discloses, None]) for name in resilience.PROTOCOLS
-    }
-    return quality | {
-        "fusion": Quality(None, None, None, None, None, fusion.DISCLOSES),
-        costs.UNENCRYPTED: Quality._make([*figures("plaintext mean"), "every reading", None]),
-        costs.MEDIAN: Quality._make([*figures("plaintext median"), "every reading", None]),
-        **dict.fromkeys((costs.PHE, costs.BFV), quality["cora"]._replace(borrowed_from="cora")),
-    }
+        return Quality(
+            errors={attack: figure(attack) for attack in attacks or (TAMPERED, LYING)},
+            worst_error=figure("worst"),
+            clean_error=figure(resilience.CLEAN),
+            detection=figure("detection"),
+            false_alarms=figure("false alarms"),
+            discloses=discloses,
+        )
+
+    found = {name: quality(name, protocols.find(name).discloses) for name in scored}
+    found[PHE] = found[BFV] = found[SAME_SUMS]._replace(borrowed_from=SAME_SUMS)
+    found[FUSION] = Quality({}, None, None, None, None, fusion.DISCLOSES)
+    found |= {name: quality(name, "every reading") for name in (MEDIAN, UNENCRYPTED)}
+    unbounded = {attack: math.inf for attack in attacks or [LYING] if attack in (LYING, "lie", *STOPPED_BY_PROOFS)}
+    for name in (PHE, BFV, UNENCRYPTED):  # nothing checks what goes into these sums
+        found[name] = found[name]._replace(errors=found[name].errors | unbounded)
+    return found
 
 
-def measure(log: str, quality: dict[str, Quality], grid: Grid, say: Callable[[str], None]) -> Tradeoff:
+def measure(
+    log: str, chosen: Sequence[str], quality: dict[str, Quality], grid: Grid, say: Callable[[str], None]
+) -> Tradeoff:
     """On one core, so call it while nothing else computes."""
-    rows = []
-    for bits in grid.key_bits:
-        say(f"Timing {bits} bits ...")
+    rows: list[Cost] = []
+    for proofs, bits in [*((True, bits) for bits in grid.proven_key_bits), *((False, bits) for bits in grid.key_bits)]:
+        say(f"Timing {bits} bits, {'with' if proofs else 'without'} proofs ...")
         public, key = generate_keypair(bits)
-        public.noise.expect(grid.table_for)
-        for protocol, channels, nodes in itertools.product(PROTOCOLS, grid.channels, grid.nodes):
-            if protocol == "fusion" and channels > 1:
-                continue
-            whole = channels == 1 and protocol != "fusion" and nodes <= grid.whole // (1 if bits == 2048 else 10)
-            sample = nodes if whole else min(nodes, grid.sample)
-            rows.append(costs.of_protocol(protocol, key, nodes, channels, sample, grid.repeats))
+        if not proofs:
+            public.noise.expect(grid.table_for)
+        setups = [Setup(name, proofs, bits, channels) for name, channels in itertools.product(chosen, grid.channels)]
+        for setup in setups if proofs else [*setups, Setup(FUSION, False, bits, 1)]:
+            rows += _of_protocol(setup, key, grid)
     say("Timing the alternatives ...")
-    schemes = costs.schemes(grid.key_bits)
+    schemes = alternatives.schemes(grid.key_bits)
     for scheme, channels in itertools.product(schemes, grid.channels):
-        rows += costs.of_scheme(scheme, grid.nodes, channels, grid.repeats)
-    missing = [] if any(scheme.name == costs.BFV for scheme in schemes) else ["tenseal"]
-    return Tradeoff(
-        machine(), log, {name: quality[name] for name in dict.fromkeys(r.method for r in rows)}, rows, missing
-    )
+        rows += costs.of_scheme(scheme, channels, grid.nodes, grid.repeats)
+    missing = [] if any(scheme.name == BFV for scheme in schemes) else ["tenseal"]
+    measured = {row.setup.method: quality[row.setup.method] for row in rows}
+    return Tradeoff(machine(), log, list(quality[SAME_SUMS].errors), measured, rows, missing)
+
+
+def _of_protocol(setup: Setup, key: PrivateKey, grid: Grid) -> Iterator[Cost]:
+    repeats = functools.partial(grid.repeats_for, setup)
+    measure_one = functools.partial(costs.of_protocol, setup, key, max(grid.nodes), repeats)
+    yield from costs.at_sizes(measure_one, grid.nodes, grid.measured_up_to(setup))

@@ -1,8 +1,9 @@
 import json
 
+import numpy as np
 import pytest
 
-from cora.benchmarks import peers
+from cora.benchmarks import peers, resilience
 from support import cora
 
 
@@ -26,12 +27,26 @@ def test_the_scale_benchmark_checks_its_sum_and_times_both_ways():
     assert found["speedup"] == pytest.approx(one / two)
 
 
-def test_the_tradeoff_labels_what_it_projects(tmp_path):
-    cora("bench", "tradeoff", "--quick", "--output", tmp_path)
+def test_the_scale_benchmark_takes_any_protocol():
+    said = cora("bench", "scale", "--nodes", 12, "--workers", 1, "--protocol", "weighted").stdout
+    assert "One round of weighted" in said
+
+
+def test_the_tradeoff_has_live_figures_first_and_labels_what_it_projects(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        resilience, "simulated_logs", lambda seed: {"": np.random.default_rng(0).normal(size=(340, 10))}
+    )
+    cora("bench", "tradeoff", "--quick", "--workers", 1, "--protocol", "guarded", "--output", tmp_path)
     found = json.loads((tmp_path / "tradeoff.json").read_text())
-    costs = {(row["method"], row["nodes"]): row for row in found["costs"]}
-    assert (costs["guarded", 10]["projected"], costs["guarded", 1000]["projected"]) == ([], ["aggregator", "latency"])
-    assert costs["guarded", 1000]["report_bytes"] == 58 + 28 + 1 + 512
-    assert found["quality"]["guarded"]["error"] < found["quality"]["no encryption"]["error"]
-    assert found["quality"]["CORA on phe"]["borrowed_from"] == "cora"
-    assert "Projected" in (tmp_path / "tradeoff.html").read_text()
+    costs = {
+        (row["setup"]["proofs"], row["nodes"]): row for row in found["costs"] if row["setup"]["method"] == "guarded"
+    }
+    assert found["costs"][0] == costs[True, 6]
+    assert [costs[True, nodes]["projected"] for nodes in (6, 12, 1000)] == [False, False, True]
+    assert costs[False, 1000]["report_bytes"] == 58 + 28 + 1 + 512 < costs[True, 1000]["report_bytes"]
+    assert costs[False, 1000]["round_bytes"] - costs[False, 12]["round_bytes"] == pytest.approx(988 * 599, rel=0.02)
+    guarded, mean = (found["quality"][method]["errors"] for method in ("guarded", "plaintext mean"))
+    assert guarded["average"] < mean["average"]
+    assert 0 < guarded[resilience.LYING] < 5
+    assert found["quality"]["sums on python-paillier"]["borrowed_from"] == "cora"
+    assert "no limit" in (tmp_path / "tradeoff.html").read_text()
