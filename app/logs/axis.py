@@ -49,7 +49,7 @@ def _by_name(columns: list[Column]) -> Axis:
     named = [column for column in columns if column.means(words.TIME) and column.kind != "clock"]
     dates = [each for each in columns if each.kind == "date" or (each in named and _is_epoch(each))]
     if dates:
-        date = max(dates, key=lambda each: (len(each.sample) > 1, not each.means(words.END), each in named))
+        date = max(dates, key=_merit)
         axis = {"time": date}
         if date.kind != "date" or times.have_clocks(date.sample):
             return axis
@@ -63,6 +63,11 @@ def _by_name(columns: list[Column]) -> Axis:
         clocks += [each for each in numbered if each not in (*dates, *axis.values())]
         parts = {"clock": clocks[0]} if clocks else {}
     return axis | parts if axis or not parts else {"time": parts["clock"]}
+
+
+def _merit(date: Column) -> tuple[bool, ...]:
+    """The rows' own time changes, is no period's end, and is more likely than others to be named so and exact."""
+    return len(date.sample) > 1, not date.means(words.END), date.means(words.TIME), times.have_clocks(date.sample)
 
 
 def _may_be(part: str, column: Column) -> bool:

@@ -90,7 +90,7 @@ class Guess:
     def _labels_by_name(self) -> None:
         layout = self.layout
         self._leave_out("empty columns", lambda column: column.kind == "empty")
-        self._leave_out("further times", lambda column: column.kind in ("date", "clock"))
+        self._leave_out("further times", lambda each: each.kind in ("date", "clock") and not each.sample[0].isdigit())
         self._leave_out("row numbers", self._numbers_rows)
         layout.unit = self._take(lambda column: column.kind == "text" and column.means(words.UNIT))
         layout.quantity = layout.quantity or self._take(lambda each: each.kind == "text" and each.means(words.QUANTITY))
@@ -165,7 +165,8 @@ class Guess:
         doubtful = {each for each in doubtful if not each.quantity and not each.means(words.VALUE)}
         self._leave_out("columns of text", lambda column: column.kind == "text" and not column.means(words.VALUE))
         self._leave_out("coordinates", lambda column: column.means(words.COORDINATE))
-        self._leave_out("further times", lambda each: each.means(words.TIME) or (each.whole and each.means(words.WHEN)))
+        self._leave_out("further times", lambda column: column.kind == "date" or column.means(words.TIME))
+        self._leave_out("further times", lambda column: column.whole and column.means(words.WHEN))
         self._leave_out("codes", lambda column: column in doubtful and column.whole and column.means(words.CODE))
         sure = [each for each in self._free if each.means(words.VALUE) and (layout.quantity or each.is_made)]
         if layout.value or sure:

@@ -104,7 +104,10 @@ def _first_names(series: list[Series]) -> dict[Series, Name]:
         return {each: name._replace(channel=each.kind or name.channel) for each, name in names.items()}
     if len(columns) == 1 and not any(each.kind for each in series):
         anonymous = words.means(series[0].name, words.VALUE, words.NAMELESS)
-        if anonymous or len({words.take_apart(tag).quantity for tag in tags} - {""}) > 1:
+        in_grid = not words.take_apart(series[0].name).quantity and _split_grid(
+            {each.tag: each.size for each in series}
+        )
+        if anonymous or in_grid or len({words.take_apart(tag).quantity for tag in tags} - {""}) > 1:
             return split([each.tag for each in series])
     names, kinds = {}, {each.kind for each in series}
     for each in series:
@@ -167,7 +170,7 @@ def _array_element(label: str) -> Name | None:
 
 def _split_labels(sizes: dict[str, float]) -> dict[str, Name]:
     """`sizes` has each label with the size of its readings."""
-    grid = _split_grid(sizes) if len({label.rstrip("0123456789") for label in sizes}) > 1 else {}
+    grid = _split_grid(sizes)
     names = {label: _array_element(label) or grid.get(label) or Name(*words.take_apart(label)) for label in sizes}
     plain = {label: sizes[label] for label, name in names.items() if not name.channel and sizes[label] > 0}
     if 2 * len(plain) > len(names):  # among plain names, a lone "Power Station" that reads like the others is a place
@@ -204,6 +207,8 @@ def _split_grid(sizes: dict[str, float]) -> dict[str, Name]:
         levels = pd.Series(np.log([sizes[label] for label in grid]))
         return any(quantities(grid)), -levels.groupby([name.channel for name in grid.values()]).std().fillna(0).mean()
 
+    if len({label.rstrip("0123456789") for label in sizes}) == 1:
+        return {}
     ways = []
     for breaks in _BREAKS:
         cuts = {label: list(re.finditer(breaks, label)) for label in sizes}

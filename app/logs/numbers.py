@@ -25,7 +25,7 @@ _WELL_FORMED = {
     ".": re.compile(r"([\d '’]*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),
     ",": re.compile(r"([\d '’]*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
 }
-_FLAGGED = re.compile(r"([-+]0\d{3,}|0\d{3,}|\+\d{4,}|9{5,}),[0-9A-Z]")  # a number of fixed width, then a flag
+FLAGGED = re.compile(r"([-+]0\d{3,}|0\d{3,}|\+\d{4,}|9{5,}),[0-9A-Z]")  # a number of fixed width, then a flag
 
 
 class Ambiguous(LogError):
@@ -40,7 +40,7 @@ class Numbers(NamedTuple):
 
 def _readings(cell: str) -> dict[str, tuple[float, str]]:
     """The number and its unit, by each decimal mark under which this is one."""
-    if flagged := _FLAGGED.fullmatch(cell):
+    if flagged := FLAGGED.fullmatch(cell):
         return {".": (float(flagged[1]), ""), ",": (float(re.sub(",[A-Z]", "", cell).replace(",", ".")), "")}
     match = _NUMBER.fullmatch(unicodedata.normalize("NFKC", cell).replace("−", "-"))
     if not match or (match["sign"] == "(") != (match["after"] == ")"):
@@ -71,6 +71,8 @@ def read_numbers(cells: pa.ChunkedArray, decimal: str | None, markers: Sequence[
             return Numbers(_floats(cells))
     encoded = cells.fill_null("").dictionary_encode().combine_chunks()
     distinct, codes = pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy()
+    if decimal == ".":  # so this comma can only set off a flag
+        distinct = pc.replace_substring_regex(distinct, r"^(\d{5,}),[0-9A-Z]$", r"\1")
     simple = pc.match_substring_regex(distinct, rf"(?i)^-?(\d+([{decimal or '.'}]\d+)?(e[-+]?\d+)?|inf|infinity)$")
     values = _floats(pc.if_else(simple, pc.replace_substring(distinct, ",", "."), None)).copy()
     texts = np.full(len(values), "", dtype=object)

@@ -12,8 +12,8 @@ from cora.logs.faults import is_code
 from cora.logs.hints import MAX_SERIES, Hints, LogError, check_size
 from cora.logs.layout import Layout
 from cora.logs.notes import LINES, Notes
-from cora.logs.numbers import Ambiguous, Numbers, decimal_mark, read_numbers
-from cora.logs.table import Column, combine
+from cora.logs.numbers import FLAGGED, Ambiguous, Numbers, decimal_mark, read_numbers
+from cora.logs.table import Column, combine, mostly
 
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9, "Tri": 1e12}  # as dashboards shorten numbers
 _KELVIN = 150, 400  # what a thermometer is likely to read
@@ -85,10 +85,9 @@ def _describe(columns: list[Column], rows: np.ndarray) -> list[str]:
 
 def _read_column(column: Column, decimal: str | None, places: np.ndarray, hints: Hints, notes: Notes) -> Numbers:
     """`decimal` is the mark of the table's other columns."""
+    inferred = None if mostly(FLAGGED.fullmatch, column.sample) else decimal_mark(column.sample) or decimal
     try:
-        values, texts = read_numbers(
-            column.cells, hints.decimal or decimal_mark(column.sample) or decimal, hints.missing
-        )
+        values, texts = read_numbers(column.cells, hints.decimal or inferred, hints.missing)
     except Ambiguous as error:
         raise LogError(
             f"{notes.where(places[error.row])}: {error.cell!r} may have a decimal comma, or one that sets off "

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from cora.logs import times, words
@@ -12,6 +13,7 @@ from cora.logs.notes import LINES, Notes, listed
 from cora.logs.table import Axis, Column, Table, made_column
 
 _CLOCK = re.compile(rf"(?i)(?<![\d:])(?:{times.CLOCK})(?![\w:])")
+_DAY = 24 * 60  # minutes
 _YEAR_OR_DAY = re.compile(r"(19|20)\d\d(\d{4})?")
 
 
@@ -69,32 +71,44 @@ def _as_times(names: list[str], axis: Axis, labelled: bool) -> tuple[str, list[s
     """`labelled` says whether some column may name each row's sensor."""
     if all(map(times.is_date, names)) or (labelled and not axis and all(map(_YEAR_OR_DAY.fullmatch, names))):
         return "time", names
-    if list(axis) == ["year"] and all(map(times.MONTH_NAME.fullmatch, names)):
+    months = all(map(times.MONTH_NAME.fullmatch, names)) or names == list(map(str, range(1, 13)))
+    if months and "year" in axis and "month" not in axis:
         return "month", names
     clocks = [match[0] for name in names if (match := _CLOCK.search(name))]
     if len(clocks) < max(len(names), 3):
         return None
     minutes = times.from_clocks(clocks) // times.MINUTE
-    minutes[1:] += 24 * 60 * np.cumsum(np.diff(minutes) < -12 * 60)  # past midnight
-    return "clock", [f"{each // 60}:{each % 60:02}" for each in minutes]
+    minutes[1:] += _DAY * np.cumsum(np.diff(minutes) < -_DAY / 2)  # past midnight
+    return "clock", _spelt(minutes)
+
+
+def _spelt(minutes: np.ndarray) -> list[str]:
+    return [f"{each // 60:.0f}:{each % 60:02.0f}" for each in minutes]
 
 
 def _as_counts(names: list[str], axis: Axis, labelled: bool, hints: Hints) -> tuple[str, list[str]] | None:
     """Numbered columns are times if they fill their row's month or day, and cannot well be sensors."""
-    numbers = np.array([int([*re.findall(r"\d{1,9}", name), -1][0]) for name in names])
-    family, counted = _family(names[0]), list(map(str, range(1, len(names) + 1)))
-    in_order = (np.diff(numbers) == 1).all()
-    if in_order and len(names) == 31 and list(axis) == ["year", "month"]:
-        return "day", counted
-    dated = "time" in axis and (axis["time"].kind == "date" or axis["time"].means(words.TIME_PARTS["day"]))
-    if not dated and "day" not in axis:
+    digits = [[*re.findall(r"\d[\d._h]*", name), "0"][0].rstrip("._h") for name in names]
+    numbers = pd.to_numeric(pd.Series(digits), errors="coerce").to_numpy()
+    family, slots, step = _family(names[0]), np.arange(len(names)), numbers[1] - numbers[0]
+    in_steps = step > 0 and np.allclose(np.diff(numbers), step, rtol=0.01)
+    date = axis.get("time")
+    if in_steps and len(names) == 31 and list(axis) == ["year", "month"]:
+        return "day", list(map(str, slots + 1))
+    if in_steps and len(names) == 31 and date and re.fullmatch(r"\d{4}[-/]\d\d", date.sample[0]):
+        return "clock", _spelt(slots * _DAY)
+    if "day" not in axis and not (date and (date.kind == "date" or date.means(words.TIME_PARTS["day"]))):
         return None
-    fills_day = times.periods_per_day(len(names))
-    if fills_day and numbers[0] <= 100 and 2300 <= numbers[-1] <= 2500:  # as HHMM
-        return "clock", list(map(str, numbers))
-    counts = fills_day and in_order and numbers[0] <= 1 and not words.means(family, words.SENSOR)
-    if (fills_day and hints.slots) or (counts and (labelled or words.means(family, words.SLOT))):
-        return "clock", counted
-    if counts or (family == "column" and (fills_day or times.periods_per_day(len(names) - 1))):  # one may be an id
+    periods, named = times.periods_per_day(len(names)), hints.slots or (in_steps and words.means(family, words.SLOT))
+    if named and not periods and words.means(family, words.TIME_PARTS["clock"]) and numbers[-1] <= 24:
+        return "clock", _spelt(numbers * 60)  # some hours of the day
+    sensors = family.lower() in ("s", "m", "n") or words.means(family, words.SENSOR)
+    counts = periods and in_steps and numbers[0] <= step and not sensors
+    as_clocks = periods and re.match("00|0?[01]\\D|0100", digits[0]) and re.match(r"2[234]\D?\d\d", digits[-2])
+    if (named and (periods or _DAY % len(names) == 0)) or as_clocks or (counts and (labelled or family == "h")):
+        minutes = slots * _DAY // (periods or len(names))
+        return "clock", [clock if minute < _DAY else "" for minute, clock in zip(minutes, _spelt(minutes), strict=True)]
+    headerless = family == "column" and (periods or times.periods_per_day(len(names) - 1))  # one may be an id
+    if (counts and len(names) == periods) or headerless or (named and not hints.slots):
         raise LogError(f"{names[0]} to {names[-1]} may be sensors, or times of day; name them with --value or --slots")
     return None

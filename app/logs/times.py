@@ -16,8 +16,9 @@ from cora.logs.hints import LogError
 SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 NO_TIME = np.iinfo(np.int64).min  # as numpy stores NaT
-MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-MONTH_NAME = re.compile(rf"(?i)({MONTHS})(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?")
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mär|mai|okt|dez"
+_IN_ENGLISH = {"mär": "mar", "mai": "may", "okt": "oct", "dez": "dec"}
+MONTH_NAME = re.compile(rf"(?i)({MONTHS})(r?uary?|ch|z|il|[eiyt]|ust|t?ember|ober)?\.?")
 CLOCK = r"\d{1,6}(?::\d\d|[:.]\d\d[:.]\d\d(?:[.,]\d+)?)(?: ?[ap]m)?|\d\d? ?[ap]m"
 UNCLEAR_DATE = r"\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)"  # whose meaning depends on the order of day and month
 
@@ -115,7 +116,8 @@ def epoch_unit(number: float) -> float | None:
 
 
 def midnights(dates: Sequence[str], order: str) -> np.ndarray:
-    plain = pd.Series([" ".join(re.findall(rf"\d+|{MONTHS}", date.lower())) for date in dates], dtype=object)
+    parts = (re.findall(rf"\d+|{MONTHS}", date.lower()) for date in dates)
+    plain = pd.Series([" ".join(_IN_ENGLISH.get(part, part) for part in each) for each in parts], dtype=object)
     days = np.full(len(dates), NO_TIME)
     for form in (*_FORMATS[order], *_CLEAR_FORMATS):
         if (days == NO_TIME).any():
@@ -159,7 +161,7 @@ def from_clocks(texts: Sequence[str]) -> np.ndarray:
 
 def periods_per_day(count: float) -> int | None:
     """If this many periods fill a day, or the day on which the clock goes back."""
-    return next((each for each in (24, 48, 96, 144, 288) if count in (each, each + each // 24)), None)
+    return next((each for each in (24, 48, 96, 144, 288, 1440) if each <= count <= each + each // 24), None)
 
 
 def from_day_parts(numbers: np.ndarray, are_periods: bool) -> np.ndarray | None:

@@ -32,7 +32,7 @@ TIME_PARTS = {
     "second": _any_of("second sec ss"),
 }
 PERIOD = _any_of("(settlement|trading|time)?(period|interval|slot)(id|no|number)? halfhour")
-SLOT = _any_of("(h|hh|hr|he|hour|stunde|hora|uur|period|interval|int|slot|halfhour)(ending)?(kwh)?")
+SLOT = _any_of("(hh|hr|he|hour|stunde|hora|uur|period|interval|int|slot|halfhour)(ending)?(kwh)?")
 SENSOR = _any_of(f"{_THING}(name)? name series topic friendlyname mac")
 SENSOR_ID = _any_of(f"(.*_)?{_THING}{_ID} id serial(no|number)? numersta numposte nmi mpan mprn lclid ean cups poc")
 CODE = _any_of(f".*_{_ID} (zip|post|postal)(code)? (.*_)?fips(_.*)? wban(no)? version")

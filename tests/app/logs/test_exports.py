@@ -296,6 +296,19 @@ SHAPES = {
         1,
         {"log.csv": wide("time,*", "{t},{v}"), "a.txt": "On the log\nIt has 7 sites\nin 2024\n3 days only"},
     ),
+    "day rows, HHMM": (
+        1,
+        day_rows(
+            "ZIP_CODE,ACCOUNT_IDENTIFIER,READING_DATE,*",
+            [f"INTERVAL_HR{h + 1:02}00_QTY" for h in HOURS],
+            "60601,100{n},{t:%m/%d/%Y},{v}",
+        ),
+    ),
+    "day rows, minutes": (1, day_rows("meter,date,*", [str(60 * h) for h in HOURS], "{n},{t:%F},{v}")),
+    "ids like dates": (1, long("Pegel,wann,value", "2001010{n},{t},{v}")),
+    "a date of installation": (1, long("installed,site,measured,value", "2020-01-0{n},{place},{t},{v}")),
+    "German month names": (1, wide("Zeit;*", "{t:%d. Mai %Y %R};{v}", separator=";")),
+    "topics": (2, long("time,topic,payload", "{t},a/{place}/level,{v}") + long("", "{t},a/{place}/load,{w}")),
     "Unicode text": (1, wide("time\t*", "{t}\t{v}", separator="\t").replace("\n", "\r\n").encode("utf-16")),
 }
 
@@ -316,14 +329,9 @@ ENDS = [f"{(hour + 1) % 24}:00" for hour in HOURS]
     "content",
     [
         day_rows("Customer,date,*", ENDS, "{n},{t:%F},{v}"),
-        day_rows(
-            "ZIP_CODE,ACCOUNT_IDENTIFIER,READING_DATE,*",
-            [f"INTERVAL_HR{h + 1:02}00_QTY" for h in HOURS],
-            "60601,100{n},{t:%m/%d/%Y},{v}",
-        ),
         each(lambda t, n, v, **_: f"{n},{t:%F},{t.hour + 1},{v}", "meter,date,Hour Ending,kWh"),
     ],
-    ids=range(3),
+    ids=range(2),
 )
 def test_times_at_the_end_of_their_hour_stay_as_written(read, content):
     log = read(content)
@@ -407,6 +415,37 @@ def test_a_place_named_like_the_hour_is_a_sensor(read):
 
 def test_a_file_does_not_miss_the_columns_of_others(read):
     assert read(SHAPES["a column in each file"][1]).summary[1:] == []
+
+
+@pytest.mark.parametrize(
+    ("time", "rows", "names", "step"),
+    [
+        ("date", ["2024-05-13", "2024-05-14"], [f"Hour {hour}" for hour in range(6, 20)], "1h"),
+        ("date", ["2024-05-13", "2024-05-14"], [f"Period {n + 1}" for n in range(12)], "2h"),
+        ("date", ["2024-05-13", "2024-05-14"], [f"X{n // 2:02}.{n % 2 * 30:02}.00" for n in range(48)], "30min"),
+        ("date", ["2024-05-13", "2024-05-14"], [f"{n // 2:02}h{n % 2 * 30:02}" for n in range(48)], "30min"),
+        ("month", ["2024-01", "2024-03"], [str(day + 1) for day in range(31)], "1D"),
+        ("Year", ["2023", "2024"], [str(month + 1) for month in range(12)], "31D"),
+    ],
+)
+def test_one_sensors_times_are_never_a_fleet(read, time, rows, names, step):
+    cells = ",".join(map(str, VALUES[: len(names), 0]))
+    log = read("\n".join([",".join([time, *names]), *(f"{row},{cells}" for row in rows)]))
+    assert log.values.shape == (2 * len(names), 1, 1)
+    assert log.times[1] - log.times[0] == pd.Timedelta(step)
+
+
+def test_flags_are_not_taken_for_decimals_because_of_other_columns(read):
+    content = long("STATION,DATE,TMP,SLP", '{n},{t},"+0110,1","10{w:03},1"').replace("+0110", "+0111", 1)
+    with pytest.raises(LogError, match="flag"):
+        read(content)
+    assert read(content, decimal=".").values[0, 0].tolist() == [111, 10485]
+
+
+@pytest.mark.parametrize(("prefix", "count"), [("s", 48), ("home", 24), ("", 50)])
+def test_numbered_sensors_with_daily_readings_stay_sensors(prefix, count):
+    frame = pd.DataFrame(np.resize(VALUES, (3, count)), DAYS).add_prefix(prefix)
+    assert cora.read_log(frame).values.shape == (3, count, 1)
 
 
 def test_kelvin_is_no_thousand(read):
