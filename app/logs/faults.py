@@ -10,7 +10,7 @@ _SHAPES += ["6999", "7999", "9990", "9998", "9997", "99990", "99998", "99925", "
 _SHAPES += [str(2**bits - less) for bits in (15, 16, 31, 32) for less in (0, 1, 2)]  # the ends of integer types
 _SCALED = [size for shape in _SHAPES for decimals in range(5) if (size := int(shape) / 10**decimals) >= 99]
 _SMALL = [9.999, 99, 85, 255, -9, -9.9, -9.99, -9.999, -127, -128, -200]  # 85 and -127 are a DS18B20 thermometer's
-_NEGATIVE = [-int(shape) for length in (3, 4, 5) for shape in (*(digit * length for digit in "12345"), 10**length)]
+_NEGATIVE = [-1111, -2222, -3333, -4444, -5555, -11111, -55555, -1000, -10_000, -100_000]
 _CODES = np.unique([*_SCALED, *np.negative(_SCALED), *_SMALL, *_NEGATIVE])
 _FILL = 1e20  # from here up, as NetCDF and bench instruments write them
 

@@ -155,7 +155,9 @@ def _keep_wanted(names: dict[Series, Name], wanted: Sequence[str]) -> dict[Serie
     for wish in wanted:
         meant = words.take_apart(wish)
         exact = [channel for channel in channels if matches(channel, wish)]
-        alike = [each for each in channels if meant.quantity and words.take_apart(each)[:2] == meant[:2]]
+        alike = [
+            each for each in channels if not meant.rest and words.take_apart(each).quantity == meant.quantity != ""
+        ]
         if not exact and not alike:
             raise LogError(f"the log has no channel {wish!r}; it has {listed(channels, 40)}")
         kept.update(exact or alike)
@@ -220,9 +222,17 @@ def _split_grid(sizes: dict[str, float]) -> dict[str, Name]:
     if not grids:  # with fewer sensors, only known quantities are evidence enough
         grids = [grid for each in ways if len(quantities(grid := _fleets(each, 2))) > 1 and len(grid) == len(sizes)]
     best = max(grids, key=merit, default={})
-    known = {name.channel: words.take_apart(name.channel).quantity for name in best.values()}
-    shared = Counter(known.values())
-    usual = {written: quantity for written, quantity in known.items() if quantity and shared[quantity] == 1}
+    # "rh" gets the usual name of its quantity, but "wind_speed" and "temp_min" say more than that.
+    parts = {name.channel: words.take_apart(name.channel) for name in best.values()}
+    shared, one_rest = (
+        Counter(each.quantity for each in parts.values()),
+        len({each.rest for each in parts.values()}) == 1,
+    )
+    usual = {
+        written: each.quantity
+        for written, each in parts.items()
+        if each.quantity and shared[each.quantity] == 1 and (one_rest or not each.rest)
+    }
     return {label: Name(name.sensor, usual.get(name.channel, name.channel)) for label, name in best.items()}
 
 

@@ -82,7 +82,8 @@ def _find_head(lines: list[str], header_line: int | None) -> Head | None:
     if not separator or (start := _find_start(lines, probe, separator, header_line or 0)) is None:
         return None
     rows = [_split(line, separator) for line in lines[: start + _ROWS]]
-    if header_line is None and _holds_ids(rows[start], rows[start + 1 :]):
+    named = start and sum(map(bool, rows[start - 1])) >= len(rows[start]) - 1
+    if header_line is None and not named and _holds_ids(rows[start], rows[start + 1 :]):
         header_line = start = start + 1
     sample = list(filter(_has_data, rows[start:]))
     width = statistics.mode(map(len, sample))

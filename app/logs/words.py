@@ -55,7 +55,7 @@ _QUANTITIES = """temperature:temp:temperatur:temperatura:airtemp:airtc
     voltage:volt:volts illuminance:lux:light signal:rssi:linkquality:lqi:snr rain:rainfall:precipitation:precip:prcp
     moisture:vwc voc:tvoc dewpoint:dew:dewp co2 no2 so2 pm1 pm25 pm10 ozone noise conductivity current power
     energy frequency flow wind speed:wspd direction:wdir gust:wpgt sunshine:tsun visibility radiation:irradiance:ghi
-    cloudiness:cloudcover:clouds:cloud snowfall:snwd"""
+    cloud:cloudcover:clouds snowfall:snwd"""
 _QUANTITY_OF = {word: each.split(":")[0] for each in _QUANTITIES.split() for word in each.split(":")}
 _VARIANT = _any_of("(min|max)(imum)? std import export reactive apparent setpoint target")
 _WORD = re.compile(r"(?i:pm[ _]?(?:2[._,]?5|10|1)|[cns]o2)(?!\d)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_A-Za-z]+")

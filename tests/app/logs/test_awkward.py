@@ -41,6 +41,11 @@ def test_awkward_files(name, rounds, sensors, first_time, means):
     assert np.nanmean(log.values[0], axis=0) == pytest.approx(means)
 
 
+def test_a_channel_keeps_a_name_that_says_more_than_its_quantity():
+    log = library.read_log(data("data/awkward/quantities_pooled.csv"))
+    assert log.channels == ["cloud_cover", "sunshine", "humidity", "temp_min", "temp_max"]
+
+
 def test_a_loggers_code_is_missing():
     assert np.nanmean(library.read_log(data("data/awkward/toa5_7999.dat")).values[4]) == 2400
 
