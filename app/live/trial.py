@@ -91,11 +91,6 @@ class Trial:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
-    def feed(self, node: str, line: object) -> None:
-        stream = self.processes[node].stdin
-        assert stream is not None
-        stream.write(f"{line}\n".encode())
-
     def stop(self, name: str, how: signal.Signals = signal.SIGTERM) -> int:
         process = self.processes.pop(name)
         process.send_signal(how)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cora.aggregation.roster import Member, Roster
 from cora.common.errors import CoraError
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import Identity, Link, Signer
@@ -170,9 +169,6 @@ class Folder:
         """The station's own roster. A node whose group has left the terms belongs to none."""
         groups, cards = self.terms.task.groups, self._cards_in(self.nodes)
         return {name: card if card.group in groups else replace(card, group="") for name, card in cards.items()}
-
-    def node_roster(self) -> Roster:
-        return Roster({name: Member(card.signing or b"", card.group) for name, card in self.node_cards().items()})
 
     def key_files(self) -> list[Path]:
         files = sorted(

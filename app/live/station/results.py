@@ -91,11 +91,6 @@ def stored_rows(folder: Folder, since: float = -math.inf) -> list[Row]:
         return list(store.results(since))
 
 
-def stored_results(folder: Folder) -> pd.DataFrame:
-    with _open(folder) as store:
-        return pd.concat(_tables(store, _shape(folder, store)), ignore_index=True)
-
-
 def export(folder: Folder, path: Path | None) -> None:
     with _open(folder) as store:
         shape = _shape(folder, store)

@@ -17,10 +17,10 @@ import pandas as pd
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from cora.common.errors import CoraError
 from cora.live.files.folder import Folder
+from cora.live.files.store import Row
 from cora.live.setup.mosquitto import program
-from cora.live.station.results import stored_results
+from cora.live.station.results import stored_rows
 from cora.live.trial import free_port
 from meters import Dsmr, Tasmota
 from support import ROOT, cora
@@ -159,9 +159,9 @@ def test_the_totals_add_up_to_the_meters_through_kills_and_new_terms(guide):
     began = {name: meter.total for name, (_, meter) in households.items()}
 
     def rows():
-        with contextlib.suppress(CoraError):  # there are none yet
-            return stored_results(station).fillna({"group": ""})
-        return pd.DataFrame(columns=["time", "group", "count", "total", "status"])
+        return pd.DataFrame(stored_rows(station), columns=Row._fields).assign(
+            time=lambda table: pd.to_datetime(table["time"].astype(float), unit="s", utc=True)
+        )
 
     def full_round():
         since = pd.Timestamp.now("UTC")

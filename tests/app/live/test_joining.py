@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from cora.aggregation.wire import sender_id
 from cora.crypto.links import Signer
 from cora.live.files.documents import Offer, read_toml, write_toml
 from cora.live.files.folder import Folder
@@ -92,8 +91,8 @@ def test_each_owner_admits_a_folder_of_cards_with_one_command(invited):
     assert set(mosquitto.logins(folder("broker"))) == {"station", "root", "a", "b", "c"}
     cora("enroll", "station", "cards/b.toml", "--group", "south")
     cora("enroll", "station", "cards")
-    roster = folder("station").node_roster()
-    assert [roster.group(sender_id(name)) for name in "abc"] == ["north", "south", "north"]
+    roster = folder("station").node_cards()
+    assert [roster[name].group for name in "abc"] == ["north", "south", "north"]
     cora("revoke", "station", "c")
     assert "c" not in mosquitto.logins(folder("broker"))
     assert "is a party" in refusal("enroll", "station", "--reader", "root")
