@@ -31,12 +31,13 @@ FAULT = 4.0  # a round of calibration is a fault if its gap is off by this, plus
 FAULT_MISSES = 24.0
 
 # In deviations. A deviation is how far the gap strayed in calibration; a mean within one always passes.
-LIMIT = 5.0  # for a single round; twice this raises the alarm at once
-LASTING_LIMIT = 2.75  # for the root mean square over RECENT_ROUNDS
-RECENT_ROUNDS = 100
+LIMIT = 4.0  # for a single round; twice this raises the alarm at once
+LASTING_LIMIT = 2.5  # for the root mean square over RECENT_ROUNDS
+RECENT_ROUNDS = 50
+LARGEST_SHARE, LARGEST_SHARE_IF_DRY = 0.4, 0.6  # a deviation is at least this much of calibration's largest miss
 SUSPECT_SHARE = 2 / 3  # of the deviation is left, when the mean departs to the side on which nodes have no say
 
-SMOOTHING = 0.4  # a new round's weight in the scatter
+SMOOTHING = 1 / 3  # a new round's weight in the scatter
 ALARM_ROUNDS = 6  # filtered rounds in a row that raise the alarm
 MAX_NOVELTY = 4.0  # limits widen by up to this factor, as the field leaves the range that calibration saw
 TREND = 0.95  # a field that correlates this much with time, such as a counter's, has no such cap
@@ -105,7 +106,7 @@ class Baseline(NamedTuple):
         gaps = Centres._make(mean - fmean(each) for each in own_centres)
         misses = [max(abs(each.gap - gaps.checked) - each.noise, 0.0) for each in samples]
         # Rare large misses, as of rain, count for more than their mean square. Few rounds leave room for doubt.
-        largest_share = 1 / 2 if any(each.dry for each in samples) else 1 / 3
+        largest_share = LARGEST_SHARE_IF_DRY if any(each.dry for each in samples) else LARGEST_SHARE
         deviation = max(math.hypot(*misses) / math.sqrt(len(misses)), largest_share * max(misses))
         deviation = math.hypot(deviation, scatter * (MIN_DEVIATION + 1 / len(misses)))
         noise = fmean(each.noise for each in samples)
@@ -248,7 +249,8 @@ class Check(msgspec.Struct):
         self.size = seen.size
         if self.settled == SETTLING_ROUNDS:
             self.turnover = max(self.turnover, _turnover(seen.size, baseline.size))
-        if self.settled <= SETTLING_ROUNDS or seen.noise:
+        grown = seen.size > baseline.size  # then newcomers move the centre while they learn their offsets
+        if self.settled <= (FULL_CALIBRATION if grown else SETTLING_ROUNDS) or seen.noise:
             self.shift += miss / min(self.settled, SETTLING_ROUNDS)
 
 

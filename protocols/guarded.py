@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from cora.aggregation.protocol import Estimator, Flags, Half, Protocol, Slot, Statistic, Status, Values, Verdict
+from cora.aggregation.settings import FULL_CALIBRATION
 from cora.aggregation.task import Channel
 from cora.basestation.det import Split
 from cora.common.errors import CoraError
@@ -20,17 +21,17 @@ from cora.protocols.check import SETTLING_ROUNDS, SMOOTHING, Check, Round
 from cora.protocols.published import Calibration
 
 BINS = 31  # even near the centre, and further out each √2 times as wide as the last
-BIN_WIDTH = 0.6  # of the middle bin, in scatters
+BIN_WIDTH = 2 / 3  # of the middle bin, in scatters
 
-# The announced unit is the scatter of calibration, changed by UNREST_GAIN times the scatter's relative change.
-UNREST_GAIN = 2.5
-JUMP = 16.0  # units; when the whole field moves this far, no node is to blame
-FAULT_DEPARTURE = 48.0  # units; a node learns nothing from such a reading
+# In the announced unit, which is about a scatter.
+JUMP = 16.0  # when the whole field moves this far, no node is to blame
+FAULT_DEPARTURE = 48.0  # a node learns nothing from such a reading
+LEAST_USUAL = 0.5  # no node counts on a smaller usual departure
 
-# In a node's own usual departure, which is at least a unit.
-FREE_DEPARTURE = 1.6  # what lies beyond this adds up to the node's drift, and what lies within takes it down
-DRIFT_LIMIT = 24.0  # beyond it, the node abstains
-MAX_DRIFT = 180.0  # so a node that is sound again votes after about 100 rounds
+# In a node's own usual departure.
+FREE_DEPARTURE = 1.8  # what lies beyond this adds up to the node's drift, and what lies within takes it down
+DRIFT_LIMIT = 28.0  # beyond it, the node abstains
+MAX_DRIFT = 200.0  # so a node that is sound again votes after about 100 rounds
 
 ABSTAIN_BELOW, ABSTAIN_ABOVE = BINS, BINS + 1  # the flags after the bins
 _GROWTH = math.log(2) / 2
@@ -54,9 +55,9 @@ class Memory(msgspec.Struct, frozen=True, gc=False):
     origin: int  # the node's first reading, in steps
     calibration: int
     offset: float  # its usual distance from the centre
+    lessons: int  # rounds in which it still learns, even if the station no longer does
     usual: float = 1.0  # its mean absolute departure, in units
-    weight: int = 1  # the rounds behind these two
-    rounds: int = 1  # in which it has learned
+    weight: int = 1  # the rounds behind the offset and the usual departure
     drift: float = 0.0
     filtered: bool = False
 
@@ -93,9 +94,10 @@ class GuardedStatistic(Statistic):
         origin = memory.origin if memory else reading
         position = round((reading - origin) / self._finest_steps) * self.finest - parameters.centre
         if memory is None or memory.calibration != parameters.calibration:
-            return (reading, None), Memory(origin, parameters.calibration, offset=position)
+            lessons = SETTLING_ROUNDS if parameters.learning else FULL_CALIBRATION
+            return (reading, None), Memory(origin, parameters.calibration, position, lessons)
 
-        offset, usual, weight, rounds = memory.offset, memory.usual, memory.weight, memory.rounds
+        offset, lessons, usual, weight = memory.offset, memory.lessons, memory.usual, memory.weight
         departure = position - offset
         drift = 0.0 if parameters.forgive else memory.drift
         abstains = abs(drift) > DRIFT_LIMIT
@@ -105,12 +107,12 @@ class GuardedStatistic(Statistic):
             vote = bisect.bisect(_INNER_EDGES, departure / parameters.width)
 
         units = departure / parameters.unit
-        surprise = units / usual if usual > 1 else units
+        surprise = units / max(usual, LEAST_USUAL)
         drift += surprise
         excess = abs(drift) - FREE_DEPARTURE
         drift = math.copysign(min(excess, MAX_DRIFT), drift) if excess > 0 else 0.0
-        if parameters.learning or rounds < SETTLING_ROUNDS:
-            rounds += 1
+        if parameters.learning or lessons:
+            lessons = max(lessons - 1, 0)
             if abs(units) < FAULT_DEPARTURE:
                 weight += 1
                 offset += departure / weight
@@ -118,7 +120,7 @@ class GuardedStatistic(Statistic):
             elif (weight := weight - 3) <= 0:  # it has lasted, so it was the earlier readings that were faulty
                 offset, usual, weight, drift = position, 1.0, 1, 0.0
         filtered = abstains and abs(surprise) > FREE_DEPARTURE
-        return (reading, vote), Memory(origin, memory.calibration, offset, usual, weight, rounds, drift, filtered)
+        return (reading, vote), Memory(origin, memory.calibration, offset, lessons, usual, weight, drift, filtered)
 
 
 class GuardedState(msgspec.Struct):
@@ -143,7 +145,7 @@ class GuardedEstimator(Estimator):
     def announce(self) -> Ballot:
         state, check, widest = self.state, self.state.check, self.statistic.widest
         width = BIN_WIDTH * max(check.scatter, check.usual_scatter, state.movement / 2)
-        unit = check.usual_scatter * max(1 + UNREST_GAIN * (check.unrest - 1), 0.5) * check.novelty
+        unit = max(check.scatter, check.usual_scatter / 2, check.finest / 2) * check.novelty
         return Ballot(
             centre=min(max(check.centre, -widest), widest),
             width=min(max(width, check.finest), widest),

@@ -15,7 +15,7 @@ from cora.protocols.check import Check, Round
 
 EVEN_BINS = 48  # on each side of the centre; beyond them, bins double
 TAIL_BINS = 12
-FENCE = 6.0  # scatters from the median; readings beyond it have no say in the check
+FENCE = 5.0  # scatters from the median; readings beyond it have no say in the check
 WINDOW = 8.0  # scatters that the even bins cover on each side, beside room for the field's movement
 
 _TAIL = [EVEN_BINS << doubling for doubling in range(1, TAIL_BINS + 1)]
