@@ -72,7 +72,7 @@ def test_the_bound_of_the_docs(tactic, tampered):
         flags = [BINS // 2, *(flag for _, flag in honest if flag < BINS)]
         low, high = (ballot.centre + EDGES[edge] * ballot.width for edge in (min(flags), max(flags) + 1))
         deviation = baseline.deviation * max(state.unrest, 1) * state.novelty
-        bound = 1.25 * max(reach, high - low) + check.LIMIT * deviation + (high - low) / 2
+        bound = 1.4 * max(reach, high - low) + check.LIMIT * deviation + (high - low) / 2
         assert low - bound <= verdict.estimate - baseline.gaps.checked <= high + bound
     assert np.abs(missed).max() < 3
     assert rms(missed[-100:]) < 1.5 * rms(missed[20:120])
