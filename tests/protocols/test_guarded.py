@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pytest
-from fleets import KINDS, Fleet, errors, field, fleet_for, quickly, replayed, rms
+from fleets import KINDS, Fleet, errors, field, fleet_for, quickly, replayed, rms, solar
 
 from cora.aggregation.task import Channel
 from cora.benchmarks import resilience
@@ -147,6 +147,14 @@ def test_a_gross_fault_is_filtered_even_while_calibrating():
     table = quickly(values)
     assert errors(table, clean).max() < 0.5
     assert set(table["status"][20:25]) == {"filtered"}
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_no_panel_draws_power_at_night_under_attack(strict):
+    values = Offset(victims=2, start=220, offset=100).apply(solar(np.random.default_rng(0)))
+    table = quickly(values, calibration=200, strict=strict)
+    assert set(table["status"][220:]) == {"filtered"}
+    assert table["estimate"].min() == 0
 
 
 def test_nodes_join_late_and_return():

@@ -89,6 +89,19 @@ def test_liars_who_know_everything_gain_a_bounded_amount(protocol, strict, most)
     assert -most < missed.mean() < -most / 4
 
 
+def test_a_lie_that_would_pass_once_does_not_pass_for_good():
+    values = field(260)
+    fleet = fleet_for(values)
+    fleet.run(values[:60])
+    lie = round(4.2 * fleet.estimator.state.check.baseline.deviation * 20 * fleet.statistic.scale.steps_per_unit)
+    statuses = []
+    for readings in values[60:].tolist():
+        (steps, flag), *others = fleet.reports(readings)
+        statuses.append(fleet.conclude([(steps + lie, flag), *others]).status)
+    assert statuses[:20].count("ok") >= 10
+    assert statuses[-50:].count("ok") < 5
+
+
 def test_liars_ruin_the_published_protocol():
     values = field(90)
     assert errors(replayed(values, Lie(victims=4, start=70), protocol="cora").table, values).max() > 20
