@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from fleets import errors, field, fleet_for, quickly, replayed, showers
+from fleets import Fleet, errors, field, fleet_for, quickly, replayed, showers
 
+from cora.aggregation.protocol import Half
+from cora.aggregation.task import Channel
 from cora.nodes.attacks import Offset
 from support import data
 
@@ -43,9 +45,16 @@ def test_a_node_that_sets_no_flag_blocks_nothing():
     assert (verdict.estimate, verdict.status) == (pytest.approx(values[100].mean()), "ok")
 
 
-def test_noisy_counts_still_give_a_median():
-    pytest.importorskip("opendp")
-    values = field(8, nodes=600)
-    table = replayed(values, protocol="histogram", epsilon=2.0, range=(0, 50), grain=0.5, calibration=4).table
-    assert np.abs(table["median"] - np.median(values, axis=1)).max() < 1
-    assert np.abs(table["q25"] - np.quantile(values, 0.25, axis=1)).max() < 1.5
+def test_noisy_counts_still_give_quantiles():
+    values, random = field(8, nodes=600), np.random.default_rng(0)
+    fleet = Fleet(Channel("x", 0, 50, 0.01), "histogram")
+    for readings in values:
+        steps, flags = zip(*fleet.reports(readings.tolist()), strict=True)
+        noisy = np.bincount(flags, minlength=fleet.flags) + random.laplace(0, 4, fleet.flags)
+        counts = noisy.clip(min=0).round().astype(int).tolist()
+        first, second = (
+            Half(300, [sum(steps[:300]), counts], 1.0),
+            Half(300, [sum(steps[300:]), [0] * fleet.flags], 1.0),
+        )
+        extras = fleet.estimator.conclude(first, second).extras
+        assert [extras["q10"], extras["median"]] == pytest.approx(np.quantile(readings, [0.1, 0.5]), abs=0.75)
