@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -35,7 +35,7 @@ _TERMS = msgspec.msgpack.Decoder(Terms)
 _CACHED_PATTERNS = 256  # of channels that nodes report together
 
 
-class Asked(NamedTuple):
+class Asked(msgspec.Struct, frozen=True):
     channel: int
     statistic: Statistic
     parameters: Any  # checked

@@ -82,7 +82,7 @@ class Audit:
             else:
                 count = sum(pair.sizes)
                 for each, place, bound in zip(totals, block.places, bounds, strict=True):
-                    if not -bound <= each <= place.span * count + bound:
+                    if each and not -bound <= each <= place.span * count + bound:
                         raise AuditFailure("a total lies outside what its count allows")
             opened[cell] = Opened(pair.sizes, totals, halves, addition.pieces)
         return opened

@@ -51,16 +51,6 @@ class _Segment(NamedTuple):
     stop: int
 
 
-class _Input(NamedTuple):
-    """What one slot takes."""
-
-    first: Place
-    low: int
-    high: int
-    is_flags: bool
-    places: list[Place]  # of a vector or flags
-
-
 class Block:
     """The places of one list of slots, such as a channel's."""
 
@@ -68,9 +58,17 @@ class Block:
         self.slots, self.places = slots, places
         firsts = {place.slot: index for index, place in reversed(list(enumerate(places)))}
         self._firsts = [firsts[number] for number in range(len(slots))]
+        # Plain tuples, since every report unpacks them, and named ones take longer.
         self._inputs = [
-            _Input(places[first], *_limits(slot), isinstance(slot, Flags), places[first : first + (slot.length or 0)])
-            for slot, first in zip(slots, self._firsts, strict=True)
+            (
+                number,
+                *_limits(slot),
+                isinstance(slot, Flags),
+                places[first : first + (slot.length or 0)],
+                places[first].plaintext,
+                places[first].shift,
+            )
+            for number, (slot, first) in enumerate(zip(slots, self._firsts, strict=True))
         ]
         self.flag_groups = [
             range(first, first + slot.length)
@@ -84,26 +82,33 @@ class Block:
             flags_start = segment.flags_start if isinstance(slots[place.slot], Flags) else stop
             segments[place.plaintext] = segment._replace(flags_start=flags_start, stop=stop)
         self.segments = list(segments.values())
+        self._fields = [(place.plaintext, place.shift, (1 << place.width) - 1) for place in places]
         self._ranges = [place for place in places if isinstance(slots[place.slot], Slot)]
 
     def pack(self, values: Values, plaintexts: list[int]) -> None:
         """Add one sender's values to `plaintexts`."""
         try:
-            for (place, low, high, is_flags, places), value in zip(self._inputs, values, strict=True):
-                if is_flags:
-                    if value is None:
-                        continue
-                    if not 0 <= value <= high:
-                        raise _beyond(place, low, high, value)
-                    plaintexts[places[value].plaintext] += 1 << places[value].shift
-                    continue
-                for each, entry in zip(places, value, strict=True) if places else ((place, value),):
-                    if not low <= entry <= high:
-                        raise _beyond(place, low, high, entry)
-                    plaintexts[each.plaintext] += operator.index(entry) - low << each.shift
+            if len(values) != len(self._inputs):
+                raise ValueError(f"there are {len(values)}")
+            for number, low, high, is_flags, places, plaintext, shift in self._inputs:
+                value = values[number]
+                if not places:
+                    if not low <= value <= high:
+                        raise _beyond(number, low, high, value)
+                    plaintexts[plaintext] += operator.index(value) - low << shift
+                elif not is_flags:
+                    for place, entry in zip(places, value, strict=True):
+                        if not low <= entry <= high:
+                            raise _beyond(number, low, high, entry)
+                        plaintexts[place.plaintext] += operator.index(entry) - low << place.shift
+                elif value is not None:
+                    if not low <= value <= high:
+                        raise _beyond(number, low, high, value)
+                    place = places[value]
+                    plaintexts[place.plaintext] += 1 << place.shift
         except OutOfRange:
             raise
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, KeyError) as error:
             raise OutOfRange(f"the values are not integers in the shape of the slots {self.slots}: {error}") from None
 
     def add(self, plaintexts: Plaintexts, lifted: Iterable[tuple[int, int]]) -> None:
@@ -113,7 +118,7 @@ class Block:
             plaintexts[place.plaintext] += value << place.shift
 
     def read(self, plaintexts: Plaintexts | list[int]) -> list[int]:
-        return [plaintexts[plaintext] >> shift & (1 << width) - 1 for _, _, _, plaintext, shift, width in self.places]
+        return [plaintexts[plaintext] >> shift & ones for plaintext, shift, ones in self._fields]
 
     def by_slot(self, by_place: list[int]) -> list[Any]:
         return [
@@ -139,8 +144,8 @@ def _limits(slot: Slot | Flags) -> tuple[int, int]:
     return (0, slot.length - 1) if isinstance(slot, Flags) else (int(slot.low), int(slot.high))
 
 
-def _beyond(place: Place, low: int, high: int, value: object) -> OutOfRange:
-    return OutOfRange(f"slot {place.slot} holds {low} to {high}, not {value}")
+def _beyond(slot: int, low: int, high: int, value: object) -> OutOfRange:
+    return OutOfRange(f"slot {slot} holds {low} to {high}, not {value}")
 
 
 class Layout:

@@ -63,7 +63,8 @@ class Node:
         memory = [*state.memory] or [None] * len(readings)
         saturated, values = state.saturated, {}
         filtered: tuple[int, ...] = ()
-        for channel, statistic, parameters in question.channels:
+        for asked in question.channels:
+            channel, statistic = asked.channel, asked.statistic
             reading = readings[channel]
             admitted = statistic.admit(reading if statistic.partner is None else (reading, readings[statistic.partner]))
             if admitted is None:
@@ -71,7 +72,7 @@ class Node:
             remembered = memory[channel]
             if remembered is not None and type(remembered) is not statistic.memory_type:
                 remembered = _recalled(statistic, remembered)
-            encoded = statistic.encode(admitted[0], parameters, remembered)
+            encoded = statistic.encode(admitted[0], asked.parameters, remembered)
             if type(encoded) is not tuple or len(encoded) != 2:
                 raise CoraError(f"{type(statistic).__name__}.encode must return the slots' values and the memory")
             values[channel], memory[channel] = encoded
@@ -89,14 +90,17 @@ class Node:
         """Pack, encrypt, prove and seal the values of some channels. Only `step` keeps to one answer per round."""
         plan, encryptor, context = self.plan, question.encryptor, question.report_prefix + self._id
         plaintexts = plan.layout.pack(values)
-        body = presence = plan.every_channel if len(values) == len(question.channels) else plan.presence(values)
+        presence = plan.every_channel if len(values) == len(question.channels) else plan.presence(values)
         if question.setting and self._signer:
             lifted = [plan.layout.blocks[channel].read(plaintexts) for channel in sorted(values)]
             proven = prove(question.setting, plan.statement(presence), context, lifted)
             signed = self._signer.sign(signed_part(context, presence, proven.commitments))
-            body += bytes(proven) + signed[-SIGNATURE_BYTES:]
+            body = presence + bytes(proven) + signed[-SIGNATURE_BYTES:]
         else:
-            body += b"".join([encryptor.encrypt(each).to_bytes(encryptor.width) for each in plaintexts])
+            parts = [presence]
+            for plaintext in plaintexts:
+                parts.append(encryptor.encrypt(plaintext).to_bytes(encryptor.width))
+            body = b"".join(parts)
         return context + self.link.seal(body, context)
 
 

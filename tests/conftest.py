@@ -2,11 +2,14 @@ import functools
 
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from cora.common.errors import CoraError
 from cora.crypto import generate_keypair
 from cora.live.setup.mosquitto import program
 from support import lacking
+
+threadpool_limits(1)  # the tests already run side by side, and BLAS threads would only wait for each other
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

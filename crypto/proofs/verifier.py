@@ -21,7 +21,7 @@ from cora.crypto.proofs.curve import Point, generator, generators
 from cora.crypto.proofs.encoding import Proof
 
 _WEIGHT_BITS = 64
-_BATCH = 512  # a larger one saves little, and takes longer to search for a forgery
+_BATCH = 1024  # a larger one saves little, and takes longer to search for a forgery
 
 Element = TypeVar("Element")
 
