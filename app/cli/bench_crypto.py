@@ -1,9 +1,11 @@
 """`cora bench crypto`."""
 
+import dataclasses
 from typing import TYPE_CHECKING
 
 import click
 
+from cora import protocols
 from cora.cli import options
 
 if TYPE_CHECKING:
@@ -14,9 +16,10 @@ _FEW_BYTES = 10_000  # fewer are shown exactly
 
 @click.command()
 @click.option("--key-bits", type=int, multiple=True, default=(2048, 3072), help="May be repeated.")
+@click.option("--protocol", default=protocols.DEFAULT, metavar="NAME", help=f"For rounds and proofs: {protocols.HELP}")
 @options.quick
 @options.json_output
-def crypto(key_bits: tuple[int, ...], quick: bool, as_json: bool) -> None:
+def crypto(key_bits: tuple[int, ...], protocol: str, quick: bool, as_json: bool) -> None:
     """Time encryption, proofs and arrays beside phe, sf-heu, pypaillier and TenSEAL, on one core."""
     from cora.benchmarks import peers, speed
     from cora.benchmarks.timing import machine, to_json
@@ -26,10 +29,11 @@ def crypto(key_bits: tuple[int, ...], quick: bool, as_json: bool) -> None:
     missing = [name for name in peers.NAMES if name not in present]
     if missing:
         say(f"Missing: {', '.join(missing)}. The extra `peers` installs them on Linux.")
-    measured = {}
+    protocols.find(protocol)  # a wrong name is refused before the slow part
+    effort, measured = dataclasses.replace(speed.QUICK if quick else speed.Effort(), protocol=protocol), {}
     for bits in key_bits:
         say(f"Measuring {bits} bits ...")
-        measured[bits] = rows = list(speed.measure(bits, speed.QUICK if quick else speed.Effort()))
+        measured[bits] = rows = list(speed.measure(bits, effort))
         if not as_json:
             cells = [[row.work, *(_cell(row, name) for name in present), row.note] for row in rows]
             title = f"{bits} bits: median CPU time, and how many times as fast Cora is"

@@ -208,8 +208,8 @@ class _Party:
         elif uncounted := self._silent(list(self.nodes.values())):
             yield Finding(
                 f"no result has counted {_named(uncounted)} lately",
-                "ask their aggregator's owner to run `cora status`, which names those that are silent; the station "
-                "is not told who reported in a withheld group",
+                "ask their aggregator's owner to run `cora status`, which names those that are silent; a node "
+                "in a withheld group is not counted either",
             )
 
 

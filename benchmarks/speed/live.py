@@ -8,7 +8,7 @@ from cora.aggregation.wire import CONTEXT_BYTES
 from cora.benchmarks import peers
 from cora.benchmarks.peers import Library, random_values
 from cora.benchmarks.rounds import Rig
-from cora.benchmarks.speed.rows import PROTOCOL, Effort, Row
+from cora.benchmarks.speed.rows import Effort, Row
 from cora.benchmarks.timing import Figure, race
 from cora.crypto import PrivateKey, PublicKey, proofs
 from cora.crypto.links import SIGNATURE_BYTES
@@ -22,7 +22,7 @@ _BESIDE_ONE = "the others: one bare encryption"
 def measure(libraries: dict[str, Library], effort: Effort) -> Iterator[Row]:
     key: PrivateKey = libraries["cora"].key
     others = {name: each for name, each in libraries.items() if name != "cora"}
-    fleet = _Fleet(key, effort.nodes)
+    fleet = _Fleet(key, effort.nodes, effort.protocol)
     yield from _rounds(fleet, others, effort)
     yield from _verification(fleet, others, effort)
     yield _report(fleet, others, effort)
@@ -32,8 +32,8 @@ def measure(libraries: dict[str, Library], effort: Effort) -> Iterator[Row]:
 class _Fleet:
     """A live rig, with each party's part of a round as a step to be timed."""
 
-    def __init__(self, key: PrivateKey, nodes: int) -> None:
-        self._rig = Rig(key, nodes, PROTOCOL, proofs=True)
+    def __init__(self, key: PrivateKey, nodes: int, protocol: str) -> None:
+        self._rig = Rig(key, nodes, protocol, proofs=True)
         self.plan = self._rig.plan
 
     def open(self) -> None:
@@ -87,7 +87,7 @@ def _rounds(fleet: _Fleet, others: dict[str, Library], effort: Effort) -> Iterat
             samples[name].append(figure.median)
     seconds = {name: Figure.of(samples[name]) for name in ("cora", *bare)}
     note = "all parties' time together; the others only encrypt, add and decrypt, and prove nothing"
-    yield Row(f"live {PROTOCOL} round of {effort.nodes:,} nodes", seconds, note)
+    yield Row(f"live {effort.protocol} round of {effort.nodes:,} nodes", seconds, note)
     for step, work, note in [
         ("aggregator", "live aggregator, per report", "seals, signatures, proofs, sums and cover"),
         ("station", "live station, per node", "signatures, decryption, the audit and Det"),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gmpy2 import mpz
 
 from cora.benchmarks.rounds import Rig
-from cora.benchmarks.speed.rows import PROTOCOL, Effort, Row
+from cora.benchmarks.speed.rows import Effort, Row
 from cora.benchmarks.timing import Figure, race
 from cora.crypto import PrivateKey
 from cora.output.units import duration
@@ -16,13 +16,13 @@ _CHANNELS = 8
 
 def measure(key: PrivateKey, effort: Effort) -> Iterator[Row]:
     rigs = {
-        f"replayed {PROTOCOL} round": Rig(key, effort.nodes, PROTOCOL),
+        f"replayed {effort.protocol} round": Rig(key, effort.nodes, effort.protocol),
         "replayed cora round": Rig(key, effort.nodes, "cora"),
         f"replayed {_CHANNELS}-channel cora round": Rig(key, effort.nodes, "cora", _CHANNELS),
     }
     for work, figure in race({work: rig.round for work, rig in rigs.items()}, effort.repeats).items():
         yield Row(f"{work} of {effort.nodes:,} nodes", {"cora": figure}, "no proofs; all share the large table")
-    yield _aggregation(rigs[f"replayed {PROTOCOL} round"], key, effort)
+    yield _aggregation(rigs[f"replayed {effort.protocol} round"], key, effort)
 
 
 def _aggregation(rig: Rig, key: PrivateKey, effort: Effort) -> Row:

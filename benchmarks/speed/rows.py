@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from cora import protocols
 from cora.benchmarks.timing import Figure
-
-PROTOCOL = "guarded"
 
 
 @dataclass
@@ -24,6 +23,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Effort:
+    protocol: str = protocols.DEFAULT  # of the rounds and proofs
     repeats: int = 7
     long_repeats: int = 3  # of what takes seconds
     short_turns: int = 60  # many short turns share the machine's slow spells more evenly than a few long ones

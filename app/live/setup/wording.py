@@ -6,6 +6,7 @@ import humanize
 
 from cora.aggregation.task import Channel
 from cora.live.files.documents import TaskFile
+from cora.protocols.bins import finest_width
 
 _READINGS = {
     "level": "the latest reading",
@@ -96,7 +97,7 @@ def sections(terms: TaskFile) -> dict[str, list[str]]:
             *(_grain(channel, terms) for channel in task.channels),
             *(
                 f"The station may count readings of {each.name} in bands as narrow as "
-                f"{_amount(each.min_width, each, terms)}."
+                f"{_amount(finest_width(each), each, terms)}."
                 for each in task.channels
                 if task.protocol not in _WITHOUT_BANDS and each.min_width
             ),
