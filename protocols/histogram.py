@@ -91,7 +91,9 @@ class HistogramEstimator(Estimator):
         near = Bins(each for each in bins.bins if each.low - fence <= bins.median <= each.high + fence)
         zooming = self._follow(bins.median, reach) or width > WINDOW * check.finest * self.announced.width
         leaning = sum(each.size * (1 if each.low > bins.median else -1) for each in bins.bins if each not in near.bins)
-        seen = Round(mean, whole.size, whole.noise / whole.size, near, leaning, blur=width / 2)
+        # Readings that share a bin are all off by the same, up to half its width: now, and also in calibration.
+        blur = width if bins.scatter() < width else width / 2
+        seen = Round(mean, whole.size, whole.noise / whole.size, near, leaning, blur)
         estimate, status, alarm = check.judge(seen, self.settings, typical=not zooming)
         if zooming and not check.samples and not check.baseline:
             check.scatter = 0.0  # so far it has only measured the first, wide bins

@@ -74,6 +74,7 @@ class Deployment:
         self.upstream, self.settings = self.station.root, self.station.settings
         self.links, self.nodes, self.aggregator = leaf.links, leaf.nodes, leaf.aggregator
         self.states = [NodeState()] * nodes
+        self.split = () if options.seed is None else (np.random.default_rng(options.seed).bytes,)
 
     def report(self, readings, now=0.0):
         """Open a round, and return the reports for these readings."""
@@ -121,7 +122,7 @@ class Deployment:
     def finish(self, reports):
         for report in reports:
             self.aggregator.receive(report)
-        return self.station.conclude(self.aggregator.release())
+        return self.station.conclude(self.aggregator.release(*self.split))
 
     def round(self, readings):
         return self.finish(self.report(readings))[0]

@@ -32,12 +32,12 @@ SIMULATE = "simulate", "--nodes", 10, "--rounds", 4, "--engine", "plain"
 
 @pytest.fixture(autouse=True)
 def own_module(tmp_path, monkeypatch):
-    (tmp_path / "mine.py").write_text(MODULE)
+    (tmp_path / "plugged.py").write_text(MODULE)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     importlib.invalidate_caches()
     yield
-    sys.modules.pop("mine", None)
+    sys.modules.pop("plugged", None)
 
 
 def task(protocol):
@@ -45,16 +45,16 @@ def task(protocol):
 
 
 def test_a_module_in_the_current_folder_serves_as_protocol_and_attacker():
-    table = rows(*SIMULATE, "--protocol", "mine:count", "--attack", "mine:Silence", "--attacked", 3)
+    table = rows(*SIMULATE, "--protocol", "plugged:count", "--attack", "plugged:Silence", "--attacked", 3)
     assert table["estimate"].tolist() == [10, 10, 7, 7]
-    assert "no cora.Protocol" in cora(*SIMULATE, "--protocol", "mine:Count", ok=False).stderr
+    assert "no cora.Protocol" in cora(*SIMULATE, "--protocol", "plugged:Count", ok=False).stderr
 
 
 def test_entry_points_go_by_their_names(tmp_path, monkeypatch):
-    (installed := tmp_path / "mine-1.dist-info").mkdir()
-    (installed / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (installed := tmp_path / "plugged-1.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: plugged\nVersion: 1\n")
     (installed / "entry_points.txt").write_text(
-        "[cora.protocols]\nheads = mine:count\n[cora.attacks]\nmute = mine:Silence"
+        "[cora.protocols]\nheads = plugged:count\n[cora.attacks]\nmute = plugged:Silence"
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert rows(*SIMULATE, "--protocol", "heads", "--attack", "mute")["estimate"].tolist() == [10, 10, 8, 8]
@@ -64,8 +64,8 @@ def test_entry_points_go_by_their_names(tmp_path, monkeypatch):
 def test_a_task_never_imports_what_it_names(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(CoraError, match="unknown protocol"):
-        Plan(task("mine:count"))
-    assert "mine" not in sys.modules
-    assert Plan(task("count"), "mine:count").protocol.name == "count"
+        Plan(task("plugged:count"))
+    assert "plugged" not in sys.modules
+    assert Plan(task("count"), "plugged:count").protocol.name == "count"
     with pytest.raises(CoraError, match="is 'cora', not 'count'"):
-        Plan(task("cora"), "mine:count")
+        Plan(task("cora"), "plugged:count")

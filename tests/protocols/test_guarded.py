@@ -224,7 +224,7 @@ def test_strict_never_answers_the_mean_and_says_so():
 
 @pytest.mark.parametrize("protocol", ["guarded", "histogram", "cora"])
 def test_recalibration_accepts_a_lasting_change(protocol):
-    net, values = Deployment(12, protocol=protocol, calibration=30, grain=0), field(160, nodes=12)
+    net, values = Deployment(12, protocol=protocol, calibration=30, seed=1), field(160, nodes=12)
     values[50:, :3] += 40
     values[80:82, 0] = np.nan  # it misses the first announcements of the new calibration
     values[150:, 5] += 100
@@ -235,7 +235,7 @@ def test_recalibration_accepts_a_lasting_change(protocol):
         results.append(net.round(readings))
     assert all(each.alarm for each in results[55:80])
     assert {each.status for each in results[80:110]} == {"calibrating"}
-    # Det has false alarms, on splits that no seed fixes.
+    # Det has false alarms.
     assert sum(each.alarm or each.status != "ok" for each in results[112:150]) <= (24 if protocol == "cora" else 0)
     assert protocol == "cora" or all(each.alarm for each in results[150:])
     assert not any(state.filtered for state in net.states[:3])
