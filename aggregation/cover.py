@@ -32,7 +32,7 @@ class Levels(msgspec.Struct, frozen=True, omit_defaults=True):
     def most_pieces_at_root(self) -> int:
         return self.pieces + self.doubt * self.doubted + sum(self.unsure.values())
 
-    def after(self, present: frozenset[bytes], before: frozenset[bytes]) -> "Levels":
+    def after(self, present: frozenset[bytes], before: frozenset[bytes]) -> Levels:
         changed = present ^ before
         levels = {node: level - 1 if level > 0 else level + 1 for node, level in self.levels.items()}
         for node in changed:
@@ -59,7 +59,7 @@ class Cover(msgspec.Struct, frozen=True):
     def levels(self, task: Task, cell: Cell) -> Levels:
         return self.channels.get(task.channels[cell.channel].name, {}).get(cell.group) or Levels()
 
-    def after(self, task: Task, released: Mapping[Cell, Collection[bytes]]) -> "Cover":
+    def after(self, task: Task, released: Mapping[Cell, Collection[bytes]]) -> Cover:
         """After a round that released these nodes' sums."""
         changes = {}
         for cell, nodes in released.items():
@@ -71,7 +71,7 @@ class Cover(msgspec.Struct, frozen=True):
         spent = self.spent + task.epsilon if task.epsilon and released else self.spent
         return replace(self, channels=self._with(task, changes), spent=spent)
 
-    def missed(self, task: Task, roster: Collection[bytes]) -> "Cover":
+    def missed(self, task: Task, roster: Collection[bytes]) -> Cover:
         """For the station, after a round that the root may have released although no audited sums arrived."""
         changes = {}
         for number, channel in enumerate(task.channels):

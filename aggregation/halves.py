@@ -4,7 +4,6 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -20,10 +19,8 @@ from cora.crypto.proofs import add_handles
 
 RandomBytes = Callable[[int], bytes]
 
-_Item = TypeVar("_Item")
 
-
-def shuffled(items: Sequence[_Item], random_bytes: RandomBytes) -> list[_Item]:
+def shuffled[Item](items: Sequence[Item], random_bytes: RandomBytes) -> list[Item]:
     # Sorting by 64-bit random keys takes one draw, where a Fisher-Yates shuffle takes one per item.
     keys = struct.unpack(f"<{len(items)}Q", random_bytes(8 * len(items)))
     return list(map(items.__getitem__, sorted(range(len(items)), key=keys.__getitem__)))

@@ -104,7 +104,7 @@ class Plan:
         ]
         self._slots_digest = hashlib.sha256(msgspec.json.encode(slots, enc_hook=_from_numpy)).digest()[:8]
 
-    def __reduce__(self) -> tuple[type["Plan"], tuple[Task, Protocol]]:
+    def __reduce__(self) -> tuple[type[Plan], tuple[Task, Protocol]]:
         return Plan, (self.task, self.protocol._replace(memory=None))
 
     def presence(self, channels: Iterable[int]) -> bytes:

@@ -94,12 +94,12 @@ class Half(NamedTuple):
         return self.deviations[slot] if self.deviations else 0.0
 
     @classmethod
-    def both(cls, first: "Half", second: "Half") -> "Half":
+    def both(cls, first: Half, second: Half) -> Half:
         sums = [
-            list(map(operator.add, one, other)) if isinstance(one, list) else one + other
+            list(map(operator.add, one, other, strict=True)) if isinstance(one, list) else one + other
             for one, other in zip(first.sums, second.sums, strict=True)
         ]
-        deviations = list(map(math.hypot, first.deviations, second.deviations))
+        deviations = list(map(math.hypot, first.deviations, second.deviations, strict=True))
         return cls(first.size + second.size, sums, math.hypot(first.noise, second.noise), deviations)
 
 

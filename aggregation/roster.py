@@ -33,7 +33,7 @@ class Roster:
         return self._bytes
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Roster":
+    def from_bytes(cls, data: bytes) -> Roster:
         roster = cls()
         try:
             roster._take(msgspec.msgpack.decode(data, type=dict[bytes, Member]) if data else {})

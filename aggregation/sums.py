@@ -3,7 +3,6 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import msgspec
 
@@ -13,8 +12,6 @@ from cora.aggregation.wire import CONTEXT_BYTES, Cell, Reason, Refused
 from cora.crypto.engines import Number
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import Link
-
-_Ciphertext = TypeVar("_Ciphertext")
 
 
 class _Record(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
@@ -28,7 +25,7 @@ class Addition(_Record, frozen=True):
     proof: bytes = b""  # that it kept to that bound
 
 
-class Pair(_Record, Generic[_Ciphertext], frozen=True):
+class Pair[Ciphertext](_Record, frozen=True):
     """Two half-sums over the nodes of one group that reported `channels`. Ciphertexts go by their plaintext's number.
 
     The root sends none for a pair below the minimum.
@@ -37,8 +34,8 @@ class Pair(_Record, Generic[_Ciphertext], frozen=True):
     group: str
     channels: tuple[int, ...]
     sizes: tuple[int, int]
-    first: dict[int, _Ciphertext] = {}
-    second: dict[int, _Ciphertext] = {}
+    first: dict[int, Ciphertext] = {}
+    second: dict[int, Ciphertext] = {}
     handles: tuple[bytes, ...] = ()  # for each channel: the sum over both halves
     additions: tuple[Addition, ...] = ()  # for each channel
 
@@ -46,7 +43,7 @@ class Pair(_Record, Generic[_Ciphertext], frozen=True):
     def cells(self) -> list[Cell]:
         return [Cell(self.group, channel) for channel in self.channels]
 
-    def converted(self, convert: Callable[[_Ciphertext], Number]) -> "Pair[Number]":
+    def converted(self, convert: Callable[[Ciphertext], Number]) -> Pair[Number]:
         first = {number: convert(each) for number, each in self.first.items()}
         second = {number: convert(each) for number, each in self.second.items()}
         return Pair(self.group, self.channels, self.sizes, first, second, self.handles, self.additions)
@@ -61,8 +58,8 @@ class Counted(_Record, frozen=True):
     signature: bytes = b""
 
 
-class Sums(_Record, Generic[_Ciphertext], frozen=True):
-    pairs: list[Pair[_Ciphertext]]
+class Sums[Ciphertext](_Record, frozen=True):
+    pairs: list[Pair[Ciphertext]]
     counted: list[Counted]  # by id; empty if the task has neither proofs nor a grain
 
 

@@ -78,7 +78,7 @@ class _Key(msgspec.Struct, frozen=True):
     q: str
 
     @classmethod
-    def generate(cls, bits: int) -> "_Key":
+    def generate(cls, bits: int) -> _Key:
         public, private = generate_keypair(bits)
         return cls(bytes(public), hex(private.p), hex(private.q))
 

@@ -38,7 +38,7 @@ class Source:
         """Rounds by sensors by channels. Beside vectors, a single number fills all entries of the further axis."""
         return np.array([self.readings(index) for index in range(len(self.times))])
 
-    def within(self, limits: tuple[float, float] | None) -> "Source":
+    def within(self, limits: tuple[float, float] | None) -> Source:
         """With these limits for every channel, or else each channel's own extremes, in a few million steps."""
         channels, values = [], None if limits else self.array()
         for number, channel in enumerate(self.channels):
@@ -48,15 +48,13 @@ class Source:
         return dataclasses.replace(self, channels=tuple(channels))
 
     @classmethod
-    def of_array(
-        cls, values: Floats, times: Sequence[Any], sensors: Sequence[Any], channels: Sequence[str]
-    ) -> "Source":
+    def of_array(cls, values: Floats, times: Sequence[Any], sensors: Sequence[Any], channels: Sequence[str]) -> Source:
         """From rounds by sensors by channels (by entries)."""
         derived = tuple(derive_channel(name, values[:, :, index]) for index, name in enumerate(channels))
         return cls(times, sensors, derived, values.__getitem__)
 
     @classmethod
-    def of_field(cls, field: Field, rounds: int, channels: int = 1, length: int | None = None) -> "Source":
+    def of_field(cls, field: Field, rounds: int, channels: int = 1, length: int | None = None) -> Source:
         """With a `length`, each entry of a vector is a field of its own."""
         if rounds < 1:
             raise CoraError("a simulation needs at least one round")

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -27,7 +27,6 @@ from cora.replay.shaping import Shaped, shape, with_simulated_weights
 from cora.sources import Source
 
 _Check = Callable[[Protocol, Source], None]
-_Stored = TypeVar("_Stored")
 _CALIBRATION = 5
 _SENSORS = _ROUNDS = 12
 _PROVEN_ROUNDS = 3
@@ -146,7 +145,7 @@ def stored_state_resumes_a_run(protocol: Protocol, source: Source) -> None:
         )
 
 
-def _stored(state: object, kind: type[_Stored]) -> _Stored:
+def _stored[Kept](state: object, kind: type[Kept]) -> Kept:
     try:
         return msgspec.json.decode(msgspec.json.encode(state), type=kind)
     except TypeError as error:

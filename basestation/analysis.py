@@ -101,14 +101,14 @@ class Analysis:
         return _Cases(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
     def _interval(self, offset: ArrayLike) -> tuple[Floats, Floats]:
-        if not np.isfinite(offset).all():
+        if not np.isfinite(np.asarray(offset)).all():
             raise CoraError("the offset must be finite")
         cases = self._cases
-        shift = np.multiply.outer(offset, cases.gain)
+        shift = np.multiply.outer(np.asarray(offset), cases.gain)
         return (-cases.limit - shift) / cases.deviation, (cases.limit - shift) / cases.deviation
 
     def _offset_power(self, offset: ArrayLike) -> Any:
-        return (np.square(offset) + self.offset_sd**2) / self.nodes**2
+        return (np.square(np.asarray(offset)) + self.offset_sd**2) / self.nodes**2
 
     def miss_probability(self, offset: ArrayLike) -> Any:
         low, high = self._interval(offset)
@@ -122,7 +122,7 @@ class Analysis:
         return self._offset_power(offset) * (1 - self.miss_probability(offset))
 
     def distortion_unprotected(self, offset: ArrayLike) -> Any:
-        return (self.attacked**2 * np.square(offset) + self.attacked * self.offset_sd**2) / self.nodes**2
+        return (self.attacked**2 * np.square(np.asarray(offset)) + self.attacked * self.offset_sd**2) / self.nodes**2
 
     def distortion(self, offset: ArrayLike) -> Any:
         """The exact mean squared difference between the output and the clean mean."""

@@ -21,10 +21,10 @@ class Split(NamedTuple):
     first_size: int
     second_size: int
 
-    def swapped(self) -> "Split":
+    def swapped(self) -> Split:
         return Split(self.second, self.first, self.second_size, self.first_size)
 
-    def centred(self) -> "Split":
+    def centred(self) -> Split:
         """As distances from the mean of both, which frees Det from the field's level."""
         gap, size = self.first - self.second, self.first_size + self.second_size
         return Split(gap * self.second_size / size, -gap * self.first_size / size, self.first_size, self.second_size)
@@ -46,13 +46,13 @@ class Det(msgspec.Struct, frozen=True):
     scales: tuple[float, ...] = ()
 
     @classmethod
-    def known(cls, mean: float, sigma: float, correlation: float, alpha: float) -> "Det":
+    def known(cls, mean: float, sigma: float, correlation: float, alpha: float) -> Det:
         """The test for a Gaussian field with a known, constant correlation."""
         z = NormalDist().inv_cdf(1 - alpha / 2)
         return cls(mean, correlation * sigma**2, (1 - correlation) * sigma**2, -z, z)
 
     @classmethod
-    def fit(cls, rounds: Sequence[Split], settings: Settings, resolution: float) -> "Det":
+    def fit(cls, rounds: Sequence[Split], settings: Settings, resolution: float) -> Det:
         """Learn the test from clean rounds. Rounds with a gross fault are left out."""
         import numpy as np  # a node imports this module with its protocol, and must start without these
         from scipy.special import stdtrit
@@ -73,7 +73,7 @@ class Det(msgspec.Struct, frozen=True):
             return det
         return det._empirical([split for split, keep in zip(rounds, sound, strict=True) if keep], settings.alpha)
 
-    def _empirical(self, rounds: list[Split], alpha: float) -> "Det":
+    def _empirical(self, rounds: list[Split], alpha: float) -> Det:
         import numpy as np
 
         both_ways = sorted(rounds + [split.swapped() for split in rounds])

@@ -29,14 +29,14 @@ class Result(msgspec.Struct, frozen=True):
     cause: str = ""  # why the round has no answer of its own, or who is left out of it
     entries: tuple[str, ...] = ()  # the names of a vector's entries
 
-    def rows(self) -> list["Result"]:
+    def rows(self) -> list[Result]:
         """With plain numbers only: a vector has a row for each entry, named as in `load[0]` or `state[idle]`."""
         figures = [self.estimate, self.mean, self.total, *(self.extras or {}).values()]
         length = max((len(each) for each in figures if isinstance(each, list)), default=0)
         length = length or len(self.entries)  # a withheld round has its rows too
         return list(map(self._row, range(length))) or [self]
 
-    def _row(self, index: int) -> "Result":
+    def _row(self, index: int) -> Result:
         def entry(figure: Number | None) -> float | None:
             if not isinstance(figure, list):
                 return figure
@@ -113,7 +113,7 @@ def _plain(figure: Any) -> Number | None:
     try:
         is_vector = type(figure) is not float and (isinstance(figure, Sequence) or getattr(figure, "ndim", 0) > 0)
         return list(map(float, figure)) if is_vector else float(figure)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise CoraError(f"a verdict holds numbers or flat lists of them, not {figure!r}") from None
 
 

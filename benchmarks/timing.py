@@ -34,7 +34,7 @@ class Figure(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, samples: Iterable[float]) -> "Figure":
+    def of(cls, samples: Iterable[float]) -> Figure:
         values = list(samples)
         low, median, high = statistics.quantiles(values, method="inclusive") if len(values) > 1 else values * 3
         return cls(median, low, high)

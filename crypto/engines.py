@@ -36,7 +36,7 @@ class Decryptor(NamedTuple):
     decrypt: Callable[[Number, Number, int], tuple[int, int]]  # from two halves and the bits in use: first and total
 
     @classmethod
-    def of(cls, key: PrivateKey) -> "Decryptor":
+    def of(cls, key: PrivateKey) -> Decryptor:
         def decrypt(first: mpz, second: mpz, used_bits: int) -> tuple[int, int]:
             shift, n_squared = used_bits + SPARE_BITS, key.public.n_squared
             if 3 * shift > key.public.bits:

@@ -25,7 +25,7 @@ class Link:
         self._key = key
         self._cipher = AESGCM(key)
 
-    def __reduce__(self) -> tuple[type["Link"], tuple[bytes]]:
+    def __reduce__(self) -> tuple[type[Link], tuple[bytes]]:
         return Link, (self._key,)
 
     def seal(self, body: bytes, context: bytes) -> bytes:
@@ -35,7 +35,7 @@ class Link:
     def open(self, sealed: bytes, context: bytes) -> bytes:
         try:
             return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], context)
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             raise BadSeal("the seal does not open") from None
 
 

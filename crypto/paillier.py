@@ -1,7 +1,5 @@
 """Standard Paillier (g = n + 1) over signed integers."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import operator

@@ -25,7 +25,7 @@ class Scaled:
     ciphertext: Ciphertext
     exponent: int = 0
 
-    def __add__(self, other: "Scaled | float | Fraction") -> "Scaled":
+    def __add__(self, other: Scaled | float | Fraction) -> Scaled:
         if not isinstance(other, Scaled):
             other = encrypt(self.ciphertext.key, other)
         finer, coarser = sorted([self, other], key=lambda number: number.exponent)
@@ -37,13 +37,13 @@ class Scaled:
 
     __radd__ = __add__
 
-    def __neg__(self) -> "Scaled":
+    def __neg__(self) -> Scaled:
         return Scaled(-self.ciphertext, self.exponent)
 
-    def __sub__(self, other: "Scaled | float | Fraction") -> "Scaled":
+    def __sub__(self, other: Scaled | float | Fraction) -> Scaled:
         return self + -other
 
-    def __mul__(self, factor: SupportsIndex) -> "Scaled":
+    def __mul__(self, factor: SupportsIndex) -> Scaled:
         return Scaled(self.ciphertext * factor, self.exponent)
 
     __rmul__ = __mul__
@@ -53,7 +53,7 @@ def encrypt(key: PublicKey, value: int | float | Fraction) -> Scaled:
     """With pheutil's own scale, so that the result adds to its ciphertexts."""
     try:
         return Scaled(key.encrypt(round(Fraction(value) * _BASE**-_EXPONENT)), _EXPONENT)
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         raise OutOfRange(f"{value} is beyond the range of this key") from None
 
 

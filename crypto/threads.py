@@ -1,17 +1,13 @@
 """Long work on all cores. gmpy2's powers and numpy release the interpreter's lock, so threads suffice."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import gmpy2
 
 from cora.common.errors import CoraError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def spread(
+def spread[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], threads: int | None, least_each: int = 8
 ) -> list[Result]:
     """`work` on each item, in order. `threads` is None for one per core; none starts for under `least_each` items."""

@@ -68,7 +68,7 @@ class Matern(_Model):
 
         ratio = np.maximum(distance / self.scale, 1e-12)
         value = 2 ** (1 - self.shape) / special.gamma(self.shape) * ratio**self.shape * special.kv(self.shape, ratio)
-        return np.where(distance > 0, np.minimum(value, 1.0), 1.0)
+        return np.asarray(np.where(distance > 0, np.minimum(value, 1.0), 1.0))
 
 
 MODELS: dict[str, Callable[[float, float], Callable[[Floats], Floats]]] = {

@@ -27,7 +27,7 @@ REGISTRY = Registry("protocol", RESILIENT | STATISTICS)
 HELP = f"{', '.join(REGISTRY.built_in)}, an installed one, or MODULE:OBJECT."
 
 
-def default_for(channels: Sequence["Channel"], epsilon: float | None) -> str:
+def default_for(channels: Sequence[Channel], epsilon: float | None) -> str:
     """`guarded` corrects readings that are unusual for their node, and a household's true use often is.
 
     Under epsilon, results must rest on totals alone, since a root can make either half as sensitive as it likes.
@@ -41,13 +41,13 @@ def default_for(channels: Sequence["Channel"], epsilon: float | None) -> str:
     return DEFAULT if all(channel.kind == "level" for channel in channels) else "cora"
 
 
-def find(given: "str | Protocol") -> "Protocol":
+def find(given: str | Protocol) -> Protocol:
     """The protocol that the user asked for. An OBJECT is a protocol, or a function that returns one."""
     found = _protocol(REGISTRY.find(given) if isinstance(given, str) else given, given)
     return found._replace(name=given) if isinstance(given, str) and ":" not in given else found
 
 
-def for_task(name: str, own: "str | Protocol | None" = None) -> "Protocol":
+def for_task(name: str, own: str | Protocol | None = None) -> Protocol:
     """The protocol that a task names. Someone else wrote that name, so only `own` can import a module."""
     protocol = find(own) if own else _protocol(REGISTRY.installed(name), name)._replace(name=name)
     if protocol.name != name:
@@ -55,7 +55,7 @@ def for_task(name: str, own: "str | Protocol | None" = None) -> "Protocol":
     return protocol
 
 
-def _protocol(found: object, given: object) -> "Protocol":
+def _protocol(found: object, given: object) -> Protocol:
     from cora.aggregation.protocol import Protocol
 
     if callable(found) and not isinstance(found, type):

@@ -87,7 +87,7 @@ class Baseline(NamedTuple):
     trending: bool
 
     @classmethod
-    def fit(cls, samples: list[Sample], scatter: float, span: float) -> "Baseline":
+    def fit(cls, samples: list[Sample], scatter: float, span: float) -> Baseline:
         samples = samples[len(samples) // 10 :]  # before that, nodes have hardly learned their offsets
         centres, level_range = [each.centres.strict for each in samples], _level_range(samples, span)
         size, swing = median_low(each.size for each in samples[len(samples) // 2 :]), pstdev(centres)

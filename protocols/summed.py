@@ -10,7 +10,7 @@ Steps = int | list[int]  # a reading, or a sum of readings
 
 def by_entry(function: Callable[..., Any], *figures: Any) -> Any:
     """Apply `function` to numbers, or to each entry of vectors."""
-    return list(map(function, *figures)) if isinstance(figures[0], list) else function(*figures)
+    return list(map(function, *figures, strict=True)) if isinstance(figures[0], list) else function(*figures)
 
 
 class Entries(Statistic):

@@ -38,7 +38,7 @@ def change(**changes):
 
 
 def add_plaintexts(key, *amounts):
-    return lambda image: image._replace(ciphertexts=list(map(key.raw_add, image.ciphertexts, amounts)))
+    return lambda image: image._replace(ciphertexts=list(map(key.raw_add, image.ciphertexts, amounts, strict=False)))
 
 
 def rules_that_cancel(setting):

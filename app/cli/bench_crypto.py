@@ -42,7 +42,7 @@ def crypto(key_bits: tuple[int, ...], protocol: str, quick: bool, as_json: bool)
         click.echo(to_json({"machine": machine(), "missing": missing, "key_bits": measured}))
 
 
-def _cell(row: "Row", library: str) -> str:
+def _cell(row: Row, library: str) -> str:
     from cora.output.units import duration, size
 
     if library not in row.seconds:

@@ -84,21 +84,23 @@ def resilience(
         suite.draw(pd.concat(tables.values()), figure)
 
 
-def _means(table: "pd.DataFrame") -> dict[str, dict[str, float]]:
+def _means(table: pd.DataFrame) -> dict[str, dict[str, float]]:
     return {str(method): dict(rows[["figure", "mean"]].values) for method, rows in table.groupby("method", sort=False)}
 
 
-def _show(name: str, table: "pd.DataFrame") -> None:
+def _show(name: str, table: pd.DataFrame) -> None:
     from cora.cli.terminal import show_table
 
     def cell(mean: float, high: float) -> str:
         return "" if math.isnan(mean) else f"{mean:.3f}" if math.isnan(high) else f"{mean:.3f} ± {high - mean:.3f}"
 
-    rows = [[label, *map(cell, own["mean"], own["high"])] for label, own in table.groupby("figure", sort=False)]
+    rows = [
+        [label, *map(cell, own["mean"], own["high"], strict=True)] for label, own in table.groupby("figure", sort=False)
+    ]
     show_table(f"{name}: error in spreads, and alarm rates", ["", *table["method"].unique()], rows)
 
 
-def _channels(logs: tuple[Path, ...], given: dict[str, Any]) -> dict[str, "Floats"]:
+def _channels(logs: tuple[Path, ...], given: dict[str, Any]) -> dict[str, Floats]:
     """Rounds by sensors, for each channel of each log."""
     found = {}
     for path in logs:

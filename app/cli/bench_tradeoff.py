@@ -63,7 +63,7 @@ def tradeoff(
     say(f"{'Missing: tenseal. ' * bool(found.missing)}All figures are in {output / 'tradeoff.html'} and tradeoff.json.")
 
 
-def _show(found: "Tradeoff") -> None:
+def _show(found: Tradeoff) -> None:
     from cora.benchmarks.tradeoff import SHOWN_NODES
     from cora.benchmarks.tradeoff.picture import attack_title, error_text
     from cora.cli.terminal import show_table

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from cora.live.setup.mosquitto import Certificate
 
 
-def _broker(given: dict[str, Any], task_file: Path | None) -> "Broker":
+def _broker(given: dict[str, Any], task_file: Path | None) -> Broker:
     """Without --broker, a party uses the broker of the folder whose task file it was given."""
     from cora.live.files.documents import Broker
     from cora.live.files.folder import Folder
@@ -31,7 +31,7 @@ def _broker(given: dict[str, Any], task_file: Path | None) -> "Broker":
     return Broker(url=url or mosquitto.local_url(), ca_file=ca_file, insecure=given["insecure"])
 
 
-def _certificate(given: dict[str, Any]) -> "Certificate | None":
+def _certificate(given: dict[str, Any]) -> Certificate | None:
     from cora.live.setup.mosquitto import Certificate
 
     if bool(given["cert_file"]) != bool(given["key_file"]):
@@ -52,7 +52,7 @@ def _check_init_options(role: str | None, task: Path | None, given: dict[str, An
         raise click.UsageError("--cert-file is for the broker; a party checks it with --ca-file")
 
 
-def _tell_of_broker(folder: "Folder") -> None:
+def _tell_of_broker(folder: Folder) -> None:
     from cora.live.connection import address
     from cora.live.setup import mosquitto
 
@@ -62,7 +62,7 @@ def _tell_of_broker(folder: "Folder") -> None:
         click.echo(f"Port {port} is in use here, perhaps by the Mosquitto of your system's package. Stop that first.")
 
 
-def _tell_of_trial(path: Path, made: "TaskFile", nodes: int) -> None:
+def _tell_of_trial(path: Path, made: TaskFile, nodes: int) -> None:
     from cora.live.files.folder import Folder
 
     numbers = [channel for channel in made.task.channels for _ in range(channel.length or 1)]
@@ -151,7 +151,7 @@ def _init_broker(folder: Path, task: Path, given: dict[str, Any]) -> None:
         click.echo(f"{beside.path} does so from now on, and so does whoever is invited from there.")
 
 
-def _init_member(folder: Path, task: Path, role: "Role", name: str, given: dict[str, Any]) -> None:
+def _init_member(folder: Path, task: Path, role: Role, name: str, given: dict[str, Any]) -> None:
     from cora.live.files.documents import TaskFile, read_toml
     from cora.live.setup import parties
 

@@ -52,7 +52,7 @@ def _say(text: str) -> None:
     console().print(_printable(text), soft_wrap=True)
 
 
-def _show_columns(table: "Table", layout: "Layout", log: "Log | None") -> None:
+def _show_columns(table: Table, layout: Layout, log: Log | None) -> None:
     from cora.cli.terminal import show_table
     from cora.logs.notes import listed
 
@@ -77,7 +77,7 @@ def _show_columns(table: "Table", layout: "Layout", log: "Log | None") -> None:
     show_table("Columns", ["column", "example", "taken as"], rows, left=3)
 
 
-def _show_rounds(log: "Log") -> None:
+def _show_rounds(log: Log) -> None:
     from cora.cli.terminal import show_table
 
     for index, channel in enumerate(log.channels[:_CHANNELS]):
@@ -90,8 +90,8 @@ def _show_rounds(log: "Log") -> None:
         show_table(_printable(f"First rounds of {channel}"), header, rows)
 
 
-def _as_options(table: "Table", layout: "Layout") -> list[str]:
-    def spelt(column: "Column") -> str:
+def _as_options(table: Table, layout: Layout) -> list[str]:
+    def spelt(column: Column) -> str:
         """By its number, if its name would also find others."""
         return (
             column.name

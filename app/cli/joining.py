@@ -31,14 +31,14 @@ def _show(heading: str, lines: Iterable[str]) -> None:
         click.echo(textwrap.fill(text, width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))
 
 
-def _show_terms(shown: "TaskFile") -> None:
+def _show_terms(shown: TaskFile) -> None:
     from cora.live.setup import wording
 
     for heading, lines in wording.sections(shown).items():
         _show(heading, lines)
 
 
-def _show_changes(old: "TaskFile", new: "TaskFile") -> None:
+def _show_changes(old: TaskFile, new: TaskFile) -> None:
     from cora.live.setup import wording
 
     click.echo(f"Revision {new.revision} of the terms has the fingerprint {new.fingerprint}.")

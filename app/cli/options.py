@@ -6,20 +6,18 @@ import typing
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from cora.common.options import value_type
 from cora.replay.options import Options
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
 POSITIVE = click.IntRange(min=1)
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
-    def apply(command: _Command) -> _Command:
+def together[Command: Callable[..., Any]](*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
         return command
@@ -27,7 +25,7 @@ def together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
     return apply
 
 
-def of(kind: Any, *only: str) -> Callable[[_Command], _Command]:
+def of[Command: Callable[..., Any]](kind: Any, *only: str) -> Callable[[Command], Command]:
     """The options that the dataclass `kind` declares, or `only` these of them."""
     return together(*(_option(field) for field in dataclasses.fields(kind) if field.name in only or not only))
 

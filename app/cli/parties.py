@@ -61,7 +61,7 @@ def _card_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def _reload_broker(folder: "Folder") -> None:
+def _reload_broker(folder: Folder) -> None:
     from cora.live.setup import enrolment, mosquitto
 
     broker = enrolment.broker_of(folder)

@@ -22,7 +22,7 @@ options = together(
 )
 
 
-def take_log(paths: Sequence[Path], given: dict[str, Any], run: Options | None = None, *, quiet: bool = False) -> "Log":
+def take_log(paths: Sequence[Path], given: dict[str, Any], run: Options | None = None, *, quiet: bool = False) -> Log:
     """Remove these options from `given`, read the log, and say what was read."""
     from cora.cli.terminal import say
     from cora.logs import load

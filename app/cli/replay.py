@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _execute(
-    source: "Source",
+    source: Source,
     settings: Options,
     attack: AttackOptions,
     seed: int | None,

@@ -27,7 +27,7 @@ service_options = options.together(
 
 
 def serve(
-    make: "Callable[[Folder, Passphrase], Service]", folder: Path, passphrase_file: Path | None, protocol: str | None
+    make: Callable[[Folder, Passphrase], Service], folder: Path, passphrase_file: Path | None, protocol: str | None
 ) -> None:
     """Run the service that `make` gives, and a new one whenever other terms come into force."""
     from cora.live.files.folder import Folder
@@ -119,7 +119,7 @@ def station(
     serve(lambda own, passphrase: StationService(own, passphrase, chosen, wanted), folder, passphrase_file, protocol)
 
 
-def _export(folder: "Folder", to_standard_output: bool, output: Path | None, report: Path | None) -> None:
+def _export(folder: Folder, to_standard_output: bool, output: Path | None, report: Path | None) -> None:
     from cora.live.station import results
 
     kept = [*folder.path.glob("state.*"), *folder.path.glob("*.toml"), folder.keys, folder.roster, folder.nodes]

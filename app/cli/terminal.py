@@ -48,7 +48,7 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
     console().print(table)
 
 
-def summarise(run: "Run", seconds: float) -> None:
+def summarise(run: Run, seconds: float) -> None:
     task, alarms = run.task, sum(result.alarm for result in run.results)
     statuses = ", ".join(f"{n:,} {status}" for status, n in Counter(each.status for each in run.results).most_common())
     say(

@@ -1,7 +1,7 @@
 """The options that set a live task's terms, for `cora init` and `cora offer`."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from cora.aggregation.task import Channel
     from cora.live.files.documents import TaskFile
 
-_Value = TypeVar("_Value")
 
 _DEFAULT_CHANNEL = "temperature:-40:125:0.01"
 _MIN_WIDTH_STEPS = 10
@@ -78,11 +77,11 @@ def _channel_fields(given: str) -> dict[str, Any]:
     return {"name": name, "low": low, "high": high, "resolution": resolution, "min_width": min_width}
 
 
-def _by_channel(
-    option: str, given: Sequence[str], names: Sequence[str], convert: Callable[[str], _Value]
-) -> dict[str, _Value]:
+def _by_channel[Value](
+    option: str, given: Sequence[str], names: Sequence[str], convert: Callable[[str], Value]
+) -> dict[str, Value]:
     """A value for one channel goes before a value for all."""
-    values: dict[str, _Value] = {}
+    values: dict[str, Value] = {}
     for each in sorted(given, key=lambda each: "=" in each):
         name, _, text = each.rpartition("=")
         if name and name not in names:
@@ -94,7 +93,7 @@ def _by_channel(
     return values
 
 
-def _channels(given: dict[str, Any], before: Sequence["Channel"]) -> tuple["Channel", ...]:
+def _channels(given: dict[str, Any], before: Sequence[Channel]) -> tuple[Channel, ...]:
     """A channel that is given again keeps its kind, length and grain."""
     from msgspec.structs import asdict
 
@@ -123,7 +122,7 @@ def _channels(given: dict[str, Any], before: Sequence["Channel"]) -> tuple["Chan
     return tuple(Channel(**each) for each in fields.values())
 
 
-def _units(given: dict[str, Any], channels: Sequence["Channel"], before: dict[str, str]) -> dict[str, str]:
+def _units(given: dict[str, Any], channels: Sequence[Channel], before: dict[str, str]) -> dict[str, str]:
     names = [channel.name for channel in channels]
     units = before | _by_channel("unit", given["unit"], names, str)
     return {name: units[name] for name in names if units.get(name)}
@@ -149,7 +148,7 @@ def first_terms(given: dict[str, Any]) -> dict[str, Any]:
     return made | {name: given[name] for name in as_given}
 
 
-def revised(terms: "TaskFile", revision: int, given: dict[str, Any], dropped: Sequence[str]) -> "TaskFile":
+def revised(terms: TaskFile, revision: int, given: dict[str, Any], dropped: Sequence[str]) -> TaskFile:
     """`terms` with the options that were typed, and without the channels and groups that are `dropped`."""
     from msgspec.structs import replace
 
@@ -183,7 +182,7 @@ def revised(terms: "TaskFile", revision: int, given: dict[str, Any], dropped: Se
     )
 
 
-def check_cost(made: "TaskFile", protocol: str | None, nodes: int | None = None) -> None:
+def check_cost(made: TaskFile, protocol: str | None, nodes: int | None = None) -> None:
     from cora.live.files.folder import make_plan
     from cora.live.setup.costs import advise
 

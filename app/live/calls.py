@@ -47,7 +47,7 @@ class Receipt(msgspec.Struct, frozen=True, array_like=True):
     released: Times = {}  # the last round in which the root released its reading in a sum
 
     @classmethod
-    def issue(cls, signer: Signer, digest: bytes, node: str, counted: Times) -> "Receipt":
+    def issue(cls, signer: Signer, digest: bytes, node: str, counted: Times) -> Receipt:
         claim = _claim(digest, node, counted)
         return cls(counted, signer.sign(claim).removeprefix(claim))
 
@@ -76,7 +76,7 @@ class Call(msgspec.Struct, frozen=True, array_like=True):
         return link.seal(msgspec.msgpack.encode(self), _CALL_LABEL)
 
     @classmethod
-    def open(cls, sealed: bytes, link: Link) -> "Call":
+    def open(cls, sealed: bytes, link: Link) -> Call:
         try:
             call = msgspec.msgpack.decode(link.open(sealed, _CALL_LABEL), type=cls)
         except BadSeal:
@@ -101,11 +101,11 @@ class Note(msgspec.Struct, frozen=True, array_like=True):
         return _NOTE_LABEL + msgspec.msgpack.encode(self)
 
     @classmethod
-    def read(cls, message: bytes) -> "Note | None":
+    def read(cls, message: bytes) -> Note | None:
         """None for any other message."""
         if not message.startswith(_NOTE_LABEL):
             return None
         try:
             return msgspec.msgpack.decode(message.removeprefix(_NOTE_LABEL), type=cls)
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             return None

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
@@ -24,8 +24,6 @@ from cora.live.setup import mosquitto, parties
 
 BROKER = parties.BROKER
 TAPS = ("tap-1", "tap-2", "tap-3")
-
-_Found = TypeVar("_Found")
 
 
 def free_port() -> int:
@@ -112,7 +110,7 @@ class Trial:
         lines = self.log(STATION).split("\n")[:-1]
         return [line.split(",") for line in lines if line[:1].isdigit() and line[10:11] == "T"]
 
-    def wait_for(self, found: Callable[[], _Found], what: str, seconds: float = 60) -> _Found:
+    def wait_for[Found](self, found: Callable[[], Found], what: str, seconds: float = 60) -> Found:
         deadline = time.monotonic() + seconds
         while not (result := found()):
             for name, process in self.processes.items():

@@ -104,7 +104,7 @@ def _by_course(columns: list[Column]) -> Axis:
 
 def _unnamed_calendar(numeric: list[Column]) -> Axis:
     """A year, a month and a day that go from each day to the next, and the hours after them."""
-    if len(numeric) < 4 or len(numeric[0].cells) < 2 or not all(map(_may_be, _CALENDAR, numeric)):
+    if len(numeric) < 4 or len(numeric[0].cells) < 2 or not all(map(_may_be, _CALENDAR, numeric, strict=False)):
         return {}
     year, month, day, hour = numeric[:4]
     steps = np.abs(np.diff((year.numbers * 12 + month.numbers) * 31 + day.numbers))

@@ -15,7 +15,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,7 @@ from cora.logs.table import Table, made_column, stack
 from cora.logs.times import NO_TIME, Stamps
 from cora.sources import Source
 
-Input: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
+type Input = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
 
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d-[01]\d(-[0-3]\d)?(?!\d)|(?<=[_ -])20\d\d[01]\d[0-3]\d(?!\d)")
 

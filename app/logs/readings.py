@@ -141,4 +141,4 @@ def _is_kelvin(layout: Layout, values: np.ndarray, units: list[str]) -> bool:
     """Whether K stands for that, and not for a thousand."""
     named = common_unit("K", units) != "K" or any(column.quantity == "temperature" for column in layout.value)
     low, high = np.nanquantile(np.where(is_code(values), np.nan, values), [0.02, 0.98])
-    return named or (_KELVIN[0] < low and high < _KELVIN[1])
+    return named or bool(_KELVIN[0] < low and high < _KELVIN[1])

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ class Labels(NamedTuple):
     names: list[str]
 
 
-def made_column(name: str, cells: pa.Array | pa.ChunkedArray) -> "Column":
+def made_column(name: str, cells: pa.Array | pa.ChunkedArray) -> Column:
     return Column(name, pa.chunked_array(cells), is_made=True)
 
 
@@ -89,7 +89,7 @@ class Column:
         return Labels(codes[encoded.indices.to_numpy()], [spelling[name] for name in folded])
 
 
-Axis: TypeAlias = dict[str, Column]  # by their part in the time: "time", or a key of words.TIME_PARTS
+type Axis = dict[str, Column]  # by their part in the time: "time", or a key of words.TIME_PARTS
 
 
 @dataclass(frozen=True)
@@ -97,10 +97,10 @@ class Table:
     columns: list[Column]
     places: np.ndarray  # of the rows
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray) -> Table:
         return Table([replace(column, cells=column.cells.take(rows)) for column in self.columns], self.places[rows])
 
-    def encoded(self, codes: Mapping[str, float]) -> "Table":
+    def encoded(self, codes: Mapping[str, float]) -> Table:
         """With numbers in the place of these words, which are in lower case."""
         known, numbers = pa.array(codes.keys()), pa.array(map(str, codes.values()))
         columns = list(self.columns)

@@ -209,7 +209,10 @@ def _read_rows(body: str, head: Head, place: int, notes: Notes) -> Table | None:
             "a decimal comma needs quotes or another separator, and --header names another line"
         )
     notes.found("line", "not fitting the header left out", place + np.flatnonzero(misfit))
-    table = Table(list(map(Column, head.names, cells.columns, head.units + [""] * named)), place + np.arange(len(kept)))
+    table = Table(
+        list(map(Column, head.names, cells.columns, head.units + [""] * named, strict=False)),
+        place + np.arange(len(kept)),
+    )
     return table if kept.all() else table.take(np.flatnonzero(kept))
 
 

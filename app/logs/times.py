@@ -51,20 +51,20 @@ class Stamps(NamedTuple):
     zone: tzinfo | None = None  # that the absolute times were written in
 
     @classmethod
-    def of(cls, micros: np.ndarray, zone: tzinfo | None = None, dated: bool = True) -> "Stamps":
+    def of(cls, micros: np.ndarray, zone: tzinfo | None = None, dated: bool = True) -> Stamps:
         return cls(micros, np.full(len(micros), zone is not None), dated, zone)
 
     @classmethod
-    def joined(cls, parts: Sequence["Stamps"]) -> "Stamps":
+    def joined(cls, parts: Sequence[Stamps]) -> Stamps:
         micros, absolute, dated, zones = zip(*parts, strict=True)
         return cls(
             np.concatenate(micros), np.concatenate(absolute), dated[0], zones[0] if len(set(zones)) == 1 else None
         )
 
-    def take(self, rows: np.ndarray) -> "Stamps":
+    def take(self, rows: np.ndarray) -> Stamps:
         return self._replace(micros=self.micros[rows], absolute=self.absolute[rows])
 
-    def plus(self, micros: np.ndarray | int) -> "Stamps":
+    def plus(self, micros: np.ndarray | int) -> Stamps:
         unknown = (self.micros == NO_TIME) | (micros == NO_TIME)
         return self._replace(micros=np.where(unknown, NO_TIME, self.micros + micros))
 
@@ -102,7 +102,7 @@ def fixed_zone(offset: int) -> tzinfo:
 
 def scaled(numbers: np.ndarray, unit: float) -> np.ndarray:
     usable = np.abs(numbers) < 2.0**61 / unit
-    return np.where(usable, np.rint(np.where(usable, numbers, 0) * unit).astype(np.int64), NO_TIME)
+    return np.asarray(np.where(usable, np.rint(np.where(usable, numbers, 0) * unit).astype(np.int64), NO_TIME))
 
 
 def micros_of(dates: pd.Series | pd.Index) -> np.ndarray:

@@ -33,7 +33,7 @@ class Findings:
     plan: Plan
     tables: Iterable[pd.DataFrame]  # the results, in parts of whole rounds
     summary: Sequence[str]
-    run: "Run | None" = None
+    run: Run | None = None
     units: Mapping[str, str] = field(default_factory=dict)  # by channel
 
 
@@ -52,11 +52,11 @@ class _Cost(NamedTuple):
     time_in_all: str
 
 
-def of_run(run: "Run", title: str, summary: Sequence[str] = ()) -> Findings:
+def of_run(run: Run, title: str, summary: Sequence[str] = ()) -> Findings:
     return Findings(title, run.station.plan, [_with_what_was_read(run)], summary, run)
 
 
-def _with_what_was_read(run: "Run") -> pd.DataFrame:
+def _with_what_was_read(run: Run) -> pd.DataFrame:
     """The table, with the means that only a replay knows."""
     table = run.table
     round_of = np.array([row.round - 1 for result in run.results for row in result.rows()])
@@ -126,7 +126,7 @@ class _Section:
         return charts.chart({**lines, "total": _line(self._fleet, name)})
 
 
-def _costs(run: "Run") -> list[_Cost]:
+def _costs(run: Run) -> list[_Cost]:
     tally, rounds = run.tally, len(run.source.times)
     parties = {"node": len(run.source.sensors), "aggregator": run.aggregators, "station": 1}
     turns = {"node": max(1, tally.reports), "aggregator": rounds * run.aggregators, "station": rounds}

@@ -49,7 +49,7 @@ class Tally:
     refused: Counter[str] = field(default_factory=Counter)  # reports, by reason
     filtered: Counter[tuple[int, int]] = field(default_factory=Counter)  # rounds by (sensor, channel)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         for role, seconds in other.seconds.items():
             self.seconds[role] += seconds
         self.sent.update(other.sent)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -30,8 +30,6 @@ from cora.replay.workers import Pool, cores, local_pool
 _WORTH_WORKERS = 2_000  # encryptions; fewer are done before a process has started
 _WORTH_WORKERS_PLAIN = 200_000
 
-_Item = TypeVar("_Item")
-
 
 def wire(
     channels: Sequence[Channel],
@@ -41,7 +39,7 @@ def wire(
     rounds: int = 5 * FULL_CALIBRATION,
     key: Decryptor | None = None,
     **terms: Any,
-) -> "Network":
+) -> Network:
     """Make every party and link. `terms` replace those of the task, and `key` a fresh Paillier key."""
     protocol, signer = protocols.find(options.protocol or protocols.default_for(channels, options.epsilon)), Signer()
     group_of = options.groups_of(sensors)
@@ -97,7 +95,7 @@ class Network:
                 aggregator = Aggregator(self.plan, branch.name, branch.upstream, children=children, root=branch.root)
                 self._parents.append(_Parent(aggregator, list(children)))
 
-    def _chunks(self, items: Sequence[_Item]) -> list[Sequence[_Item]]:
+    def _chunks[Item](self, items: Sequence[Item]) -> list[Sequence[Item]]:
         """As few chunks as hold `fanout` each, of nearly equal size."""
         count = -(-len(items) // self._options.fanout)
         return [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]

@@ -38,7 +38,7 @@ ATTACKS = Registry(
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Judging):
-    protocol: "str | Protocol | None" = option(
+    protocol: str | Protocol | None = option(
         None, f"{protocols.HELP}  [default: {protocols.DEFAULT}, or what the options below call for]", metavar="NAME"
     )
     engine: Literal["fast", "phe", "plain"] = option("fast", "The encryption; plain skips it.")
@@ -56,7 +56,7 @@ class Options(Judging):
     )
     resolution: float | None = option(None, "Readings are rounded to this step.  [default: finer than the readings]")
     length: int | None = option(None, "Make vectors of this many numbers: of the channels, or else of rounds in a row.")
-    weight: "str | Mapping[str, float] | ArrayLike | None" = option(
+    weight: str | Mapping[str, float] | ArrayLike | None = option(
         (),
         "Weigh the sensors by a channel, or each by a number; may be repeated.",
         multiple=True,
@@ -121,7 +121,7 @@ class Options(Judging):
 class AttackOptions:
     """Any one of them turns the attack on."""
 
-    attack: "str | Attack | type[Attack] | None" = option(
+    attack: str | Attack | type[Attack] | None = option(
         None, f"{', '.join(ATTACKS.built_in)}, an installed one, or MODULE:OBJECT.", metavar="NAME"
     )
     attacked: int | None = option(None, "How many sensors.  [default: a fifth]")

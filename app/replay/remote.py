@@ -38,7 +38,7 @@ class Job(NamedTuple):
 class _Workplace:
     """What a worker process keeps between the calls of one run."""
 
-    current: "_Workplace | None" = None
+    current: _Workplace | None = None
     _lock = threading.Lock()
 
     def __init__(self, job: Job, tally: Tally) -> None:
@@ -47,7 +47,7 @@ class _Workplace:
         job.prepare_noise(tally)
 
     @classmethod
-    def of(cls, job: Job, tally: Tally) -> "_Workplace":
+    def of(cls, job: Job, tally: Tally) -> _Workplace:
         with cls._lock:  # a Dask worker may have several threads
             if cls.current is None or cls.current.plan.id != job.plan.id:
                 cls.current = None  # free the last run's table first

@@ -117,7 +117,7 @@ def _take_weights(source: Source, given: object) -> tuple[Source, Floats]:
     size = len(source.times), len(source.sensors)
     try:
         return source, np.broadcast_to(np.asarray(given, dtype=float), size)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise CoraError(
             f"weights are numbers: one for each of {size[1]} sensors, or an array of shape {size}"
         ) from None

@@ -36,6 +36,6 @@ def exact_posterior(model: SensorModel, anomalies: Independent, measured: ArrayL
         total, mean, variance = moments(np.logaddexp(clean, some), model.grid)
         each = np.exp((clean[:, live] - total[:, None])[:, None] + sets_with_each(terms, most)).sum(axis=2)
         ratio = np.logaddexp.reduce(some, axis=1) - np.logaddexp.reduce(clean, axis=1) - anomalies.log_nonempty
-        return Posterior(mean, variance, ratio, each.clip(max=1))
+        return Posterior(mean, variance, np.asarray(ratio), each.clip(max=1))
 
     return Posterior(*over_trials(model, measured, work))

@@ -33,7 +33,7 @@ class Hypotheses:
         self.members = np.array([[sensor in each for sensor in range(sensors)] for each in sets])
         self.given_anomaly = self.priors[1:] / self.priors[1:].sum()
 
-    def listed(self) -> "Hypotheses":
+    def listed(self) -> Hypotheses:
         return self
 
     def draw(self, trials: int, random: np.random.Generator) -> Bools:

@@ -26,7 +26,7 @@ class _Sample(NamedTuple):
     costs: Floats
 
     @classmethod
-    def draw(cls, model: SensorModel, hypotheses: Hypotheses, trials: int, seed: int) -> "_Sample":
+    def draw(cls, model: SensorModel, hypotheses: Hypotheses, trials: int, seed: int) -> _Sample:
         labels = hypotheses.members[np.arange(trials) % len(hypotheses.members)]
         found = evidence(model, hypotheses, simulate(model, labels, trials, seed).measured)
         weights = softmax(found.log_density, axis=1)

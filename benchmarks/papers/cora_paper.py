@@ -80,7 +80,7 @@ def sophisticated_distortion(
             readings[:, :victims], offset, 10, lambda *split: det.alarms(Split(*split)), overwrite
         )
         halves = random.permuted(np.repeat(readings + changes, 8, axis=0), axis=1).reshape(-1, 8, 2, 5).mean(axis=3)
-        missed = ~det.alarms(Split(halves[..., 0], halves[..., 1], 5, 5))
+        missed = ~det.alarms(Split(halves[..., 0], halves[..., 1], 5, 5))  # type: ignore[arg-type]
         distortions.append(float(np.mean(changes.mean(axis=1) ** 2 * missed.mean(axis=1))))
     return distortions
 

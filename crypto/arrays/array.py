@@ -1,7 +1,5 @@
 """An encrypted array: its arithmetic and its bytes."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import struct

@@ -85,7 +85,7 @@ class Residues:
         self._b_to_limbs[-1] *= -1  # the multiple of B is taken off
         self._one = np.stack([self.encode([1]), self.encode([0])])
 
-    def for_this_thread(self) -> "Residues":
+    def for_this_thread(self) -> Residues:
         """The same constants, with scratch space of its own."""
         twin = copy.copy(self)
         twin._make_scratch()

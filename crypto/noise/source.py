@@ -50,7 +50,7 @@ class NoiseSource:
         self._ahead = self._streak = 0
         self._last_made = 0.0
 
-    def __reduce__(self) -> tuple[type["NoiseSource"], tuple[mpz, mpz | None]]:
+    def __reduce__(self) -> tuple[type[NoiseSource], tuple[mpz, mpz | None]]:
         return NoiseSource, (self._n, self._hs)
 
     @property

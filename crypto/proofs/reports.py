@@ -30,7 +30,7 @@ class Setting:
         self.forget()
         forget_on_fork(self)
 
-    def __reduce__(self) -> tuple[type["Setting"], tuple[PublicKey, bytes]]:
+    def __reduce__(self) -> tuple[type[Setting], tuple[PublicKey, bytes]]:
         return Setting, (self.key, self.audit_public)
 
     def forget(self) -> None:
@@ -61,7 +61,7 @@ class Proven:
     counts: Counts
 
     @classmethod
-    def from_bytes(cls, setting: Setting, statement: Statement, data: bytes) -> "Proven":
+    def from_bytes(cls, setting: Setting, statement: Statement, data: bytes) -> Proven:
         counts = setting.claim(statement).counts
         return cls(encoding.decode(data, counts, setting.key), counts)
 

@@ -76,7 +76,7 @@ class Part:
 
     def chunks(self, values: Sequence[int]) -> list[int]:
         """One value for each field, packed side by side into as few scalars as whole fields allow."""
-        return [sum(map(operator.lshift, values[fields], offsets)) for fields, offsets in self._chunks]
+        return [sum(map(operator.lshift, values[fields], offsets, strict=False)) for fields, offsets in self._chunks]
 
     @cached_property
     def _chunks(self) -> list[tuple[slice, list[int]]]:
@@ -124,7 +124,7 @@ class Statement:
         return [bit for part, own in zip(self.parts, values, strict=True) for bit in part.bits(own)]
 
     def field_values(self, vector: Sequence[int]) -> list[int]:
-        weighted = list(map(operator.mul, self._weights, vector))
+        weighted = list(map(operator.mul, self._weights, vector, strict=True))
         return [sum(weighted[bits]) for bits in self._bits_of_fields]
 
     def chunks(self, field_values: Sequence[int]) -> list[list[int]]:

@@ -10,7 +10,7 @@ import operator
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from gmpy2 import invert, mpz, powmod
 
@@ -23,10 +23,8 @@ from cora.crypto.proofs.encoding import Proof
 _WEIGHT_BITS = 64
 _BATCH = 1024  # a larger one saves little, and takes longer to search for a forgery
 
-Element = TypeVar("Element")
 
-
-class _Equation(NamedTuple, Generic[Element]):
+class _Equation[Element](NamedTuple):
     mask: Element
     secret: Element
     challenge: int
@@ -44,7 +42,7 @@ class _Equations(NamedTuple):
     ciphertexts: list[_Equation[mpz]]
 
 
-class _Line(Protocol[Element]):
+class _Line[Element](Protocol):
     zero: Element
 
     def defect(self, equations: list[_Equation[Element]]) -> Element: ...
@@ -76,7 +74,7 @@ def _equations(claim: Claim, context: bytes, proof: Proof) -> _Equations:
     seed = claim.seed(context, secret, mask)
     e = challenge(seed, proof.rules_linear, proof.rules_constant)
 
-    def line(masks: list[Element], own: list[Element], responses: list[list[int]]) -> list[_Equation[Element]]:
+    def line[Element](masks: list[Element], own: list[Element], responses: list[list[int]]) -> list[_Equation[Element]]:
         # A kind of proof that lacks a line has no masks for it.
         rows = zip(masks, own, responses, strict=False)
         return [_Equation(each, hidden, e, factors, secrets.randbits(_WEIGHT_BITS)) for each, hidden, factors in rows]
@@ -95,7 +93,7 @@ def _equations(claim: Claim, context: bytes, proof: Proof) -> _Equations:
     )
 
 
-def _sift(
+def _sift[Element](
     batch: dict[int, _Equations], line: _Line[Element], pick: Callable[[_Equations], list[_Equation[Element]]]
 ) -> list[int]:
     """Take the proofs that fail this line out of the batch, and return their indices."""
@@ -160,10 +158,10 @@ class _PaillierLine:
         return whole * invert(part, self._key.n_squared) % self._key.n_squared
 
 
-def _weighted_response(equations: list[_Equation[Element]]) -> list[int]:
+def _weighted_response[Element](equations: list[_Equation[Element]]) -> list[int]:
     weights = [each.weight for each in equations]
     columns = zip_longest(*(each.response for each in equations), fillvalue=0)
-    return [sum(map(operator.mul, weights, column)) for column in columns]
+    return [sum(map(operator.mul, weights, column, strict=True)) for column in columns]
 
 
 def _product_of_powers(powers: list[tuple[mpz, int]], modulus: mpz) -> mpz:

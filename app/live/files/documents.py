@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from pathlib import Path
-from typing import Final, Literal, TypeVar
+from typing import Final, Literal
 
 import msgspec
 
@@ -19,7 +19,6 @@ STATION: Final = "station"
 
 Role = Literal["node", "aggregator", "station"]
 
-_Document = TypeVar("_Document", bound=msgspec.Struct)
 _MAX_BYTES = 100_000_000
 _KEY_BYTES = 32
 _MAX_HEIGHT = 16
@@ -159,7 +158,7 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     terms: TaskFile
 
     @classmethod
-    def sign(cls, terms: TaskFile, signer: Signer) -> "Offer":
+    def sign(cls, terms: TaskFile, signer: Signer) -> Offer:
         return cls(signature=signer.sign(cls._message(terms))[-SIGNATURE_BYTES:], terms=terms)
 
     @staticmethod
@@ -183,7 +182,7 @@ def parse_fields(data: bytes) -> dict[str, object]:
         raise CoraError(f"it is no TOML file in UTF-8: {error}") from None
 
 
-def from_fields(fields: dict[str, object], kind: type[_Document]) -> _Document:
+def from_fields[Document: msgspec.Struct](fields: dict[str, object], kind: type[Document]) -> Document:
     if fields.get("format") == 1:
         raise CoraError("it has format 1; the owner of the folder that it comes from must run `cora upgrade` on that")
     if "format" not in fields:
@@ -215,7 +214,7 @@ def read_fields(path: Path) -> dict[str, object]:
         raise CoraError(f"{path}: {error}") from None
 
 
-def read_toml(path: Path, kind: type[_Document]) -> _Document:
+def read_toml[Document: msgspec.Struct](path: Path, kind: type[Document]) -> Document:
     fields = read_fields(path)
     try:
         return from_fields(fields, kind)

@@ -79,5 +79,5 @@ def read_health(folder: Path) -> Health:
     """Empty if the service has never run. These are only notes, so a damaged file counts as none."""
     try:
         return msgspec.json.decode((folder / _FILE).read_bytes(), type=Health)
-    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+    except FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError:
         return Health()

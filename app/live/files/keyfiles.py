@@ -59,7 +59,7 @@ def read_secrets(path: Path, passphrase: Passphrase) -> tuple[Secrets, bool]:
         if stored.secrets:
             return stored.secrets, False
         return msgspec.json.decode(_lock(passphrase(), stored.salt).open(stored.sealed, b""), type=Secrets), True
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         raise InvalidKey(f"{path} is damaged, or no key file") from None
     except BadSeal:
         raise InvalidKey(f"the passphrase does not open {path}") from None

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TextIO, TypeVar
+from typing import NamedTuple, TextIO
 
 import msgspec
 
@@ -17,7 +17,6 @@ from cora.common.files import write_file
 
 FORMAT = 2
 
-_State = TypeVar("_State")
 _RESULTS = """
 CREATE TABLE results (
     round INTEGER NOT NULL, time REAL NOT NULL, channel TEXT NOT NULL, estimate REAL, mean REAL,
@@ -73,7 +72,7 @@ class _Format1State(msgspec.Struct):
     round: int = 0
     answered_at: float | None = None
     announcement: bytes | None = None
-    station: "_Format1State | None" = None
+    station: _Format1State | None = None
 
 
 def create(path: Path, owner: str) -> None:
@@ -182,7 +181,7 @@ class Store:
             raise sqlite3.DatabaseError("a checksum does not match")
         return [value for value, _ in rows]
 
-    def load(self, kind: type[_State]) -> _State | None:
+    def load[State](self, kind: type[State]) -> State | None:
         """None before the first `save`."""
         with self._reading():
             (value,) = self._checked("SELECT value, crc FROM state")

@@ -204,7 +204,7 @@ def records(text: str) -> list[Record] | None:
     try:
         # Firmware written in C prints a failed sensor as nan, and its other sensors still count.
         document = json.loads(_STRING_OR_BARE_NAN.sub(lambda match: match[1] or "null", text), object_hook=_AnyCase)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise Unreadable("the message is not valid JSON") from None
     return _senml(document) if isinstance(document, list) and _is_senml(document) else [_Document(document)]
 

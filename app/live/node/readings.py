@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from decimal import Decimal
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -27,7 +27,6 @@ _NEWS = {
     Event.REPLACED: "the meter goes on from another count; the step between the two is not counted",
 }
 _log = logging.getLogger("cora")
-_Kept = TypeVar("_Kept")
 
 
 class Timing(NamedTuple):
@@ -42,21 +41,21 @@ class Timing(NamedTuple):
         return self.interval / 2
 
 
-class Entry(NamedTuple, Generic[_Kept]):
+class Entry[Kept](NamedTuple):
     time: float
-    value: _Kept
+    value: Kept
 
 
-class Series(Generic[_Kept]):
+class Series[Kept]:
     """One channel's recent measurements, by this machine's clock, and the pace at which they come."""
 
     def __init__(self, timing: Timing) -> None:
         self._timing = timing
-        self.entries: deque[Entry[_Kept]] = deque(maxlen=_SLOTS_KEPT)
+        self.entries: deque[Entry[Kept]] = deque(maxlen=_SLOTS_KEPT)
         self._gaps: deque[float] = deque(maxlen=_GAPS_KEPT)
         self._burst_began: float | None = None
 
-    def add(self, time: float, value: _Kept) -> None:
+    def add(self, time: float, value: Kept) -> None:
         slot = self._timing.interval / _SLOTS_PER_INTERVAL
         while self.entries and self.entries[-1].time // slot >= time // slot:
             self.entries.pop()
@@ -83,10 +82,10 @@ class Series(Generic[_Kept]):
     def is_silent(self, now: float) -> bool:
         return not self.entries or now - self.entries[-1].time > self.max_age
 
-    def before(self, time: float) -> Entry[_Kept] | None:
+    def before(self, time: float) -> Entry[Kept] | None:
         return next((entry for entry in reversed(self.entries) if entry.time <= time), None)
 
-    def just_after(self, time: float) -> Entry[_Kept] | None:
+    def just_after(self, time: float) -> Entry[Kept] | None:
         return next((entry for entry in self.entries if time < entry.time <= time + self._timing.grace), None)
 
 

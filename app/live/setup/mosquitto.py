@@ -183,7 +183,7 @@ def running_process(folder: Folder) -> int | None:
     try:
         pid = int(read_text(folder, PID))
         command = subprocess.run(["ps", "-ww", "-p", str(pid), "-o", "args="], capture_output=True, check=False).stdout
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     words = os.fsdecode(command).split()
     return pid if words and Path(words[0]).name == "mosquitto" and any(CONFIG in word for word in words) else None

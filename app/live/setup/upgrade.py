@@ -7,7 +7,6 @@ replaced. So after a crash the same command finishes the job.
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -22,8 +21,6 @@ from cora.live.files.keyfiles import Passphrase, write_secrets
 from cora.live.setup import mosquitto
 from cora.live.topics import Topics
 
-_Document = TypeVar("_Document", bound=msgspec.Struct)
-
 _OLD_RULES = """\
 pattern write {0}/to/+/%u
 pattern read {0}/to/%u/+
@@ -33,7 +30,7 @@ pattern read {0}/results
 """
 
 
-def _read(path: Path, kind: type[_Document], **added: object) -> _Document:
+def _read[Document: msgspec.Struct](path: Path, kind: type[Document], **added: object) -> Document:
     """A file of either format. Format 2 only adds fields."""
     fields = read_fields(path)
     if fields.get("format") == 1:
