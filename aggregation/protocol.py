@@ -5,7 +5,9 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
+
+lazy import numpy as np
 
 from cora.aggregation.fixedpoint import FixedPoint
 from cora.aggregation.settings import Settings
@@ -74,6 +76,10 @@ class Statistic(ABC):
     def filtered(self, memory: Any) -> bool:
         """Whether the node that holds `memory` has found its own reading filtered."""
         return False
+
+    def plain_answer(self, readings: Sequence[Any]) -> Any:
+        """The answer for one or more admitted readings, in the clear. A replay measures errors from it."""
+        return np.mean(np.array(readings, dtype=float), axis=0) * self.scale.value(1)
 
 
 class Status(StrEnum):
@@ -150,7 +156,12 @@ class Protocol(NamedTuple):
     statistic: Callable[[Channel], Statistic]
     estimator: Callable[[Statistic, Settings], Estimator]
     memory: Mapping[Any, Any] | Sequence[Any] | None = None  # what nodes start with: by name, or by number in an array
-    discloses: str = "a count, and the sums of its statistic"  # to the station, in words for people
+    discloses: str = "whatever else that protocol adds up; ask the station's owner what that is"  # after "it learns"
+    counts_in_bins: bool = True  # it may count readings in bins, so joiners are told the narrowest
+    reads: Literal["numbers", "vectors", "categories"] = "numbers"  # what a replay makes of a log or an array
+    weight_channel: str | None = None  # the name of the channel that holds each node's weight
+    multiplies: bool = False  # it sums products of readings, so its cover grows with the range
+    plain_mean: bool = False  # a verdict's `mean` is that of the readings
 
     def memories(self, sensors: Sequence[object], channels: int) -> list[Sequence[Any]]:
         """Each node's first memory."""

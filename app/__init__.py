@@ -14,9 +14,9 @@ lazy from cora.basestation.results import Result
 lazy from cora.basestation.station import Station, StationState
 lazy from cora.common.errors import CoraError
 lazy from cora.nodes.node import Node, NodeState
+lazy from cora.output.tables import to_array
 lazy from cora.party import AggregatorParty, NodeParty, StationParty, Terms
 lazy from cora.protocols.plan import Plan
-lazy from cora.replay.vectors import to_array
 
 __all__ = [
     "Aggregator",

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from cora import protocols
 from cora.aggregation.task import MAX_CHANNELS
 from cora.common.errors import CoraError
-from cora.common.options import names, refuse_unknown, take
+from cora.common.options import check_type, names, refuse_unknown, take
 from cora.logs import Hints, Input, Log, load
 from cora.nodes.seeds import seed_or_random
 from cora.protocols.categories import codes
 from cora.replay.attacks import build_attacks
 from cora.replay.counters import increases
 from cora.replay.options import AttackOptions, Options
-from cora.replay.run import replay
-from cora.replay.shaping import shape
+from cora.replay.run import Run, replay
+from cora.replay.shaping import shape, with_simulated_weights
 from cora.sources import Source, channel_names
+lazy from cora.output.report import of_run, write_report
 
 _log = logging.getLogger("cora")
 
@@ -45,32 +48,48 @@ def run(
     kept in the result's `attrs["summary"]`.
     """
     refuse_unknown(options, ["counter", "report", *names(Hints), *names(AttackOptions), *names(Options)])
-    hints, attack = take(Hints, options), AttackOptions(**take(AttackOptions, options))
-    settings = Options(**options)
-    is_read_here = isinstance(data, pd.DataFrame) or _is_paths(data)
-    if is_read_here:
-        data = load(
-            data, Hints(**hints), settings.min_half, codes(settings.category_names()), in_order=bool(settings.length)
-        )
-    elif hints:
-        raise CoraError(f"{', '.join(hints)} applies only to files and DataFrames")
-    summary = data.summary if isinstance(data, Log) else []
-    source = data.source if isinstance(data, Log) else data
-    if not isinstance(source, Source):
-        source = _array_source(source, settings)
-    if counter:
-        source, summary = increases(source, summary, settings.min_half, settings.groups_of(source.sensors))
-    source, settings, notes = shape(source, settings)
-    for sentence in [*(summary[1:] if is_read_here else ()), *notes]:
+    check_type("counter", counter, bool)
+    check_type("report", report, str | os.PathLike | None)
+    pipeline = Pipeline(data, options, counter=counter)
+    for sentence in pipeline.warnings:
         _log.warning(sentence)
-    done = replay(source, settings, build_attacks(attack, source, seed_or_random(settings.seed)))
-    summary = [*summary, *notes, *done.remarks]
+    done = pipeline.run()
     if report is not None:
-        from cora.output.report import of_run, write_report
-
-        write_report(of_run(done, "Cora run", summary), Path(report))
-    done.table.attrs["summary"] = summary
+        pipeline.report(done, "Cora run", Path(report))
+    done.table.attrs["summary"] = [*pipeline.summary, *done.remarks]
     return done.table
+
+
+class Pipeline:
+    """Readings that are read, shaped and ready to replay. `cora.run`, `cora run` and `cora simulate` all use it."""
+
+    def __init__(self, data: Any, given: dict[str, Any], *, counter: bool = False, simulated: bool = False) -> None:
+        """Takes the options that it knows out of `given`."""
+        hints, attack = take(Hints, given), AttackOptions(**take(AttackOptions, given))
+        options = Options(**take(Options, given))
+        is_read_here = isinstance(data, pd.DataFrame) or _is_paths(data)
+        if is_read_here:
+            categories = codes(options.category_names())
+            data = load(data, Hints(**hints), options.min_half, categories, in_order=bool(options.length))
+        elif hints:
+            raise CoraError(f"{', '.join(hints)} applies only to files and DataFrames")
+        source, summary = (data.source, data.summary) if isinstance(data, Log) else (data, [])
+        if not isinstance(source, Source):
+            source = _array_source(source, options)
+        if counter:
+            source, summary = increases(source, summary, options.min_half, options.groups_of(source.sensors))
+        if simulated:
+            options = with_simulated_weights(source, options)
+        self.source, self.options, notes = shape(source, options)
+        self.attacks = build_attacks(attack, self.source, seed_or_random(options.seed))
+        self.summary = [*summary, *notes]
+        self.warnings = self.summary[1:] if is_read_here else notes  # a log's first sentence only says what it holds
+
+    def run(self, on_round: Callable[[], object] | None = None) -> Run:
+        return replay(self.source, self.options, self.attacks, on_round)
+
+    def report(self, done: Run, title: str, path: Path) -> None:
+        write_report(of_run(done, title, [*self.summary, *done.remarks]), path)
 
 
 def _is_paths(data: object) -> bool:
@@ -78,25 +97,27 @@ def _is_paths(data: object) -> bool:
     return isinstance(first, str | os.PathLike)
 
 
-def _array_source(data: Any, settings: Options) -> Source:
+def _array_source(data: Any, options: Options) -> Source:
     try:
-        if settings.category_names():
-            data = _encoded(np.ma.asarray(data, dtype=object).filled(np.nan), codes(settings.category_names()))
+        if options.category_names():
+            data = _encoded(np.ma.asarray(data, dtype=object).filled(np.nan), codes(options.category_names()))
         values: np.ndarray = np.ma.asarray(data, dtype=float).filled(np.nan)
     except (TypeError, ValueError) as error:
         raise CoraError(f"the readings are no array of numbers, nor of the given `categories`: {error}") from None
     if values.ndim not in (2, 3, 4) or not values.size:
         raise CoraError(f"an array of readings is rounds by sensors, or by channels too; its shape is {values.shape}")
     values = np.atleast_3d(values)
-    entries = values.shape[-1]
-    if values.ndim == 3 and (entries == settings.length or (not settings.length and _are_entries(entries, settings))):
+    if values.ndim == 3 and _are_entries(values.shape[2], options):
         values = values[:, :, None]
     return Source.of_array(values, range(len(values)), range(values.shape[1]), channel_names(values.shape[2]))
 
 
-def _are_entries(count: int, settings: Options) -> bool:
+def _are_entries(count: int, options: Options) -> bool:
     """Whether an array's third axis is a vector, and not the channels."""
-    return settings.protocol == "vector" or count > MAX_CHANNELS
+    if options.length:
+        return count == options.length
+    wants_vectors = options.protocol is not None and protocols.find(options.protocol).reads == "vectors"
+    return wants_vectors or count > MAX_CHANNELS
 
 
 def _encoded(cells: np.ndarray, numbers: dict[str, float]) -> np.ndarray:

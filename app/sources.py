@@ -64,7 +64,8 @@ class Source:
             )
         names = channel_names(channels)
         resolution = 10.0 ** (math.floor(math.log10(field.sigma)) - 9)
-        terms = tuple(_widened(name, *field.bounds(), resolution, field.sigma / 1000) for name in names)
+        widened = (_widened(name, *field.bounds(), resolution, field.sigma / 1000) for name in names)
+        terms = tuple(replace(channel, length=length) for channel in widened)
 
         def readings(round_number: int) -> Floats:
             return np.stack([field.readings(round_number, name) for name in names], axis=1)
@@ -73,7 +74,6 @@ class Source:
             entries = [[field.readings(round_number, f"{name}[{at}]") for at in range(length or 0)] for name in names]
             return np.moveaxis(np.array(entries), -1, 0)
 
-        terms = tuple(replace(channel, length=length) for channel in terms)
         return cls(range(rounds), range(field.nodes), terms, vectors if length else readings)
 
 

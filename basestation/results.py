@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -12,6 +12,36 @@ from cora.basestation.extrapolation import HISTORY, Accepted, extrapolate
 from cora.common.errors import CoraError
 
 Number = float | list[float]  # a list for a protocol that answers with a vector
+
+
+class Row(NamedTuple):
+    """A result with plain numbers only, as tables, feeds and the station's store hold it."""
+
+    round: int
+    time: float  # of a live round, in Unix seconds
+    channel: str
+    estimate: float | None
+    mean: float | None
+    status: str
+    alarm: int
+    count: int  # type: ignore[assignment]
+    extras: dict[str, Any] | None
+    total: float | None = None
+    uncertainty: float | None = None
+    group: str = ""
+    cause: str = ""
+    entry: str | None = None  # of a vector: its number or its name
+
+    @property
+    def label(self) -> str:
+        """What users see in the column `channel`, such as `load[0]` or `state[idle]`."""
+        return self.channel if self.entry is None else f"{self.channel}[{self.entry}]"
+
+
+def split_label(label: str) -> tuple[str, str | None]:
+    """The channel and the entry, for a row that comes back from a user's table or from a file."""
+    channel, bracket, entry = label.removesuffix("]").rpartition("[")
+    return (channel, entry) if bracket and label.endswith("]") else (label, None)
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -29,31 +59,39 @@ class Result(msgspec.Struct, frozen=True):
     cause: str = ""  # why the round has no answer of its own, or who is left out of it
     entries: tuple[str, ...] = ()  # the names of a vector's entries
 
-    def rows(self) -> list[Result]:
-        """With plain numbers only: a vector has a row for each entry, named as in `load[0]` or `state[idle]`."""
+    def rows(self, time: float = 0.0) -> list[Row]:
+        """One for a number, and one for each entry of a vector."""
         figures = [self.estimate, self.mean, self.total, *(self.extras or {}).values()]
         length = max((len(each) for each in figures if isinstance(each, list)), default=0)
         length = length or len(self.entries)  # a withheld round has its rows too
-        return list(map(self._row, range(length))) or [self]
+        names = [*self.entries[:length], *map(str, range(len(self.entries), length))]
+        return [self._row(time, index, name) for index, name in enumerate(names)] or [self._row(time, 0, None)]
 
-    def _row(self, index: int) -> Result:
-        def entry(figure: Number | None) -> float | None:
+    def _row(self, time: float, index: int, entry: str | None) -> Row:
+        def own(figure: Number | None) -> float | None:
             if not isinstance(figure, list):
                 return figure
             return figure[index] if index < len(figure) else None
 
-        return replace(
-            self,
-            channel=f"{self.channel}[{self.entries[index] if index < len(self.entries) else index}]",
-            entries=(),
-            estimate=entry(self.estimate),
-            mean=entry(self.mean),
-            total=entry(self.total),
-            extras=self.extras and {name: entry(each) for name, each in self.extras.items()},
+        return Row(
+            round=self.round,
+            time=time,
+            channel=self.channel,
+            estimate=own(self.estimate),
+            mean=own(self.mean),
+            status=self.status,
+            alarm=int(self.alarm),
+            count=self.count,
+            extras=self.extras and {name: own(each) for name, each in self.extras.items()},
+            total=own(self.total),
+            uncertainty=self.uncertainty,
+            group=self.group,
+            cause=self.cause,
+            entry=entry,
         )
 
 
-class Series:
+class ResultSeries:
     """The rounds of one channel and group."""
 
     def __init__(self, number: int, group: str, estimator: Estimator) -> None:
@@ -66,10 +104,8 @@ class Series:
         verdict = self.estimator.conclude(first, second)
         if not isinstance(verdict, Verdict):
             raise CoraError(f"{type(self.estimator).__name__}.conclude must return a Verdict")
-        count, estimate, mean, total = (
-            first.size + second.size,
-            *map(_plain, (verdict.estimate, verdict.mean, verdict.total)),
-        )
+        count = first.size + second.size
+        estimate, mean, total = _plain(verdict.estimate), _plain(verdict.mean), _plain(verdict.total)
         if total is None and mean is not None:
             total = [each * count for each in mean] if isinstance(mean, list) else mean * count
         if estimate is None:

@@ -17,7 +17,7 @@ from cora.aggregation.sums import Sums, by_channel, open_sums
 from cora.aggregation.wire import CONTEXT_BYTES, Cell, Kind, Reason, Refused, read_round
 from cora.basestation.audit import Audit, AuditFailure, Opened
 from cora.basestation.extrapolation import Accepted
-from cora.basestation.results import Result, Series
+from cora.basestation.results import Result, ResultSeries
 from cora.common.errors import CoraError
 from cora.common.stored import Stored
 from cora.crypto.engines import Decryptor, Number
@@ -66,7 +66,7 @@ class Station:
         self.roster, self.settings = roster or Roster(), settings or Settings()
         self._audit_key = AuditKey(signer.secret)
         self._series = [
-            Series(number, group, plan.protocol.estimator(statistic, self.settings))
+            ResultSeries(number, group, plan.protocol.estimator(statistic, self.settings))
             for group in ("", *task.groups)
             for number, statistic in enumerate(plan.statistics)
         ]
@@ -143,17 +143,17 @@ class Station:
         self.seen = [self._of(series, halves) for series in self._series if not series.group]
         return [self._result(series, question, halves, counts) for series in self._series]
 
-    def _cells(self, series: Series) -> list[Cell]:
+    def _cells(self, series: ResultSeries) -> list[Cell]:
         """The whole fleet is all its groups, with the nodes that are in none."""
         groups = (series.group,) if series.group else ("", *self.plan.task.groups)
         return [Cell(group, series.number) for group in groups]
 
-    def _of(self, series: Series, halves: dict[Cell, Halves]) -> Halves | None:
+    def _of(self, series: ResultSeries, halves: dict[Cell, Halves]) -> Halves | None:
         parts = [halves[cell] for cell in self._cells(series) if cell in halves]
         return functools.reduce(_joined, parts) if parts else None
 
     def _result(
-        self, series: Series, question: Question, halves: dict[Cell, Halves], counts: dict[Cell, int]
+        self, series: ResultSeries, question: Question, halves: dict[Cell, Halves], counts: dict[Cell, int]
     ) -> Result:
         own = self._of(series, halves) if series.group else self.seen[series.number]
         cells, too_few = self._cells(series), f"fewer than {2 * self.plan.task.min_half} reports"

@@ -17,11 +17,10 @@ from cora.aggregation.protocol import Status
 from cora.aggregation.settings import Settings
 from cora.aggregation.task import Channel
 from cora.aggregation.wire import CONTEXT_BYTES, VERSION
+from cora.basestation.results import Row
 from cora.benchmarks.crowd import Crowd
-from cora.benchmarks.scale import sums_readings
 from cora.live.files.documents import STATION
 from cora.live.files.folder import Folder
-from cora.live.files.store import Row
 from cora.live.setup.enrolment import revoke
 from cora.live.station.feeds import Wanted
 from cora.live.station.intervals import Intervals
@@ -124,7 +123,7 @@ def _round(live: Trial, crowd: Crowd, reports: list[bytes], forged: dict[int, by
     named = {int(number) for number in re.findall(r"refused the report of n(\d+)", live.log("root"))}
     row = station.row
     sum_is_right = row.total is not None and round(row.total) == sum(honest)
-    checked = sum_is_right if sums_readings(station.plan) else None
+    checked = sum_is_right if station.plan.protocol.plain_mean else None
     return Round(station.seconds, len(forged), len(named & forged.keys()), len(honest) - row.count, checked)
 
 

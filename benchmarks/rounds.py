@@ -6,6 +6,7 @@ import itertools
 
 from msgspec.structs import replace
 
+from cora import protocols
 from cora.aggregation.plan import Plan
 from cora.aggregation.settings import MIN_CALIBRATION
 from cora.aggregation.task import Channel
@@ -38,7 +39,7 @@ class Rig:
         self._key = key
         self._source, chosen = Source.of_field(Field(nodes, mean=20, bias=0.5), 1, channels), None
         measured = [replace(_LIVE, name=each.name) if proofs else each for each in self._source.channels]
-        if protocol == "fusion":
+        if protocols.needs_model(protocol):
             model = gaussian_model(nodes)
             self._source, chosen = model_source(model, _ANOMALY, rounds=100, seed=0), fusion_protocol(model, _ANOMALY)
             measured = list(self._source.channels)

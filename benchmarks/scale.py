@@ -9,12 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cora import protocols
-from cora.aggregation.plan import Plan
 from cora.benchmarks.timing import Figure
 from cora.nodes.correlation import PowerExponential
 from cora.nodes.fields import Field
-from cora.replay.answers import are_means
 from cora.replay.network import wire
 from cora.replay.options import Options
 from cora.replay.shaping import shape, with_simulated_weights
@@ -35,11 +32,6 @@ class Round(NamedTuple):
         return self.seconds.median / self.nodes
 
 
-def sums_readings(plan: Plan) -> bool:
-    """Whether the protocol's mean and total are known to be those of the readings, so that they can be checked."""
-    return plan.protocol.name in protocols.REGISTRY.built_in and are_means(plan)
-
-
 def measure(nodes: int, largest: int, options: Options, pool: Pool) -> Round:
     """Every size gets the noise table that suits the `largest`, so that only the number of nodes differs."""
     began, source = time.perf_counter(), Source.of_field(Field(nodes, PowerExponential(), mean=20), rounds=1)
@@ -54,7 +46,7 @@ def measure(nodes: int, largest: int, options: Options, pool: Pool) -> Round:
             result = network.round(readings)[0]
             seconds.append(time.perf_counter() - began)
             if result.count != nodes or (
-                sums_readings(network.plan) and not math.isclose(result.mean or 0, readings.mean(), rel_tol=1e-9)
+                network.plan.protocol.plain_mean and not math.isclose(result.mean or 0, readings.mean(), rel_tol=1e-9)
             ):
                 raise RuntimeError(f"the round gave {result}, and the mean is {readings.mean()}")
     return Round(nodes, pool.workers, setup, Figure.of(seconds))

@@ -1,10 +1,11 @@
 """Options are declared once, as the fields of a dataclass. The library and the command line both read that."""
 
+import annotationlib
 import dataclasses
 import difflib
 import numbers
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from cora.common.errors import CoraError
@@ -41,12 +42,34 @@ def value_type(field: dataclasses.Field[Any]) -> Any:
 
 
 def check_types(options: Any) -> None:
-    """Refuse a choice that is not on offer, and a number or a switch that is none."""
     for field in dataclasses.fields(options):
-        kind, value = value_type(field), getattr(options, field.name)
-        if value is None and field.default is None:
-            continue
-        if typing.get_origin(kind) is Literal and value not in typing.get_args(kind):
-            raise CoraError(f"{field.name} is one of {', '.join(typing.get_args(kind))}, not {value!r}")
-        if kind in (int, float, bool) and not isinstance(value, _NUMBERS.get(kind, bool)):
-            raise CoraError(f"{field.name} must be of type {kind.__name__}, not {value!r}")
+        check_type(field.name, getattr(options, field.name), field.type)
+
+
+def check_type(name: str, value: object, kind: Any) -> None:
+    if not _fits(value, kind):
+        raise CoraError(f"{name} {_demand(kind)}, not {value!r}")
+
+
+def _demand(kind: Any) -> str:
+    if typing.get_args(kind)[1:] == (type(None),):
+        kind = typing.get_args(kind)[0]
+    if typing.get_origin(kind) is Literal:
+        return f"is one of {', '.join(typing.get_args(kind))}"
+    return f"must be of type {annotationlib.type_repr(kind).replace('collections.abc.', '')}"
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    """A list will do for a tuple, and any collection for a sequence. A type that is not imported yet takes anything."""
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Union:
+        return any(_fits(value, part) for part in parts)
+    if origin is Literal:
+        return isinstance(value, str) and value in parts
+    if origin is tuple and ... not in parts:
+        has_length = isinstance(value, list | tuple) and len(value) == len(parts)
+        return has_length and all(map(_fits, value, parts, strict=True))
+    if origin in (tuple, Sequence):
+        return isinstance(value, Collection) and all(_fits(each, parts[0]) for each in value)
+    kind = origin or kind
+    return isinstance(value, _NUMBERS.get(kind, kind)) if isinstance(kind, type) and kind is not Any else True

@@ -1,14 +1,11 @@
 """The protocols, each with both of its sides in one place, and the registry that finds them by name."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
 from cora.common.errors import CoraError
 from cora.common.plugins import Registry
-
-if TYPE_CHECKING:
-    from cora.aggregation.protocol import Protocol
-    from cora.aggregation.task import Channel
+lazy from cora.aggregation.protocol import Protocol
+lazy from cora.aggregation.task import Channel
 
 DEFAULT = "guarded"
 RESILIENT = {  # these answer for a field in which some sensors are tampered with
@@ -17,9 +14,9 @@ RESILIENT = {  # these answer for a field in which some sensors are tampered wit
     "histogram": "cora.protocols.histogram:PROTOCOL",
 }
 STATISTICS = {  # these take every reading in range as it is
-    "sum": "cora.protocols.summed:PROTOCOL",
-    "vector": "cora.protocols.summed:PROTOCOL",
-    "variance": "cora.protocols.variance:PROTOCOL",
+    "sum": "cora.protocols.summed:SUM",
+    "vector": "cora.protocols.summed:VECTOR",
+    "variance": "cora.protocols.summed:VARIANCE",
     "weighted": "cora.protocols.weighted:PROTOCOL",
     "categories": "cora.protocols.categories:PROTOCOL",
 }
@@ -27,18 +24,30 @@ REGISTRY = Registry("protocol", RESILIENT | STATISTICS)
 HELP = f"{', '.join(REGISTRY.built_in)}, an installed one, or MODULE:OBJECT."
 
 
-def default_for(channels: Sequence[Channel], epsilon: float | None) -> str:
-    """`guarded` corrects readings that are unusual for their node, and a household's true use often is.
+def default_protocol(kinds: Iterable[str]) -> str:
+    """For channels of these kinds. `guarded` corrects unusual readings, and a household's true use often is one."""
+    return DEFAULT if all(kind == "level" for kind in kinds) else "cora"
+
+
+def default_for(
+    channels: Sequence[Channel], epsilon: float | None, *, weights: bool = False, categories: bool = False
+) -> str:
+    """`weights` and `categories` say that the user gave some, which the channels do not hold yet.
 
     Under epsilon, results must rest on totals alone, since a root can make either half as sensitive as it likes.
     """
-    if any(channel.categories for channel in channels):
+    if weights:
+        return "weighted"
+    if categories or any(channel.categories for channel in channels):
         return "categories"
     if any(channel.length for channel in channels):
         return "vector"
-    if epsilon:
-        return "sum"
-    return DEFAULT if all(channel.kind == "level" for channel in channels) else "cora"
+    return "sum" if epsilon else default_protocol(channel.kind for channel in channels)
+
+
+def needs_model(given: object) -> bool:
+    """Whether this names the protocol that is made from a model of the sensors, and so is in no registry."""
+    return given == "fusion"
 
 
 def find(given: str | Protocol) -> Protocol:
@@ -56,10 +65,8 @@ def for_task(name: str, own: str | Protocol | None = None) -> Protocol:
 
 
 def _protocol(found: object, given: object) -> Protocol:
-    from cora.aggregation.protocol import Protocol
-
     if callable(found) and not isinstance(found, type):
         found = found()
     if not isinstance(found, Protocol):
-        raise CoraError(f"{given!r} is no cora.Protocol, and no function that returns one")
+        raise CoraError(f"the protocol {given!r} is no cora.Protocol, and no function that returns one")
     return found

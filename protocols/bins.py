@@ -44,7 +44,7 @@ class Bins:
         (lower, _), (upper, _) = self.quantile(0.25), self.quantile(0.75)
         return min(self.median - lower, upper - self.median) / _QUARTILE
 
-    def clipped_mean(self, reach: float) -> float:
+    def winsorised_mean(self, reach: float) -> float:
         """The mean, with each value at the middle of its bin but no further than `reach` from the median."""
         lowest, highest, total = self.median - reach, self.median + reach, 0.0
         for low, high, size in self.bins:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,12 +24,13 @@ def codes(categories: Sequence[str]) -> dict[str, float]:
     A name that is a number stands for itself. Words count on from the greatest of those, or else from 0.
     """
     numbers = {name.casefold(): _number(name) for name in categories}
-    free = itertools.count(math.floor(max((each for each in numbers.values() if each is not None), default=-1)) + 1)
+    greatest = max((each for each in numbers.values() if each is not None), default=-1)
+    free = itertools.count(math.floor(greatest) + 1)
     return {name: float(next(free)) if number is None else number for name, number in numbers.items()}
 
 
 class Category(Statistic):
-    """A flag for each category. A reading that is in none sets no flag, where others would saturate."""
+    """One-hot: a flag for each category. A reading that is in none sets no flag, where others would saturate."""
 
     parameters_type = tuple[()]
     takes_categories = True
@@ -73,6 +75,10 @@ class Category(Statistic):
     def encode(self, reading: int | None, parameters: tuple[()], memory: None) -> tuple[Values, None]:
         return (reading,), None
 
+    def plain_answer(self, readings: Sequence[int | None]) -> list[float]:
+        counts = Counter(readings)
+        return [counts[flag] / len(readings) for flag in range(len(self.entries))]
+
 
 class Shares(Estimator):
     """A category's total is its count, and its mean is its share of the nodes."""
@@ -84,4 +90,11 @@ class Shares(Estimator):
         return Verdict(shares, shares, total=counts, uncertainty=whole.deviation(0) / whole.size)
 
 
-PROTOCOL = Protocol("categories", Category, Shares, discloses="a count for each category, without names")
+PROTOCOL = Protocol(
+    "categories",
+    Category,
+    Shares,
+    discloses="how many nodes are in each category, without names",
+    counts_in_bins=False,
+    reads="categories",
+)

@@ -187,7 +187,7 @@ class Check(msgspec.Struct):
         """A round that is not `typical` had bins that did not suit it, so calibration learns nothing from it."""
         votes, scatter = seen.votes, seen.votes.scatter()
         reach = max(self.scatter, self.usual_scatter, votes.median_width / 2)
-        centres = Centres._make(votes.clipped_mean(clip * reach) for clip in CLIPS)
+        centres = Centres._make(votes.winsorised_mean(clip * reach) for clip in CLIPS)
         self.centre, self.scatter = centres.strict, self.scatter + SMOOTHING * (scatter - self.scatter)
         if not (baseline := self.baseline):
             if typical:

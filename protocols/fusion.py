@@ -17,7 +17,7 @@ from cora.common.errors import CoraError
 from cora.common.floats import Floats
 from cora.crypto.packing import Slot, Values
 
-DISCLOSES = "a count and a summed log-likelihood"
+DISCLOSES = "the sum of the nodes' log-likelihoods too"
 POINTS = 32  # in the grid over the whole prior, and again in the announced window
 UNIT = 256  # steps per nat
 _FLOOR, _NORMAL_FLOOR = 32, 256  # nats below a node's peak; the first also bounds what one node can do
@@ -76,7 +76,7 @@ class FusionStatistic(Statistic):
         return [mean[0], round(math.log1p(-probability) * UNIT**2), *np.rint(grids * UNIT).astype(int).tolist()], memory
 
 
-class Window(msgspec.Struct):
+class GridWindow(msgspec.Struct):
     low: float
     high: float
     estimate: float | None = None
@@ -89,11 +89,11 @@ class FusionEstimator(Estimator):
     The announced window follows the posterior. If the parameter has left it, the grid over the whole prior answers.
     """
 
-    state: Window
+    state: GridWindow
     statistic: FusionStatistic
 
-    def start(self) -> Window:
-        return Window(self.statistic.low, self.statistic.high)
+    def start(self) -> GridWindow:
+        return GridWindow(self.statistic.low, self.statistic.high)
 
     def announce(self) -> tuple[float, float]:
         return self.state.low, self.state.high
@@ -146,4 +146,4 @@ def _log_expm1(value: float) -> float:
 def fusion_protocol(model: SensorModel, probability: float | Sequence[float]) -> Protocol:
     """Each sensor is anomalous on its own with `probability`. Node i takes the model's sensor i."""
     statistic = functools.partial(FusionStatistic, model=model, probability=probability)
-    return Protocol("fusion", statistic, FusionEstimator, range(len(model.sensors)), DISCLOSES)
+    return Protocol("fusion", statistic, FusionEstimator, range(len(model.sensors)), DISCLOSES, counts_in_bins=False)

@@ -28,7 +28,7 @@ JUMP = 16.0  # when the whole field moves this far, no node is to blame
 FAULT_DEPARTURE = 48.0  # a node learns nothing from such a reading
 LEAST_USUAL = 0.5  # no node counts on a smaller usual departure
 
-# In a node's own usual departure.
+# In a node's own usual departure. Its drift is a two-sided CUSUM (Crosier's) of its departures.
 FREE_DEPARTURE = 1.8  # what lies beyond this adds up to the node's drift, and what lies within takes it down
 DRIFT_LIMIT = 28.0  # beyond it, the node abstains
 MAX_DRIFT = 200.0  # so a node that is sound again votes after about 100 rounds
@@ -203,5 +203,9 @@ PROTOCOL = Protocol(
     "guarded",
     GuardedStatistic,
     GuardedEstimator,
-    discloses="a count, a sum, and how many readings have changed by how much, without names",
+    discloses=(
+        "how many readings have changed by roughly how much, and how many nodes keep disagreeing with the rest, "
+        "without names. The aggregators and the nodes learn roughly how far the mean has moved"
+    ),
+    plain_mean=True,
 )

@@ -92,8 +92,8 @@ class HistogramEstimator(Estimator):
         zooming = self._follow(bins.median, reach) or width > WINDOW * check.finest * self.announced.width
         leaning = sum(each.size * (1 if each.low > bins.median else -1) for each in bins.bins if each not in near.bins)
         # Readings that share a bin are all off by the same, up to half its width: now, and also in calibration.
-        blur = width if bins.scatter() < width else width / 2
-        seen = Round(mean, whole.size, whole.noise / whole.size, near, leaning, blur)
+        coarseness = width if bins.scatter() < width else width / 2
+        seen = Round(mean, whole.size, whole.noise / whole.size, near, leaning, coarseness)
         estimate, status, alarm = check.judge(seen, self.settings, typical=not zooming)
         if zooming and not check.samples and not check.baseline:
             check.scatter = 0.0  # so far it has only measured the first, wide bins
@@ -124,8 +124,12 @@ def _without_noise(counts: list[int], size: int) -> list[int]:
     """Noise for differential privacy puts counts in empty bins. Take as much off each as leaves `size` in all."""
     if sum(counts) <= size:
         return counts
-    excess = bisect.bisect(range(1, max(counts)), -size, key=lambda level: -sum(max(n - level, 0) for n in counts))
-    return [max(count - excess, 0) for count in counts]
+
+    def lowered(by: int) -> list[int]:
+        return [max(count - by, 0) for count in counts]
+
+    too_much = bisect.bisect_left(range(max(counts)), True, key=lambda by: sum(lowered(by)) < size)
+    return lowered(too_much - 1)
 
 
 def _quantiles(bins: Bins) -> dict[str, float]:
@@ -142,5 +146,12 @@ def _quantiles(bins: Bins) -> dict[str, float]:
 
 
 PROTOCOL = Protocol(
-    "histogram", HistogramStatistic, HistogramEstimator, discloses="a count, a sum and a histogram without names"
+    "histogram",
+    HistogramStatistic,
+    HistogramEstimator,
+    discloses=(
+        "how many readings lie in each of several bands, without names; a node that drops out shows its band. "
+        "The aggregators and the nodes learn roughly where most readings lie"
+    ),
+    plain_mean=True,
 )

@@ -8,6 +8,9 @@ from cora.aggregation.protocol import Estimator, Half, Protocol, Slot, Statistic
 from cora.aggregation.settings import Settings
 from cora.basestation.det import Det, Split
 
+Steps = int | list[int]  # a reading, or a sum of readings
+ONLY_SUMS = "nothing but those sums"
+
 
 class Sum(Statistic):
     """The reading itself."""
@@ -15,9 +18,9 @@ class Sum(Statistic):
     parameters_type = tuple[()]
 
     def slots(self) -> list[Slot]:
-        return [Slot(self.scale.lowest, self.scale.highest)]
+        return [Slot(self.scale.lowest, self.scale.highest, self.channel.length)]
 
-    def encode(self, reading: int, parameters: tuple[()], memory: None) -> tuple[Values, None]:
+    def encode(self, reading: Steps, parameters: tuple[()], memory: None) -> tuple[Values, None]:
         return (reading,), None
 
 
@@ -61,4 +64,4 @@ class CoraEstimator(Estimator):
         return Verdict(mean, mean, total=total)
 
 
-PROTOCOL = Protocol("cora", Sum, CoraEstimator, discloses="a count and a sum")
+PROTOCOL = Protocol("cora", Sum, CoraEstimator, discloses=ONLY_SUMS, counts_in_bins=False, plain_mean=True)

@@ -7,11 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+lazy import numpy as np
+
 from cora.aggregation.protocol import Estimator, Half, Protocol, Slot, Statistic, Status, Values, Verdict
 from cora.aggregation.settings import Settings
 from cora.aggregation.task import Channel
 from cora.common.errors import CoraError
-from cora.protocols.summed import Entries, Mean, Steps, by_entry
+from cora.protocols.published import Steps
+from cora.protocols.summed import Mean, VectorSum, by_entry
 
 WEIGHT = "weight"
 
@@ -27,7 +30,8 @@ class Weighted(Statistic):
         if WEIGHT not in names:
             raise CoraError(f"protocol weighted needs a channel named {WEIGHT}, whose range holds every node's weight")
         self.partner, self.admit = names.index(WEIGHT), self._admit_both
-        self.weight = Entries(weights := channels[self.partner])
+        weights = channels[self.partner]
+        self.weight = VectorSum(weights)
         if weights.low < 0 or weights.length:
             raise CoraError("a weight is a single number, in a range that begins at 0 or above")
         if weights.grain and not self.channel.grain:
@@ -43,12 +47,16 @@ class Weighted(Statistic):
         return [*self.weight.slots(), Slot(-most, most, self.channel.length)]
 
     def grains(self) -> list[int]:
-        (of_weight,), (of_reading,) = self.weight.grains(), Entries(self.channel).grains()
+        (of_weight,), (of_reading,) = self.weight.grains(), VectorSum(self.channel).grains()
         return [of_weight, max(of_reading * self.weight.scale.highest, of_weight * self.scale.reach)]
 
     def encode(self, reading: tuple[Steps, int], parameters: tuple[()], memory: None) -> tuple[Values, None]:
         entries, weight = reading
         return (weight, by_entry(lambda steps: weight * (steps - self.scale.middle), entries)), None
+
+    def plain_answer(self, readings: Sequence[tuple[Steps, int]]) -> Any:
+        steps, weights = (np.array(each, dtype=float) for each in zip(*readings, strict=True))
+        return np.average(steps, 0, weights) * self.scale.value(1) if weights.any() else math.nan
 
 
 class WeightedMean(Estimator):
@@ -73,11 +81,19 @@ class WeightedMean(Estimator):
 
 
 def _statistic(channel: Channel) -> Statistic:
-    return Entries(channel) if channel.name == WEIGHT else Weighted(channel)
+    return VectorSum(channel) if channel.name == WEIGHT else Weighted(channel)
 
 
 def _estimator(statistic: Statistic, settings: Settings) -> Estimator:
     return WeightedMean(statistic, settings) if isinstance(statistic, Weighted) else Mean(statistic, settings)
 
 
-PROTOCOL = Protocol("weighted", _statistic, _estimator, discloses="a count, the sum of the weights, and weighted sums")
+PROTOCOL = Protocol(
+    "weighted",
+    _statistic,
+    _estimator,
+    discloses="the sum of each reading times its node's weight too",
+    counts_in_bins=False,
+    weight_channel=WEIGHT,
+    multiplies=True,
+)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from cora.cli import analyze, bench, demo, init, inspect, joining, node, parties, replay, services
+from cora.cli import analyze, bench, demo, init, joining, node, parties, reading, replay, services
 from cora.common.errors import CoraError
 
 
@@ -26,7 +26,7 @@ def main() -> None:
     """Private, tamper-resilient sensor aggregation. Start with `cora demo`."""
 
 
-for command in (demo.demo, inspect.inspect, replay.run, replay.simulate, analyze.analyze, bench.bench):
+for command in (demo.demo, reading.inspect, replay.run, replay.simulate, analyze.analyze, bench.bench):
     main.add_command(command)
 for command in (init.init, parties.enroll, parties.revoke, parties.rotate, parties.upgrade):
     main.add_command(command)

@@ -9,10 +9,10 @@ import click
 
 from cora.aggregation.protocol import Status
 from cora.aggregation.task import Channel
+from cora.basestation.results import Row
 from cora.common.files import write_file
 from cora.common.floats import Floats
 from cora.live.files.documents import STATION
-from cora.live.files.store import Row
 from cora.live.station import results
 from cora.live.trial import Trial, trial
 from cora.nodes.attacks import Offset

@@ -1,18 +1,24 @@
-"""The options that say how to read a log."""
+"""The options that say how to read a log, and `cora inspect`, which shows what they do."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy import numpy as np
 
 from cora.cli.options import of, together
 from cora.common.options import names, take
-from cora.logs import Hints
-from cora.replay.options import Options
+from cora.logs import Hints, LogError
+lazy from cora.cli.terminal import console, printable, say, show_table
+lazy from cora.logs import load
+lazy from cora.logs.layout import Layout
+lazy from cora.logs.log import Log, assemble, lay_out
+lazy from cora.logs.notes import Notes, listed
+lazy from cora.logs.table import Column, Table
 
-if TYPE_CHECKING:
-    from cora.logs import Log
+_COLUMNS, _ROUNDS, _SENSORS, _CHANNELS = 60, 5, 6, 4  # that are shown
 
 options = together(
     of(Hints, *(name for name in names(Hints) if name != "date_order")),
@@ -22,15 +28,82 @@ options = together(
 )
 
 
-def take_log(paths: Sequence[Path], given: dict[str, Any], run: Options | None = None, *, quiet: bool = False) -> Log:
+def take_log(paths: Sequence[Path], given: dict[str, Any]) -> Log:
     """Remove these options from `given`, read the log, and say what was read."""
-    from cora.cli.terminal import say
-    from cora.logs import load
-    from cora.protocols.categories import codes
-
-    hints = Hints(**take(Hints, given))
-    run = run or Options()
-    log = load(paths, hints, run.min_half, codes(run.category_names()), in_order=bool(run.length))
-    if not quiet:
-        say("\n".join(log.summary))
+    log = load(paths, Hints(**take(Hints, given)))
+    say("\n".join(log.summary))
     return log
+
+
+@click.command()
+@click.argument("logs", nargs=-1, required=True, type=click.Path(exists=True, allow_dash=True, path_type=Path))
+@options
+def inspect(logs: tuple[Path, ...], **given: Any) -> None:
+    """Show how each column of a log is read, and its first rounds, without running anything."""
+    hints, notes = Hints(**given), Notes()
+    sheet = lay_out(logs, hints, notes)
+    try:
+        log = assemble(sheet, hints, notes)
+    except LogError:
+        _show_columns(sheet.table, sheet.layout, None)  # they help to answer the refusal
+        raise
+    _show_columns(sheet.table, sheet.layout, log)
+    _show_rounds(log)
+    _say("\n".join(log.summary))
+    _say(f"\nThese options state the same layout: {shlex.join(_as_options(sheet.table, sheet.layout)) or '(none)'}")
+    _say(
+        "To change it, name columns with --time, --sensor, --quantity, --value, --slots or --ignore. "
+        "--channel NAME=PATTERN gathers sensors into one channel, and --every sets the length of a round."
+    )
+
+
+def _say(text: str) -> None:
+    console().print(printable(text), soft_wrap=True)
+
+
+def _show_columns(table: Table, layout: Layout, log: Log | None) -> None:
+    roles = {column: f"the {column.part}" for column in layout.time}
+    roles |= dict.fromkeys(layout.unit, "the unit")
+    roles |= dict.fromkeys(layout.sensor, "names the sensor")
+    roles |= dict.fromkeys(layout.quantity, "names the quantity")
+    roles |= {column: f"left out, with {reason}" for column, reason in layout.left_out.items()}
+    for index, column in enumerate(layout.value[:_COLUMNS]):
+        names = [name for series, name in log.names.items() if series.column == index] if log else []
+        sensors, channels = listed((name.sensor for name in names), 2), listed((name.channel for name in names), 2)
+        without_names = "left out of the channels" if log else "readings"
+        roles[column] = f"readings: sensor {sensors}; channel {channels}" if names else without_names
+    file_name = [column for column in layout.sensor + layout.quantity if column not in table.columns]
+    rows = []
+    for number, column in enumerate(table.columns[:_COLUMNS] + file_name, 1):
+        example = column.sample[0][:30] if column.sample else ""
+        cells = column.name if column.is_made else f"{number} {column.name}", example, roles.get(column, "ignored")
+        rows.append(list(map(printable, cells)))
+    if len(table.columns) > _COLUMNS:
+        rows.append([f"and {len(table.columns) - _COLUMNS:,} more", "", ""])
+    show_table("Columns", ["column", "example", "taken as"], rows, left=3)
+
+
+def _show_rounds(log: Log) -> None:
+    for index, channel in enumerate(log.channels[:_CHANNELS]):
+        rows = []
+        for time, values in zip(log.times[:_ROUNDS], log.values[:, :, index], strict=False):
+            known = values[~np.isnan(values)]
+            cells = ["" if np.isnan(value) else f"{value:.8g}" for value in values[:_SENSORS]]
+            rows.append([time, *cells, len(known), f"{known.mean():.8g}" if len(known) else ""])
+        header = ["time", *map(printable, log.sensors[:_SENSORS]), "count", "mean"]
+        show_table(printable(f"First rounds of {channel}"), header, rows)
+
+
+def _as_options(table: Table, layout: Layout) -> list[str]:
+    def spelt(column: Column) -> str:
+        """By its number, if its name would also find others."""
+        is_unique = column.name and table.find([column.name]) == [column]
+        return column.name if is_unique else str(table.columns.index(column) + 1)
+
+    columns = {"time": layout.time, "sensor": layout.sensor, "quantity": layout.quantity}
+    if len(layout.value) <= len(layout.left_out):
+        columns["value"] = layout.value
+    else:
+        columns["ignore"] = list(layout.left_out)
+    named = [(option, column) for option, each in columns.items() for column in each if not column.is_made]
+    return [word for option, column in named for word in (f"--{option}", spelt(column))]

@@ -1,49 +1,31 @@
 """`cora run` and `cora simulate`."""
 
 import time
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from cora import protocols
 from cora.cli import options, reading
-from cora.common.options import take
 from cora.replay.options import AttackOptions, Options
+lazy from cora.api import Pipeline
+lazy from cora.cli.terminal import progress, say, summarise
+lazy from cora.fusion import fusion_protocol, gaussian_model, model_source
+lazy from cora.nodes.fields import Field
+lazy from cora.nodes.seeds import seed_or_random
+lazy from cora.output.tables import write_table
+lazy from cora.replay.run import replay_clusters
+lazy from cora.sources import Source
 
-if TYPE_CHECKING:
-    from cora.sources import Source
 
-
-def _execute(
-    source: Source,
-    settings: Options,
-    attack: AttackOptions,
-    seed: int | None,
-    title: str,
-    summary: Sequence[str],
-    output: Path | None,
-    report: Path | None,
-) -> None:
-    from cora.cli.terminal import progress, say, summarise
-    from cora.nodes.seeds import seed_or_random
-    from cora.output.tables import write_table
-    from cora.replay.attacks import build_attacks
-    from cora.replay.run import replay
-    from cora.replay.shaping import shape
-
-    source, settings, notes = shape(source, settings)
-    for note in notes:
-        say(note)
-    attacks = build_attacks(attack, source, seed_or_random(seed))
+def _execute(pipeline: Pipeline, title: str, output: Path | None, report: Path | None) -> None:
     started = time.perf_counter()
-    with progress("rounds", len(source.times)) as advance:
-        done = replay(source, settings, attacks, advance)
+    with progress("rounds", len(pipeline.source.times)) as advance:
+        done = pipeline.run(advance)
     write_table(done.table, output)
     if report:
-        from cora.output.report import of_run, write_report
-
-        write_report(of_run(done, title, [*summary, *notes, *done.remarks]), report)
+        pipeline.report(done, title, report)
     summarise(done, time.perf_counter() - started)
 
 
@@ -59,18 +41,11 @@ def run(logs: tuple[Path, ...], counter: bool, **given: Any) -> None:
 
     LOGS are files or folders, or - for standard input: delimited text, gzip, xlsx or Parquet, wide or long.
     """
-    from cora.cli.terminal import say
-    from cora.replay.counters import increases
-
     options.check_outputs([given["output"], given["report"]], logs)
-    settings, attack = Options(**take(Options, given)), AttackOptions(**take(AttackOptions, given))
-    log = reading.take_log(logs, given, settings, quiet=counter)
-    source, summary = log.source, log.summary
-    if counter:
-        source, summary = increases(source, summary, settings.min_half, settings.groups_of(source.sensors))
-        say("\n".join(summary))
-    title = f"Cora: {logs[0].resolve().name}{' and others' * (len(logs) > 1)}"
-    _execute(source, settings, attack, settings.seed, title, summary, **given)
+    pipeline = Pipeline(logs, given, counter=counter)
+    say("\n".join(pipeline.summary))
+    others = " and others" if len(logs) > 1 else ""
+    _execute(pipeline, f"Cora: {logs[0].resolve().name}{others}", **given)
 
 
 @click.command()
@@ -93,37 +68,27 @@ def run(logs: tuple[Path, ...], counter: bool, **given: Any) -> None:
 @options.output
 def simulate(nodes: int, rounds: int, channels: int, cluster_heads: int | None, **given: Any) -> None:
     """Run a simulated field through the encrypted pipeline. It also takes --protocol fusion."""
-    from cora.nodes.fields import Field
-    from cora.nodes.seeds import seed_or_random
-    from cora.replay.shaping import with_simulated_weights
-    from cora.sources import Source
-
     options.check_outputs([given["output"], given["report"]])
-    seed = seed_or_random(given["seed"])
+    if cluster_heads and given["report"]:
+        raise click.UsageError("--cluster-heads writes no --report")
+    given["seed"] = seed = seed_or_random(given["seed"])
     correlation = options.take_correlation(given)
     shape = {name: given.pop(name) for name in ("mean", "sigma", "cycle", "period", "bias")}
-    measurements, anomaly, variances, prior, drift = map(
-        given.pop, ("measurements", "anomaly", "variances", "prior", "drift")
-    )
-    if given["protocol"] == "fusion":
-        from cora.fusion import fusion_protocol, gaussian_model, model_source
-
+    if protocols.needs_model(given["protocol"]):
         if channels > 1 or cluster_heads:
-            raise click.UsageError("protocol fusion takes neither --channels nor --cluster-heads")
-        model = gaussian_model(nodes, measurements, variances[0], variances[1], prior)
-        source, given["protocol"] = model_source(model, anomaly, rounds, seed, drift), fusion_protocol(model, anomaly)
+            raise click.UsageError(f"protocol {given['protocol']} takes neither --channels nor --cluster-heads")
+        variance, anomalous_variance = given["variances"]
+        model = gaussian_model(nodes, given["measurements"], variance, anomalous_variance, given["prior"])
+        source = model_source(model, given["anomaly"], rounds, seed, given["drift"])
+        given["protocol"] = fusion_protocol(model, given["anomaly"])
     else:
         source = Source.of_field(Field(nodes, correlation, seed=seed, **shape), rounds, channels, given["length"])
-    settings = with_simulated_weights(source, Options(**take(Options, given)))
-    attack = AttackOptions(**take(AttackOptions, given))
+    pipeline = Pipeline(source, given, simulated=True)
+    for note in pipeline.summary:
+        say(note)
+    pipeline.summary.insert(0, f"Seed {seed}.")
     if cluster_heads:
-        from cora.output.tables import write_table
-        from cora.replay.attacks import build_attacks
-        from cora.replay.clusters import replay_clusters
-
-        if given["report"]:
-            raise click.UsageError("--cluster-heads writes no --report")
-        attacks = build_attacks(attack, source, seed)
-        write_table(replay_clusters(source, settings, attacks, cluster_heads), given["output"])
+        table = replay_clusters(pipeline.source, pipeline.options, pipeline.attacks, cluster_heads)
+        write_table(table, given["output"])
     else:
-        _execute(source, settings, attack, seed, f"Cora: {nodes:,} simulated sensors", [f"Seed {seed}."], **given)
+        _execute(pipeline, f"Cora: {nodes:,} simulated sensors", given["output"], given["report"])

@@ -24,9 +24,13 @@ def console(*, stderr: bool = False) -> Console:
     return made
 
 
+def printable(text: str) -> str:
+    """Without the control characters by which a name from a file could steer a terminal."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
+
+
 def say(text: str) -> None:
-    printable = "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
-    console(stderr=True).print(printable, soft_wrap=True)
+    console(stderr=True).print(printable(text), soft_wrap=True)
 
 
 @contextmanager

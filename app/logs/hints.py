@@ -1,7 +1,7 @@
 """What a user may say about a log, and the limits on its size."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from typing import Literal
@@ -56,16 +56,16 @@ class Hints:
     encoding: str | None = option(None, "Of text files.  [default: UTF-8 or UTF-16]")
 
     def __post_init__(self) -> None:
+        for field in fields(self):
+            given = getattr(self, field.name)
+            several = [given] if isinstance(given, str | int | float) else given
+            if field.default == () and isinstance(several, Iterable):
+                object.__setattr__(self, field.name, tuple(map(str, several)))
         check_types(self)
         try:
             b"?".decode(self.encoding or "ascii", "ignore")
         except (LookupError, UnicodeError) as error:
             raise LogError(f"--encoding: {error}") from None
-        for field in fields(self):
-            if field.default == ():
-                given = getattr(self, field.name)
-                several = [given] if isinstance(given, str | int | float) else given
-                object.__setattr__(self, field.name, tuple(map(str, several)))
 
 
 def matches(name: str, pattern: str) -> bool:

@@ -33,7 +33,7 @@ class Chart(NamedTuple):
     clipped: bool
 
 
-class Cell(NamedTuple):
+class StripCell(NamedTuple):
     x: float
     width: float
     opacity: float
@@ -71,12 +71,14 @@ def chart(lines: Mapping[str, Line], counts: bool = False) -> Chart:
     return Chart({style: _path(line, low, high) for style, line in lines.items()}, ticks, least < low or most > high)
 
 
-def strip(flagged: pd.Series, rounds: pd.Series) -> list[Cell]:
+def strip(flagged: pd.Series, rounds: pd.Series) -> list[StripCell]:
     """From each stretch's number of flagged rounds, and of all. The more are flagged, the darker."""
     cells = min(len(rounds), _STRIP_CELLS)
     cell_of = np.arange(len(rounds)) * cells // len(rounds)
     shares = flagged.groupby(cell_of).sum() / rounds.groupby(cell_of).sum()
-    return [Cell(WIDTH * cell / cells, WIDTH / cells, 0.3 + 0.7 * share) for cell, share in shares.items() if share > 0]
+    return [
+        StripCell(WIDTH * cell / cells, WIDTH / cells, 0.3 + 0.7 * share) for cell, share in shares.items() if share > 0
+    ]
 
 
 def time_label(time: object) -> str:

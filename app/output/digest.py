@@ -1,7 +1,5 @@
 """Any number of rounds, boiled down to what a page can show. Tables pass through one at a time."""
 
-from collections.abc import Collection
-
 import numpy as np
 import pandas as pd
 
@@ -24,33 +22,26 @@ _SPELL = {"first": "first", "last": "last", "rounds": "sum", "gap": "max"}
 class Digest:
     """A series is one channel of one group, and a stretch is so many rounds that all stretches fit in a chart."""
 
-    def __init__(self, channels: Collection[str]) -> None:
-        """Of a channel whose results are vectors, only the first element is followed over time."""
-        self._channels = channels
+    def __init__(self) -> None:
+        """Of a channel whose results are vectors, only the first entry is followed over time."""
         self.stretches = pd.DataFrame()  # by series and stretch
         self.spells = pd.DataFrame()  # of alarms about the whole fleet, by channel: the longest, and the last
-        self.latest = pd.DataFrame()  # the rows of the last round, with an `element` where they are of a vector
+        self.latest = pd.DataFrame()  # the rows of the last round
         self._rounds, self._width = 0, 1
 
     def add(self, table: pd.DataFrame) -> None:
         """Whole rounds, in order. A replay adds what only it knows: `plain`, `clean` and `attacked`."""
         rows = _completed(table)
-        first_series = (rows[SERIES] == rows[SERIES].iloc[0]).all(axis=1)
+        identity = rows[[*SERIES, "entry"]]
+        first_series = (identity == identity.iloc[0]).all(axis=1)
         begins_round = first_series | (rows["time"] != rows["time"].shift())
         rows["round"] = self._rounds + begins_round.cumsum() - 1
         self._rounds += int(begins_round.sum())
-        rows = self._with_elements(rows)
+        rows["place"] = rows.groupby(["round", *SERIES]).cumcount()  # of an entry in its vector
         self.latest = rows[rows["round"] == self._rounds - 1]
         rows = rows[rows["place"] == 0]
         self._add_stretches(rows)
         self._add_spells(rows[rows["alarm"] & (rows["group"] == "")])
-
-    def _with_elements(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """A name such as load[2] or state[idle] is taken apart. `place` counts the elements from 0."""
-        others = rows.loc[~rows["channel"].isin(self._channels), "channel"]
-        parts = others.str.extract(r"(?s)^(?P<channel>.*)\[(?P<element>[^\[]+)\]$").reindex(rows.index)
-        rows = rows.assign(channel=parts["channel"].fillna(rows["channel"]), element=parts["element"])
-        return rows.assign(place=rows.groupby(["round", *SERIES]).cumcount())
 
     def _add_stretches(self, rows: pd.DataFrame) -> None:
         while self._rounds > _MAX_STRETCHES * self._width:
@@ -78,7 +69,7 @@ class Digest:
 
 
 def _completed(table: pd.DataFrame) -> pd.DataFrame:
-    absent = {"group": "", "cause": "", "plain": table["mean"], "clean": np.nan, "attacked": False}
+    absent = {"group": "", "entry": "", "cause": "", "plain": table["mean"], "clean": np.nan, "attacked": False}
     rows = table.assign(**{name: value for name, value in absent.items() if name not in table})
     gap = rows["plain"] - rows["estimate"]
     rounding = gap.abs() <= 1e-9 * rows["plain"].abs()

@@ -15,6 +15,7 @@ import pandas as pd
 
 from cora.aggregation.plan import Plan
 from cora.aggregation.task import Channel
+from cora.basestation.results import Row
 from cora.output import charts
 from cora.output.digest import FLAGS, Digest
 from cora.output.tables import opened
@@ -56,16 +57,22 @@ def of_run(run: Run, title: str, summary: Sequence[str] = ()) -> Findings:
     return Findings(title, run.station.plan, [_with_what_was_read(run)], summary, run)
 
 
+def with_entries(table: pd.DataFrame, rows: Sequence[Row]) -> pd.DataFrame:
+    """The table of these rows, with each label's channel and entry in columns of their own."""
+    return table.assign(channel=[row.channel for row in rows], entry=[row.entry or "" for row in rows])
+
+
 def _with_what_was_read(run: Run) -> pd.DataFrame:
     """The table, with the means that only a replay knows."""
-    table = run.table
-    round_of = np.array([row.round - 1 for result in run.results for row in result.rows()])
+    table = with_entries(run.table, run.rows)
+    round_of = np.array([row.round - 1 for row in run.rows])
     statistics = enumerate(run.station.plan.statistics)
     channel_of = table["channel"].map({each.channel.name: at for at, each in statistics if each.partner is None})
+    is_mean = channel_of.notna() & (table["entry"] == "")
     column = channel_of.fillna(0).to_numpy(dtype=int)
     return table.assign(
-        plain=table["mean"].mask(channel_of.notna(), run.plain_means[round_of, column]),
-        clean=np.where(channel_of.notna(), run.clean_means[round_of, column], np.nan),
+        plain=table["mean"].mask(is_mean, run.plain_means[round_of, column]),
+        clean=np.where(is_mean, run.clean_means[round_of, column], np.nan),
         attacked=run.attacked[round_of],
     )
 
@@ -75,7 +82,7 @@ def _line(stretches: pd.DataFrame, name: str) -> charts.Line:
 
 
 class _Section:
-    """What run.html shows of one channel. Of a vector it draws the last round, and follows the first element."""
+    """What run.html shows of one channel. Of a vector it draws the last round, and follows the first entry."""
 
     def __init__(self, channel: Channel, digest: Digest, findings: Findings) -> None:
         self.name, self.unit = channel.name, findings.units.get(channel.name, "")
@@ -103,10 +110,10 @@ class _Section:
             style: groups.get_group(name).set_index("stretch").reindex(fleet["stretch"])
             for style, name in self.groups.items()
         }
-        elements = last[last["element"].notna() & (last["group"] == "")]
-        vector = elements["estimate"].to_numpy(dtype=float)
+        entries = last[(last["entry"] != "") & (last["group"] == "")]
+        vector = entries["estimate"].to_numpy(dtype=float)
         self.vector = charts.chart({"estimate": charts.Line(vector, vector)}) if len(vector) else None
-        self.places = charts.spread_out(elements["element"]) if len(vector) else []
+        self.places = charts.spread_out(entries["entry"]) if len(vector) else []
 
         run, number = findings.run, findings.plan.task.channels.index(channel)
         self.errors = run.errors(number) if run and self.flagged["attacked"] else None
@@ -167,7 +174,7 @@ def render(template: str, **values: object) -> str:
 
 def to_page(findings: Findings, refresh: Refresh | None = None) -> bytes:
     run, channels = findings.run, findings.plan.task.channels
-    digest = Digest([channel.name for channel in channels])
+    digest = Digest()
     for table in findings.tables:
         digest.add(table)
     known = set(digest.stretches.get("channel", ()))

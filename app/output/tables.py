@@ -8,35 +8,61 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+import numpy as np
 import pandas as pd
+lazy import pyarrow as pa
+lazy import pyarrow.parquet as pq
 
-from cora.basestation.station import Result
+from cora.basestation.results import Row, split_label
+from cora.common.errors import CoraError
 from cora.common.files import writing
+from cora.common.floats import Floats
 
 _NAMES = ("channel", "group", "log", "figure", "method")
 
 
-def to_frame(times: Sequence[object], results: Sequence[Result]) -> pd.DataFrame:
-    """One row per result; a protocol's extras follow the fixed columns."""
+def to_frame(times: Sequence[object], rows: Sequence[Row]) -> pd.DataFrame:
+    """A protocol's extras follow the fixed columns."""
     table = pd.DataFrame(
         {
             "time": times,
-            "channel": [result.channel for result in results],
-            "estimate": pd.array([result.estimate for result in results], dtype="float64"),
-            "mean": pd.array([result.mean for result in results], dtype="float64"),
-            "status": [str(result.status) for result in results],
-            "alarm": [int(result.alarm) for result in results],
-            "count": [result.count for result in results],
-            "total": pd.array([result.total for result in results], dtype="float64"),
-            "uncertainty": pd.array([result.uncertainty for result in results], dtype="float64"),
+            "channel": [row.label for row in rows],
+            "estimate": pd.array([row.estimate for row in rows], dtype="float64"),
+            "mean": pd.array([row.mean for row in rows], dtype="float64"),
+            "status": [str(row.status) for row in rows],
+            "alarm": [row.alarm for row in rows],
+            "count": [row.count for row in rows],
+            "total": pd.array([row.total for row in rows], dtype="float64"),
+            "uncertainty": pd.array([row.uncertainty for row in rows], dtype="float64"),
         }
     )
-    if any(result.group for result in results):
-        table["group"] = [result.group for result in results]
-    if any(result.extras for result in results):
-        extras = pd.DataFrame([result.extras or {} for result in results])
+    if any(row.group for row in rows):
+        table["group"] = [row.group for row in rows]
+    if any(row.extras for row in rows):
+        extras = pd.DataFrame([row.extras or {} for row in rows])
         table = table.join(extras.rename(columns={name: f"extra_{name}" for name in table.columns}))
     return table
+
+
+def to_array(table: pd.DataFrame, column: str = "estimate", channel: str | None = None, group: str = "") -> Floats:
+    """One column of a vector's results, as an array of rounds by entries."""
+    if column not in table:
+        raise CoraError(f"the results have no column {column!r}; they have {', '.join(table.columns)}")
+    groups = table["group"].fillna("") if "group" in table else pd.Series("", table.index)
+    rows = table[groups == group]
+    labels: dict[str, list[str]] = {}  # by channel
+    for label in rows["channel"].unique():
+        name, entry = split_label(label)
+        if entry is not None:
+            labels.setdefault(name, []).append(label)
+    chosen = next(iter(labels)) if channel is None and len(labels) == 1 else channel
+    if chosen is None or chosen not in labels:
+        known = ", ".join(labels) or "none"
+        raise CoraError(
+            f"name a channel of vectors; those of {f'group {group!r}' if group else 'the results'}: {known}"
+        )
+    own = rows.loc[rows["channel"].isin(labels[chosen]), column]
+    return np.asarray(own.to_numpy(dtype=float).reshape(-1, len(labels[chosen])))
 
 
 def opened(path: Path) -> AbstractContextManager[BinaryIO]:
@@ -99,9 +125,6 @@ def write_tables(tables: Iterable[pd.DataFrame], path: Path | None, *, fractions
 
 
 def _write_parquet(tables: Iterable[pd.DataFrame], stream: BinaryIO) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     parts = (pa.Table.from_pandas(table, preserve_index=False) for table in tables)
     first = next(parts)
     with pq.ParquetWriter(stream, first.schema) as writer:

@@ -1,14 +1,21 @@
-"""Makes the attackers that options describe, sized for the readings at hand."""
+"""Makes the attackers that options describe, sized for the readings at hand, and lets them act on a round."""
 
 import dataclasses
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cora.aggregation.protocol import Statistic, Values
 from cora.aggregation.settings import default_calibration
 from cora.common.errors import CoraError
+from cora.common.floats import Floats
 from cora.common.options import names
-from cora.nodes.attacks import Attack
+from cora.nodes.attacks import Attack, Scene
+from cora.nodes.dishonest import CheatingRoot
+from cora.replay.leaf import Mischief, by_node
+from cora.replay.network import Network
 from cora.replay.options import ATTACKS, DEFAULT_SPREADS, AttackOptions
 from cora.sources import Source, spread
 
@@ -45,7 +52,7 @@ def find_attack(given: str | Attack | type[Attack]) -> Attack | type[Attack]:
     found = ATTACKS.find(given) if isinstance(given, str) else given
     if isinstance(found, Attack) or (isinstance(found, type) and issubclass(found, Attack)):
         return found
-    raise CoraError(f"{given!r} is no cora.nodes.attacks.Attack, and no class of them")
+    raise CoraError(f"the attack {given!r} is no cora.nodes.attacks.Attack, and no class of them")
 
 
 def make_attack(kind: Attack | type[Attack], offered: dict[str, Any]) -> Attack:
@@ -62,3 +69,44 @@ def _spreads(source: Source) -> list[float]:
     early = np.array([source.readings(index)[:_SAMPLED_SENSORS] for index in rounds])
     found = [spread(early[:, :, channel].reshape(len(early), -1)) for channel in range(len(source.channels))]
     return [each if each > 0 else 1.0 for each in found]
+
+
+class Target(NamedTuple):
+    channel: int
+    attack: Attack
+    victims: np.ndarray
+
+
+def tamper(network: Network, targets: list[Target], readings: Floats, index: int, rounds: int) -> Mischief:
+    """Tamper with `readings` in place, and return what the dishonest parties do."""
+    question = network.plan.read(network.announce().announcement)
+    lies: dict[int, dict[int, Values]] = {}
+    passed_off: dict[int, Values] = {}
+    for target in targets:
+        channel, attack, victims = target
+        estimator = network.station.estimators[channel]
+        estimator.announced = question.channels[channel].parameters
+        honest = functools.partial(_honest_values, network, target, readings)
+        scene = Scene(index, rounds, len(readings), estimator.announced, estimator, honest)
+        readings[victims, channel] = attack.tamper(readings[victims, channel], scene)
+        if (reports := attack.reports(scene)) is not None:
+            for victim, values in zip(victims.tolist(), reports, strict=True):
+                lies.setdefault(victim, {})[channel] = values
+        if isinstance(attack, CheatingRoot) and (repeated := attack.passed_off(scene)):
+            passed_off[channel] = repeated
+    return Mischief(lies, passed_off)
+
+
+def _honest_values(network: Network, target: Target, readings: Floats) -> list[Values]:
+    estimator, victims = network.station.estimators[target.channel], set(target.victims.tolist())
+    statistic, found = estimator.statistic, []
+    for sensor, (node, memory) in enumerate(zip(by_node(readings, network.plan), network.memories(), strict=True)):
+        if sensor not in victims and (taken := admitted(node, target.channel, statistic)):
+            values, _ = statistic.encode(taken[0], estimator.announced, memory[target.channel] if memory else None)
+            found.append(values)
+    return found
+
+
+def admitted(node: Sequence[Any], channel: int, statistic: Statistic) -> tuple[Any, bool] | None:
+    """What a statistic makes of one node's readings."""
+    return statistic.admit(node[channel] if statistic.partner is None else (node[channel], node[statistic.partner]))

@@ -1,9 +1,11 @@
 """`--counter`: a log of meters' running counts, as the increases that their nodes would report."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
@@ -55,7 +57,9 @@ def increases(
     for event, where in places.items():
         more = f" and {len(where) - _NAMED:,} more" if len(where) > _NAMED else ""
         notes.append(f"{_NEWS[event]}: {', '.join(where[:_NAMED])}{more}.")
-    return Source.of_array(values, source.times[1:], source.sensors, names), notes
+    rises = Source.of_array(values, source.times[1:], source.sensors, names)
+    channels = [replace(each, kind="counter") if at in counters else each for at, each in enumerate(rises.channels)]
+    return dataclasses.replace(rises, channels=tuple(channels)), notes
 
 
 def _is_count(changes: Floats) -> bool:

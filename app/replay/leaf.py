@@ -31,7 +31,7 @@ class Mischief(NamedTuple):
 NO_MISCHIEF = Mischief()
 
 
-class Call(NamedTuple):
+class Opening(NamedTuple):
     """What the station sends down to open a round."""
 
     announcement: bytes
@@ -39,7 +39,7 @@ class Call(NamedTuple):
 
 
 @dataclass
-class Tally:
+class RunTally:
     """What a run cost, and what the nodes noted for their owners."""
 
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # CPU, by role and "setup"
@@ -49,7 +49,7 @@ class Tally:
     refused: Counter[str] = field(default_factory=Counter)  # reports, by reason
     filtered: Counter[tuple[int, int]] = field(default_factory=Counter)  # rounds by (sensor, channel)
 
-    def add(self, other: Tally) -> None:
+    def add(self, other: RunTally) -> None:
         for role, seconds in other.seconds.items():
             self.seconds[role] += seconds
         self.sent.update(other.sent)
@@ -87,7 +87,11 @@ def new_link() -> Link:
 
 
 def release(
-    aggregator: Aggregator, messages: Sequence[bytes], seed: int | None, tally: Tally, mischief: Mischief = NO_MISCHIEF
+    aggregator: Aggregator,
+    messages: Sequence[bytes],
+    seed: int | None,
+    tally: RunTally,
+    mischief: Mischief = NO_MISCHIEF,
 ) -> bytes:
     """Hand an aggregator its round's messages, and take its half-sums."""
     started = time.thread_time()
@@ -107,7 +111,7 @@ def release(
 
 
 class Leaf:
-    def __init__(self, plan: Plan, branch: Branch, memories: list[Sequence[Any]], tally: Tally) -> None:
+    def __init__(self, plan: Plan, branch: Branch, memories: list[Sequence[Any]], tally: RunTally) -> None:
         started = time.thread_time()
         self.sensors, self.memories, self.tally = branch.sensors, memories, tally
         self.links = {str(sensor): new_link() for sensor in branch.sensors}
@@ -118,7 +122,7 @@ class Leaf:
         )
         tally.charge("setup", started)
 
-    def report(self, call: Call, readings: Readings, mischief: Mischief = NO_MISCHIEF) -> list[bytes]:
+    def report(self, call: Opening, readings: Readings, mischief: Mischief = NO_MISCHIEF) -> list[bytes]:
         """Open the round, and have the nodes answer it."""
         announcement, lies = call.announcement, mischief.lies
         self.aggregator.open(announcement, call.roster)

@@ -21,8 +21,7 @@ from cora.basestation.station import Result, Station
 from cora.common.floats import Floats
 from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
-from cora.protocols import weighted
-from cora.replay.leaf import NO_MISCHIEF, Branch, Call, Leaf, Mischief, Tally, by_node, new_link, release
+from cora.replay.leaf import NO_MISCHIEF, Branch, Leaf, Mischief, Opening, RunTally, by_node, new_link, release
 from cora.replay.options import Options
 from cora.replay.remote import Job, NoiseAhead, run_leaf
 from cora.replay.workers import Pool, cores, local_pool
@@ -67,7 +66,7 @@ def wire(
 
 def _with_grain(channel: Channel, grain: float, protocol: Protocol) -> Channel:
     """Weights and categories are not in the readings' unit, so they get a live task's default."""
-    is_weight = channel.name == weighted.WEIGHT and protocol.statistic is weighted.PROTOCOL.statistic
+    is_weight = channel.name == protocol.weight_channel
     return replace(channel, grain=None if grain > 0 and (is_weight or channel.categories) else grain)
 
 
@@ -82,7 +81,7 @@ class Network:
     def __init__(
         self, station: Station, options: Options, memories: list[Sequence[Any]], signing_keys: list[bytes]
     ) -> None:
-        self.station, self.plan, self.tally = station, station.plan, Tally()
+        self.station, self.plan, self.tally = station, station.plan, RunTally()
         self._options, self._memories, self._signing_keys = options, memories, signing_keys
         self._pool: Pool | None = None
         self._parents: list[_Parent] = []  # children before their parents
@@ -152,12 +151,12 @@ class Network:
             noise.supplier = NoiseAhead(helpers, workers - 1, job, encryptions, self.tally)
         job.prepare_noise(self.tally)
 
-    def announce(self) -> Call:
+    def announce(self) -> Opening:
         """Open the next round, or repeat the open one's announcement."""
         started = time.thread_time()
         announcement = self.station.announce()
         self.tally.charge("station", started)
-        return Call(announcement, self.station.roster_bytes)
+        return Opening(announcement, self.station.roster_bytes)
 
     def round(self, readings: Floats, mischief: Mischief = NO_MISCHIEF) -> list[Result]:
         """A whole round, for readings by sensor and channel."""

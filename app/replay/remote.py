@@ -13,7 +13,7 @@ from cora.aggregation.cover import Cover
 from cora.aggregation.plan import Plan
 from cora.common.floats import Floats
 from cora.crypto.noise.source import Noise
-from cora.replay.leaf import Branch, Call, Leaf, Mischief, Tally, by_node, release
+from cora.replay.leaf import Branch, Leaf, Mischief, Opening, RunTally, by_node, release
 
 _CACHED_NODES = 50_000  # per process; further leaves are built for one round and dropped
 _NOISE_CHUNK = 256
@@ -28,7 +28,7 @@ class Job(NamedTuple):
     encryptions: int  # expected of each worker
     seed: int | None
 
-    def prepare_noise(self, tally: Tally) -> None:
+    def prepare_noise(self, tally: RunTally) -> None:
         started = time.thread_time()
         if noise := self.plan.encryptor(self.key).noise:
             noise.expect(self.encryptions)
@@ -41,13 +41,13 @@ class _Workplace:
     current: _Workplace | None = None
     _lock = threading.Lock()
 
-    def __init__(self, job: Job, tally: Tally) -> None:
+    def __init__(self, job: Job, tally: RunTally) -> None:
         self.plan = job.plan
         self.leaves: dict[str, Leaf] = {}
         job.prepare_noise(tally)
 
     @classmethod
-    def of(cls, job: Job, tally: Tally) -> _Workplace:
+    def of(cls, job: Job, tally: RunTally) -> _Workplace:
         with cls._lock:  # a Dask worker may have several threads
             if cls.current is None or cls.current.plan.id != job.plan.id:
                 cls.current = None  # free the last run's table first
@@ -63,12 +63,14 @@ class LeafRound(NamedTuple):
     release: bytes
     memories: bytes
     cover: Cover
-    tally: Tally
+    tally: RunTally
 
 
-def run_leaf(job: Job, branch: Branch, call: Call, readings: Floats, mischief: Mischief, memories: bytes) -> LeafRound:
+def run_leaf(
+    job: Job, branch: Branch, call: Opening, readings: Floats, mischief: Mischief, memories: bytes
+) -> LeafRound:
     """No report leaves the worker. Memories stay pickled elsewhere, which takes a fifth of the space."""
-    tally = Tally()
+    tally = RunTally()
     workplace = _Workplace.of(job, tally)
     leaf = workplace.leaves.get(branch.name) or Leaf(workplace.plan, branch, [], tally)
     leaf.aggregator.state = replace(leaf.aggregator.state, cover=branch.cover)  # its last round may have run elsewhere
@@ -80,8 +82,8 @@ def run_leaf(job: Job, branch: Branch, call: Call, readings: Floats, mischief: M
     return LeafRound(released, pickle.dumps(leaf.memories), leaf.aggregator.state.cover, tally)
 
 
-def _make_noise(job: Job, count: int) -> tuple[list[Noise], Tally]:
-    tally = Tally()
+def _make_noise(job: Job, count: int) -> tuple[list[Noise], RunTally]:
+    tally = RunTally()
     source = _Workplace.of(job, tally).plan.encryptor(job.key).noise
     started = time.thread_time()
     made = source.make(count) if source else []
@@ -92,9 +94,9 @@ def _make_noise(job: Job, count: int) -> tuple[list[Noise], Tally]:
 class NoiseAhead:
     """Supplies noise made by workers. Rounds depend on each other, but their noise does not."""
 
-    def __init__(self, pool: Executor, workers: int, job: Job, total: int, tally: Tally) -> None:
+    def __init__(self, pool: Executor, workers: int, job: Job, total: int, tally: RunTally) -> None:
         self._pool, self._job, self._unordered, self._tally = pool, job, total, tally
-        self._orders: deque[Future[tuple[list[Noise], Tally]]] = deque()
+        self._orders: deque[Future[tuple[list[Noise], RunTally]]] = deque()
         for _ in range(workers * _CHUNKS_AHEAD):
             self._order()
 

@@ -1,32 +1,34 @@
 """Runs a source's rounds through the three roles."""
 
-import functools
+import dataclasses
 import itertools
 import logging
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import humanize
 import numpy as np
 import pandas as pd
 
+from cora import protocols
 from cora.aggregation.costs import report_cost
 from cora.aggregation.noise import DELTA
 from cora.aggregation.plan import Plan
-from cora.aggregation.protocol import Values
+from cora.aggregation.protocol import Status
 from cora.aggregation.task import Task
-from cora.basestation.station import Result, Station
+from cora.basestation.results import Result, Row
+from cora.basestation.station import Station
+from cora.common.errors import CoraError
 from cora.common.floats import Floats
-from cora.nodes.attacks import Attack, Scene
-from cora.nodes.dishonest import CheatingRoot
+from cora.nodes.attacks import Attack
 from cora.output.tables import to_frame
-from cora.protocols.categories import Category
-from cora.replay.answers import admitted, answers, are_means, means
-from cora.replay.leaf import NO_MISCHIEF, Mischief, Tally, by_node
-from cora.replay.network import Network, wire
+from cora.replay.attacks import Target, admitted, tamper
+from cora.replay.leaf import NO_MISCHIEF, RunTally, by_node
+from cora.replay.network import wire
 from cora.replay.options import Options
 from cora.replay.shaping import shape
 from cora.replay.workers import open_pool
@@ -39,22 +41,28 @@ _PATIENCE = 30  # seconds
 @dataclass(frozen=True)
 class Run:
     source: Source
-    task: Task
     results: list[Result]  # by round, then group, then channel
     plain_means: Floats  # rounds by channels, of what the nodes read
     clean_means: Floats  # the same without the attack
     attacked: np.ndarray  # whether each round was
-    tally: Tally
+    tally: RunTally
     aggregators: int
     station: Station
     clean_answers: list[list[Floats]]  # by attacked round and channel, if the protocol's answer is not one plain mean
     plain_answers: list[list[Floats]]
 
+    @property
+    def task(self) -> Task:
+        return self.station.plan.task
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return [row for result in self.results for row in result.rows()]
+
     @cached_property
     def table(self) -> pd.DataFrame:
-        rows = [row for result in self.results for row in result.rows()]
-        rounds = [row.round - 1 for row in rows]
-        table = to_frame(pd.Index(self.source.times).take(rounds), rows)
+        rounds = [row.round - 1 for row in self.rows]
+        table = to_frame(pd.Index(self.source.times).take(rounds), self.rows)
         return table if self.source.truth is None else table.assign(truth=self.source.truth[rounds])
 
     def errors(self, channel: int) -> tuple[float, float]:
@@ -75,7 +83,7 @@ class Run:
         """On readings that did not fit, and on the privacy that was spent."""
         remarks = []
         if saturated := self.tally.saturated:
-            counts = isinstance(self.station.plan.statistics[0], Category)
+            counts = self.station.plan.protocol.reads == "categories"
             what = "were in no category" if counts else "lay outside their channel's range, and saturated"
             remarks.append(f"{saturated:,} readings {what}.")
         if epsilon := self.task.epsilon:
@@ -112,7 +120,7 @@ def replay(
     clean_answers: list[list[Floats]] = []
     plain_answers: list[list[Floats]] = []
     weights = {statistic.partner for statistic in plan.statistics}
-    targets = [_Target(at, each, each.choose(nodes)) for at, each in enumerate(attacks) if each and at not in weights]
+    targets = [Target(at, each, each.choose(nodes)) for at, each in enumerate(attacks) if each and at not in weights]
     results: list[Result] = []
     plain_means, clean_means = np.empty((2, rounds, len(source.channels)))
     attacked = np.zeros(rounds, dtype=bool)
@@ -121,31 +129,29 @@ def replay(
         network.start(stack, rounds, pool)
         for index in range(rounds):
             readings, mischief = source.readings(index), NO_MISCHIEF
-            plain_means[index] = clean_means[index] = means(readings)
+            plain_means[index] = clean_means[index] = _means(readings)
             if targets:
                 clean, readings = readings, readings.copy()
-                mischief = _attack(network, targets, readings, index, rounds)
-                plain_means[index] = means(readings)
+                mischief = tamper(network, targets, readings, index, rounds)
+                plain_means[index] = _means(readings)
                 attacked[index] = any(each.attack.victims and each.attack.strength(index, rounds) for each in targets)
-                if attacked[index] and not are_means(plan):
-                    clean_answers.append(answers(clean, plan))
-                    plain_answers.append(answers(readings, plan))
+                if attacked[index] and not _are_means(plan):
+                    clean_answers.append(_answers(clean, plan))
+                    plain_answers.append(_answers(readings, plan))
             results += network.round(readings, mischief)
             if on_round:
                 on_round()
-    station = network.station
     return Run(
-        source,
-        station.plan.task,
-        results,
-        plain_means,
-        clean_means,
-        attacked,
-        network.tally,
-        network.aggregators,
-        station,
-        clean_answers,
-        plain_answers,
+        source=source,
+        results=results,
+        plain_means=plain_means,
+        clean_means=clean_means,
+        attacked=attacked,
+        tally=network.tally,
+        aggregators=network.aggregators,
+        station=network.station,
+        clean_answers=clean_answers,
+        plain_answers=plain_answers,
     )
 
 
@@ -158,37 +164,60 @@ def _tell_of_slow_proofs(plan: Plan, reports: int) -> None:
         )
 
 
-class _Target(NamedTuple):
-    channel: int
-    attack: Attack
-    victims: np.ndarray
+def _means(readings: Floats) -> Floats:
+    """Per channel, over the finite readings."""
+    axes = (0, *range(2, readings.ndim))
+    totals = np.add.reduce(readings, axes)
+    if math.isfinite(sum(totals.tolist())):
+        return np.asarray(totals / (readings.size // len(totals)))
+    finite = np.isfinite(readings)
+    counts = finite.sum(axis=axes)
+    return np.asarray(readings.sum(axis=axes, where=finite) / np.where(counts, counts, np.nan))
 
 
-def _attack(network: Network, targets: list[_Target], readings: Floats, index: int, rounds: int) -> Mischief:
-    """Tamper with `readings` in place, and return what the dishonest parties do."""
-    question = network.plan.read(network.announce().announcement)
-    lies: dict[int, dict[int, Values]] = {}
-    passed_off: dict[int, Values] = {}
-    for target in targets:
-        channel, attack, victims = target
-        estimator = network.station.estimators[channel]
-        estimator.announced = question.channels[channel].parameters
-        honest = functools.partial(_honest_values, network, target, readings)
-        scene = Scene(index, rounds, len(readings), estimator.announced, estimator, honest)
-        readings[victims, channel] = attack.tamper(readings[victims, channel], scene)
-        if (reports := attack.reports(scene)) is not None:
-            for victim, values in zip(victims.tolist(), reports, strict=True):
-                lies.setdefault(victim, {})[channel] = values
-        if isinstance(attack, CheatingRoot) and (repeated := attack.passed_off(scene)):
-            passed_off[channel] = repeated
-    return Mischief(lies, passed_off)
+def _are_means(plan: Plan) -> bool:
+    return not any(statistic.entries or statistic.partner is not None for statistic in plan.statistics)
 
 
-def _honest_values(network: Network, target: _Target, readings: Floats) -> list[Values]:
-    estimator, victims = network.station.estimators[target.channel], set(target.victims.tolist())
-    statistic, found = estimator.statistic, []
-    for sensor, (node, memory) in enumerate(zip(by_node(readings, network.plan), network.memories(), strict=True)):
-        if sensor not in victims and (taken := admitted(node, target.channel, statistic)):
-            values, _ = statistic.encode(taken[0], estimator.announced, memory[target.channel] if memory else None)
-            found.append(values)
+def _answers(readings: Floats, plan: Plan) -> list[Floats]:
+    """Per channel, what the answer would be if every reading were summed in the clear."""
+    nodes, found = by_node(readings, plan), []
+    for channel, statistic in enumerate(plan.statistics):
+        own = [each[0] for node in nodes if (each := admitted(node, channel, statistic))]
+        found.append(np.broadcast_to(statistic.plain_answer(own) if own else np.nan, len(statistic.entries) or 1))
     return found
+
+
+def replay_clusters(source: Source, options: Options, attacks: Sequence[Attack | None], heads: int) -> pd.DataFrame:
+    """CORA's other in-network variant, for comparison. Cluster heads decrypt, so it has no privacy from them.
+
+    Each head judges its own cluster, and the station averages their answers, weighted by the clusters' sizes.
+    A round's status is that of the first cluster that is not `ok`.
+    """
+    nodes = len(source.sensors)
+    if not 1 <= heads <= nodes // (2 * options.min_half):
+        raise CoraError(f"{nodes} sensors fill at most {nodes // (2 * options.min_half)} clusters, not {heads}")
+    source, options, _ = shape(source, options)
+    values, weight_channel = source.array(), protocols.find(options.protocol or protocols.DEFAULT).weight_channel
+    for channel, attack in enumerate(attacks):
+        if attack and source.channels[channel].name != weight_channel:
+            values[:, :, channel] = attack.apply(values[:, :, channel])
+    clusters, tables = np.array_split(values, heads, axis=1), []
+    for head, cluster in enumerate(clusters):
+        own = dataclasses.replace(source, sensors=range(cluster.shape[1]), readings=cluster.__getitem__)
+        seed = None if options.seed is None else options.seed + head
+        tables.append(replay(own, dataclasses.replace(options, seed=seed)).table)
+
+    def column(name: str) -> pd.DataFrame:
+        return pd.concat([table[name] for table in tables], axis=1, ignore_index=True)
+
+    def average(name: str, weights: object) -> pd.Series:
+        return (column(name) * weights).sum(axis=1) / (column(name).notna() * weights).sum(axis=1)
+
+    return tables[0][["time", "channel"]].assign(
+        estimate=average("estimate", [cluster.shape[1] for cluster in clusters]),
+        mean=average("mean", column("count")),
+        status=[next((each for each in row if each != Status.OK), row[0]) for row in column("status").to_numpy()],
+        alarm=column("alarm").max(axis=1),
+        count=column("count").sum(axis=1),
+    )

@@ -1,25 +1,26 @@
 """Turns a source into what a replay's options and protocol ask for: vectors, weights, categories and ranges."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from cora import protocols
 from cora.aggregation.protocol import Protocol
 from cora.aggregation.task import MAX_CATEGORIES, Channel
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
-from cora.protocols import categories, variance, weighted
-from cora.protocols.weighted import WEIGHT
 from cora.replay.options import Options
-from cora.replay.vectors import as_vectors
 from cora.sources import Source, fitted_channel
 
+_DAY = pd.Timedelta(days=1)
 _FEW_FRACTIONS = 100  # more distinct readings than this are no categories, unless they are whole numbers
 
 
@@ -34,23 +35,25 @@ def shape(source: Source, options: Options) -> Shaped:
     if source.shaped:
         return Shaped(source, options, [])
     notes: list[str] = []
-    named = protocols.find(options.protocol) if options.protocol else _implied(options)
+    has_weights, has_categories = _given(options.weight), bool(options.category_names())
+    default = partial(protocols.default_for, epsilon=options.epsilon, weights=has_weights, categories=has_categories)
+    weight_channel = protocols.find(options.protocol or default(source.channels)).weight_channel
     weights = None
-    if named and named.statistic is weighted.PROTOCOL.statistic:
-        source, weights = _take_weights(source, options.weight)
-    elif _given(options.weight):
+    if weight_channel:
+        source, weights = _take_weights(source, options.weight, weight_channel)
+    elif has_weights:
         raise CoraError("weights go with protocol weighted")
     if options.length is not None:
-        source, weights = as_vectors(source, options.length, weights, notes)
-    protocol = named or protocols.find(protocols.default_for(source.channels, options.epsilon))
-    if protocol.statistic is categories.PROTOCOL.statistic:
+        source, weights = _as_vectors(source, options.length, weights, notes)
+    protocol = protocols.find(options.protocol or default(source.channels))  # vectors change the default
+    if protocol.reads == "categories":
         source = _as_categories(source, options, notes)
-    elif options.category_names():
+    elif has_categories:
         raise CoraError("categories go with protocol categories")
     else:
         source = _in_range(source, options, protocol, notes)
-    if weights is not None:
-        source = _with_weights(source, weights)
+    if weight_channel and weights is not None:
+        source = _with_weights(source, weights, weight_channel)
         if options.epsilon:
             notes.append("The weights' range is taken from the weights, so it is not private.")
     return Shaped(dataclasses.replace(source, shaped=True), dataclasses.replace(options, protocol=protocol), notes)
@@ -58,8 +61,8 @@ def shape(source: Source, options: Options) -> Shaped:
 
 def with_simulated_weights(source: Source, options: Options) -> Options:
     """If its protocol needs weights and none are given, the sensors weigh 1, 2, 3 and so on."""
-    needed = options.protocol and protocols.find(options.protocol).statistic is weighted.PROTOCOL.statistic
-    if not needed or _given(options.weight) or _channel_named(source, WEIGHT) is not None:
+    channel = protocols.find(options.protocol).weight_channel if options.protocol else None
+    if not channel or _given(options.weight) or _channel_named(source, channel) is not None:
         return options
     return dataclasses.replace(options, weight=range(1, len(source.sensors) + 1))
 
@@ -68,16 +71,9 @@ def _given(weight: object) -> bool:
     return weight is not None and not (isinstance(weight, tuple) and not weight)
 
 
-def _implied(options: Options) -> Protocol | None:
-    if _given(options.weight):
-        return protocols.find("weighted")
-    return protocols.find("categories") if options.category_names() else None
-
-
 def _in_range(source: Source, options: Options, protocol: Protocol, notes: list[str]) -> Source:
     """Noise grows with the range under epsilon, and under a grain too where readings are multiplied."""
-    multiplies = protocol.statistic in (variance.PROTOCOL.statistic, weighted.PROTOCOL.statistic)
-    if options.range or options.epsilon or (options.grain and multiplies):
+    if options.range or options.epsilon or (options.grain and protocol.multiplies):
         source = source.within(options.range)
         if options.epsilon and not options.range:
             ranges = ", ".join(f"{each.name} {each.low:g} to {each.high:g}" for each in source.channels)
@@ -93,13 +89,13 @@ def _channel_named(source: Source, name: str) -> int | None:
     return names.index(name.casefold()) if name.casefold() in names else None
 
 
-def _take_weights(source: Source, given: object) -> tuple[Source, Floats]:
+def _take_weights(source: Source, given: object, usual_name: str) -> tuple[Source, Floats]:
     """The source without a channel that holds weights, and the weights of its rounds by sensors."""
     if isinstance(given, str):
         given = [given]
     texts = list(given) if isinstance(given, Sequence) and all(isinstance(each, str) for each in given) else None
     if given is None or (texts is not None and not any("=" in each for each in texts)):
-        name = texts[-1] if texts else WEIGHT
+        name = texts[-1] if texts else usual_name
         if (number := _channel_named(source, name)) is None or len(source.channels) == 1:
             raise CoraError(
                 f"protocol weighted needs weights: a channel named {name!r} beside the readings, or --weight "
@@ -136,13 +132,13 @@ def _by_sensor(weights: Mapping[object, object], sensors: Sequence[object]) -> l
     return found
 
 
-def _with_weights(source: Source, weights: Floats) -> Source:
+def _with_weights(source: Source, weights: Floats, name: str) -> Source:
     known = weights[~np.isnan(weights)]
     if not (known.size and known.min() >= 0 and 0 < known.max() < np.inf):
         raise CoraError("weights are finite and 0 or more, and some must be above 0")
-    if any(channel.name == WEIGHT for channel in source.channels):
-        raise CoraError(f"a channel is named {WEIGHT}, and other weights are given too; leave one of them out")
-    channel = fitted_channel(WEIGHT, 0, float(known.max()), 1 if (known == known.round()).all() else 0)
+    if any(channel.name == name for channel in source.channels):
+        raise CoraError(f"a channel is named {name}, and other weights are given too; leave one of them out")
+    channel = fitted_channel(name, 0, float(known.max()), 1 if (known == known.round()).all() else 0)
 
     def readings(index: int) -> Floats:
         own = source.readings(index)
@@ -179,3 +175,45 @@ def _as_categories(source: Source, options: Options, notes: list[str]) -> Source
     if options.epsilon:
         notes.append("The categories are taken from the readings, so they are not private; declare --categories.")
     return dataclasses.replace(source, channels=tuple(channels), readings=values.__getitem__)
+
+
+def _as_vectors(source: Source, length: int, weights: Floats | None, notes: list[str]) -> tuple[Source, Floats | None]:
+    """The source's `length` channels as one vector or, if it has another number, each `length` rounds in a row."""
+    if lengths := {channel.length for channel in source.channels} - {None}:
+        if lengths != {length}:
+            raise CoraError(f"the readings are vectors of {max(filter(None, lengths))} numbers, not of {length}")
+        return source, weights
+    values, names = source.array(), [channel.name for channel in source.channels]
+    if len(names) == length:
+        notes.append(f"Each vector holds the {length:,} channels, from {names[0]} to {names[-1]}.")
+        return Source.of_array(values[:, :, None], source.times, source.sensors, ["value"]), weights
+    runs = _runs(pd.Index(source.times), length)
+    if not len(runs):
+        raise CoraError(
+            f"--length {length} needs that many channels, or rounds in a row; there are {len(names)} channels"
+        )
+    notes.append(f"Each vector holds {length:,} rounds in a row, and has the time of the first.")
+    if unused := len(values) - runs.size:
+        notes.append(f"{unused:,} rounds fill no whole vector, and are left out.")
+    vectors = np.moveaxis(values[runs], 1, -1)
+    absent = np.isnan(vectors)
+    if partial := int((absent.any(axis=-1) & ~absent.all(axis=-1)).sum()):
+        notes.append(f"{partial:,} vectors lack some entries, and count as missing.")
+    if weights is not None:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a sensor may have none
+            weights = np.nanmean(weights[runs], axis=1)
+    return Source.of_array(vectors, pd.Index(source.times).take(runs[:, 0]), source.sensors, names), weights
+
+
+def _runs(times: pd.Index, length: int) -> NDArray[np.intp]:
+    """Vectors by entries: the number of each one's round. With dates, an entry keeps its time of day."""
+    if not isinstance(times, pd.DatetimeIndex) or len(times) < 2:
+        return np.arange(len(times) // length * length).reshape(-1, length)
+    step, on_the_wall = times.diff().median(), times.tz_localize(None)
+    span = length * step
+    in_step_with_days = not span % _DAY or not _DAY % span
+    start = on_the_wall[0].normalize() if in_step_with_days else on_the_wall[0]
+    vector, entry = np.divmod(((on_the_wall - start) // step).to_numpy(), length)
+    rounds = pd.Series(entry).groupby(vector).indices.values()
+    whole = [own for own in rounds if np.array_equal(entry[own], np.arange(length))]
+    return np.array(whole, dtype=np.intp).reshape(-1, length)

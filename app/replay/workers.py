@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import loky
+lazy from distributed import Client
 
 from cora.common.errors import CoraError
 from cora.replay.remote import forget_run
@@ -55,8 +56,6 @@ def open_pool(workers: int | None = None, scheduler: str | None = None) -> Itera
         return
     if not importlib.util.find_spec("distributed"):
         raise CoraError("a scheduler needs Dask; install Cora with its extra `dask`")
-    from distributed import Client
-
     try:
         client = Client(scheduler, timeout=_DASK_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

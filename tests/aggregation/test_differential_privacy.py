@@ -10,7 +10,7 @@ from scipy import stats
 import cora
 from cora.aggregation import laplace
 from cora.aggregation.noise import DELTA, ChannelNoise
-from cora.protocols.summed import Entries, Mean
+from cora.protocols.summed import Mean, VectorSum
 from support import Deployment, rows
 from support import cora as command
 
@@ -121,14 +121,18 @@ def test_a_roots_noise_beyond_its_bound_fails_the_audit(excess, status, monkeypa
     assert ("within its bound" in result.cause) == bool(excess)
 
 
-class Remembering(Entries):
+class Remembering(VectorSum):
     def encode(self, reading, parameters, memory):
         return [memory or reading], reading
 
 
 @pytest.mark.parametrize(
     "protocol",
-    ["guarded", cora.Protocol("undeclared", Remembering, Mean), cora.Protocol("given", Entries, Mean, memory=[1] * 6)],
+    [
+        "guarded",
+        cora.Protocol("undeclared", Remembering, Mean),
+        cora.Protocol("given", VectorSum, Mean, memory=[1] * 6),
+    ],
     ids=["guarded", "undeclared", "given"],
 )
 def test_a_protocol_with_memory_is_refused(protocol):

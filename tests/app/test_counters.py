@@ -12,7 +12,7 @@ from support import cora
 
 
 def run(counts):
-    return library.run(counts, counter=True, protocol="cora", engine="plain")
+    return library.run(counts, counter=True, engine="plain")
 
 
 def totals(table):
@@ -24,7 +24,7 @@ def test_a_lone_zero_is_a_glitch(tmp_path):
     log = pd.DataFrame({name: 2000 * n + np.arange(12) / 2 for n, name in enumerate("abcdef", 1)}, times)
     log.iloc[8, 5] = 0
     log.to_csv(tmp_path / "meters.csv")
-    done = cora("run", tmp_path / "meters.csv", "--counter", "--protocol", "cora", "--engine", "plain")
+    done = cora("run", tmp_path / "meters.csv", "--counter", "--engine", "plain")
     table = pd.read_csv(io.StringIO(done.stdout))
     assert table["time"][0].startswith("2024-05-13T01:00")
     assert table[["mean", "count"]].values.tolist() == [[0.5, 6]] * 11
@@ -53,3 +53,11 @@ def test_only_counts_are_taken_for_counts():
         run(level)
     with pytest.raises(CoraError, match="two rounds"):
         run(level[:1])
+
+
+def test_a_households_real_spike_is_not_filtered_by_default():
+    uses = np.random.default_rng(3).integers(200, 300, (100, 8)) / 1000
+    uses[80:84, 0] = 5
+    table = library.run(100 + uses.cumsum(axis=0), counter=True, engine="plain", seed=1)
+    assert "filtered" not in set(table["status"])
+    assert table.equals(library.run(100 + uses.cumsum(axis=0), counter=True, engine="plain", seed=1, protocol="cora"))

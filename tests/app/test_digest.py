@@ -25,7 +25,7 @@ def in_parts(table, rounds):
 
 
 def digest_of(tables):
-    digest = Digest(["energy"])
+    digest = Digest()
     for table in tables:
         digest.add(table)
     return digest

@@ -9,9 +9,12 @@ import pytest
 
 import cora
 from cora import testing
+from cora.common.options import names
 from cora.fusion import fusion_protocol, gaussian_model, model_source
+from cora.logs import Hints
 from cora.nodes.attacks import Knockout, Stuck
 from cora.protocols.published import Sum
+from cora.replay.options import AttackOptions, Options
 from support import ROOT
 
 READINGS = np.random.default_rng(0).normal(20, 1, (15, 8))
@@ -167,3 +170,18 @@ def test_memory_has_its_type_also_after_a_restart():
             return [memory.rounds if memory else 0], Seen(memory.rounds + 1 if memory else 1)
 
     testing.stored_state_resumes_a_run(protocol(Counting))
+
+
+@pytest.mark.parametrize("name", ["counter", "report", *names(Hints), *names(AttackOptions), *names(Options)])
+def test_an_option_of_a_wrong_type_is_named(name):
+    with pytest.raises(cora.CoraError, match=name):
+        cora.run(pd.DataFrame(READINGS), **{name: object()})
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("range", 5), ("range", (1, 2, 3)), ("range", ("a", "b")), ("group", 5), ("group", [5]), ("categories", 3)],
+)
+def test_an_option_of_a_wrong_shape_is_named(name, value):
+    with pytest.raises(cora.CoraError, match=f"^{name} must be"):
+        cora.run(READINGS, **{name: value})

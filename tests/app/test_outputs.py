@@ -94,7 +94,7 @@ def test_an_open_stream_is_added_to(log):
 
 def test_a_job_too_large_for_the_machine_is_refused(monkeypatch):
     assert "at most 100,000,000" in cora("simulate", "--nodes", 10**9, ok=False).stderr
-    monkeypatch.setattr("cora.replay.run.replay", lambda *_: np.empty(2**59))
+    monkeypatch.setattr("cora.api.replay", lambda *_: np.empty(2**59))
     assert "too little memory" in cora("simulate", ok=False).stderr
 
 

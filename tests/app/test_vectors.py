@@ -1,9 +1,12 @@
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import cora
-from cora.replay import run as replaying
+from cora.live.files import store
+from cora.replay.network import Network
 from support import cora as command
 from support import rows
 
@@ -71,8 +74,19 @@ def test_slow_proofs_are_announced_before_they_begin(monkeypatch, caplog):
     def begin(*_):
         raise InterruptedError
 
-    monkeypatch.setattr(replaying.Network, "start", begin)
+    monkeypatch.setattr(Network, "start", begin)
     with pytest.raises(InterruptedError):
         cora.run(np.broadcast_to(VECTORS[0, :, :1], (100, 8, 400)), proofs=True)
     assert "to prove" in caplog.text
     assert "800 reports will take" in caplog.text
+
+
+def test_the_store_keeps_entries_apart_from_a_channel_with_brackets(tmp_path):
+    vector = cora.Result(1, "load", [1.0, 2.0], [1.0, 2.0], "ok", False, 6, {"variance": [0.5, 0.25]})
+    number = cora.Result(1, "heat [C]", 20.0, 20.0, "ok", False, 6)
+    rows = [*vector.rows(60.0), *number.rows(60.0)]
+    assert [(row.label, row.entry) for row in rows] == [("load[0]", "0"), ("load[1]", "1"), ("heat [C]", None)]
+    store.create(tmp_path / "state", "station")
+    with closing(store.Store(tmp_path / "state", "station")) as stored:
+        stored.save(None, rows)
+        assert list(stored.results(channels={"load", "heat [C]"})) == rows

@@ -5,13 +5,14 @@ import math
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import msgspec
 
+from cora.basestation.results import Row, split_label
 from cora.common.errors import CoraError
 from cora.common.files import write_file
 
@@ -29,6 +30,8 @@ CREATE TABLE inbox (message BLOB NOT NULL, crc INTEGER NOT NULL);
 {_RESULTS};
 PRAGMA user_version = {FORMAT};
 """
+_COLUMNS = [name for name in Row._fields if name != "entry"]  # the column `channel` holds the label
+_INSERT = f"INSERT INTO results VALUES (:{', :'.join(_COLUMNS)})"
 _NO_FRESH_START = "Cora never starts afresh, since that could answer or split a round twice; see docs/live.md"
 _BUSY_SECONDS = 60
 _PROBE_SECONDS = 0.2  # `in_use` holds the lock for far less than this
@@ -39,25 +42,7 @@ class StoreError(CoraError):
     """State cannot be read or kept, so the service must stop."""
 
 
-class Row(NamedTuple):
-    """Of the table `results`."""
-
-    round: int
-    time: float
-    channel: str
-    estimate: float | None
-    mean: float | None
-    status: str
-    alarm: int
-    count: int  # type: ignore[assignment]
-    extras: str | None  # JSON
-    total: float | None = None
-    uncertainty: float | None = None
-    group: str = ""
-    cause: str = ""
-
-
-class Shape(NamedTuple):
+class Columns(NamedTuple):
     """What all stored results need of a table that is written in parts."""
 
     rows: int
@@ -73,6 +58,19 @@ class _Format1State(msgspec.Struct):
     answered_at: float | None = None
     announcement: bytes | None = None
     station: _Format1State | None = None
+
+
+def _to_record(row: Row) -> dict[str, Any]:
+    extras = msgspec.json.encode(row.extras).decode() if row.extras else None
+    return row._asdict() | {"channel": row.label, "extras": extras}
+
+
+def _to_row(record: Sequence[Any], channels: Container[str]) -> Row:
+    fields = dict(zip(_COLUMNS, record, strict=True))
+    if fields["channel"] not in channels:
+        fields["channel"], fields["entry"] = split_label(fields["channel"])
+    fields["extras"] = fields["extras"] and msgspec.json.decode(fields["extras"])
+    return Row(**fields)
 
 
 def create(path: Path, owner: str) -> None:
@@ -193,7 +191,7 @@ class Store:
         with self._writing() as database:
             database.execute("UPDATE state SET value = ?, crc = ?", (value, zlib.crc32(value)))
             database.execute("DELETE FROM inbox")
-            database.executemany(f"INSERT INTO results VALUES ({', '.join('?' * len(Row._fields))})", results)
+            database.executemany(_INSERT, map(_to_record, results))
 
     def keep(self, messages: Sequence[bytes]) -> None:
         with self._writing() as database:
@@ -203,34 +201,34 @@ class Store:
         with self._reading():
             return self._checked("SELECT message, crc FROM inbox")
 
-    def results(self, since: float = -math.inf) -> Iterator[Row]:
-        """In the order in which they were stored."""
+    def results(self, since: float = -math.inf, channels: Container[str] = ()) -> Iterator[Row]:
+        """In the order in which they were stored. A name in `channels` is never taken for a vector's entry."""
         # Each + steers SQLite: it finds the first row by the index, and goes on from there without sorting.
         first = "SELECT min(+rowid) FROM results WHERE time >= ?1"
         query = f"SELECT * FROM results WHERE rowid >= ({first}) AND +time >= ?1 ORDER BY rowid"
         with self._reading():
-            yield from map(Row._make, self._database.execute(query, (since,)))
+            yield from (_to_row(record, channels) for record in self._database.execute(query, (since,)))
 
-    def last_results(self, rounds: int = 1) -> Iterator[Row]:
+    def last_results(self, rounds: int = 1, channels: Container[str] = ()) -> Iterator[Row]:
         query = "SELECT min(time) FROM (SELECT DISTINCT time FROM results ORDER BY time DESC LIMIT ?)"
         with self._reading():
             (since,) = self._database.execute(query, (rounds,)).fetchone()
-        return self.results(since or 0.0)
+        return self.results(since or 0.0, channels)
 
     def last_released(self) -> dict[tuple[str, str], float]:
-        """By channel and group, the time of the last row that was not withheld."""
+        """By label and group, the time of the last row that was not withheld."""
         query = """SELECT channel, "group", max(time) FROM results WHERE status != 'withheld' GROUP BY 1, 2"""
         with self._reading():
             return {(channel, group): last for channel, group, last in self._database.execute(query)}
 
-    def shape(self) -> Shape:
+    def columns(self) -> Columns:
         """From here on, this store reads the results as they are now."""
         extras = "SELECT DISTINCT key, type = 'text' FROM results, json_each(extras) WHERE type != 'null'"
         others = """SELECT count(*), max("group" != ''), max(round(1000 * time) % 1000 != 0) FROM results"""
         with self._reading():
             self._database.execute("BEGIN")
             rows, groups, fractions = self._database.execute(others).fetchone()
-            return Shape(rows, dict(self._database.execute(extras)), bool(groups), bool(fractions))
+            return Columns(rows, dict(self._database.execute(extras)), bool(groups), bool(fractions))
 
     def upgrade(self) -> None:
         if self._format == FORMAT:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
+from cora.basestation.results import Row
 from cora.common.errors import CoraError
 from cora.live.connection import Connection, Events, address, is_loopback
 from cora.live.files.folder import Folder
 from cora.live.files.health import Health
-from cora.live.files.store import Row, Store
+from cora.live.files.store import Store
 from cora.live.station.outlet import Outlet
 from cora.live.station.publishing import OwnBroker, Publisher
 from cora.live.station.results import to_table

@@ -9,10 +9,10 @@ from urllib.parse import quote
 import msgspec
 
 from cora.aggregation.task import Channel
+from cora.basestation.results import Row
 from cora.live.connection import Connection
 from cora.live.files.documents import Broker
 from cora.live.files.folder import Folder
-from cora.live.files.store import Row
 from cora.live.station.results import with_causes
 from cora.live.topics import DISCOVERY
 from cora.output.tables import to_json
@@ -58,30 +58,30 @@ class Publisher:
         return to_json(with_causes(rows), fractions=bool(self._terms.interval % 1)) if rows else []
 
     def _last_topic(self, row: Row) -> str:
-        names = [row.channel, row.group] if row.group else [row.channel]
+        names = [row.label, row.group] if row.group else [row.label]
         return "/".join([self._topic, *(quote(name, safe="") for name in names)])
 
     def _discover(self, connection: Connection, latest: Sequence[Row]) -> None:
         """A vector's elements are no sensors."""
         for row in latest:
-            if row.channel in self._channels:
+            if row.label in self._channels:
                 for topic, config in self._entities(row):
                     connection.publish(topic, msgspec.json.encode(config), retain=True)
 
     def _entities(self, row: Row) -> Iterator[tuple[str, _Config]]:
         device = f"cora_{self._terms.id}"
         # An id may hold only letters, digits, _ and -, and a name anything.
-        series = hashlib.sha256(msgspec.json.encode([row.channel, row.group])).hexdigest()[:12]
+        series = hashlib.sha256(msgspec.json.encode([row.label, row.group])).hexdigest()[:12]
         shared: _Config = {
             "state_topic": self._last_topic(row),
             "expire_after": math.ceil(_SILENT_INTERVALS * self._terms.interval) + _SILENT_SECONDS,
             "device": {"identifiers": [device], "name": f"Cora {self._terms.id[:6]}"},
             "origin": {"name": "Cora"},
         }
-        for column, config in self._columns(self._channels[row.channel]).items():
+        for column, config in self._columns(self._channels[row.label]).items():
             component = "binary_sensor" if column == "alarm" else "sensor"
             named = {
-                "name": " ".join(filter(None, [row.group, row.channel, column])),
+                "name": " ".join(filter(None, [row.group, row.label, column])),
                 "unique_id": f"{device}_{series}_{column}",
                 "value_template": f"{{{{ value_json['{column}'] }}}}",
             }

@@ -8,16 +8,15 @@ from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
-import msgspec
 import pandas as pd
 
 from cora.aggregation.protocol import Status
-from cora.basestation.station import Result
+from cora.basestation.results import Result, Row
 from cora.common.errors import CoraError
 from cora.live.files.documents import STATION
 from cora.live.files.folder import Folder
-from cora.live.files.store import Row, Shape, Store
-from cora.output.report import Findings, Refresh, to_page, write_report
+from cora.live.files.store import Columns, Store
+from cora.output.report import Findings, Refresh, to_page, with_entries, write_report
 from cora.output.tables import to_frame, write_tables
 
 _PART_ROWS = 10_000
@@ -26,27 +25,13 @@ _PAGE_ROWS = 100_000  # a task with many rows in a round gets fewer rounds
 
 
 def to_rows(results: Iterable[Result], at: float) -> list[Row]:
-    rows = []
-    for result in results:
-        for entry in result.rows():
-            fields = msgspec.structs.asdict(entry)
-            del fields["entries"]
-            fields.update(time=at, extras=msgspec.json.encode(entry.extras).decode() if entry.extras else None)
-            rows.append(Row(**fields))
-    return rows
-
-
-def _to_result(row: Row) -> Result:
-    fields = row._asdict()
-    del fields["time"]
-    fields.update(status=Status(row.status), extras=msgspec.json.decode(row.extras) if row.extras else None)
-    return Result(**fields)
+    return [row for result in results for row in result.rows(at)]
 
 
 def to_table(rows: Sequence[Row]) -> pd.DataFrame:
     """In the columns of `cora run`."""
     times = pd.to_datetime([round(1000 * row.time) for row in rows], unit="ms", utc=True)
-    return to_frame(times, [_to_result(row) for row in rows])
+    return to_frame(times, rows)
 
 
 def with_causes(rows: Sequence[Row]) -> pd.DataFrame:
@@ -65,10 +50,10 @@ def _in_parts(rows: Iterable[Row]) -> Iterator[list[Row]]:
         yield part
 
 
-def _tables(store: Store, shape: Shape) -> Iterator[pd.DataFrame]:
+def _tables(store: Store, columns: Columns) -> Iterator[pd.DataFrame]:
     """All with the same columns, which they take from a row that has every one."""
-    extras = msgspec.json.encode({name: "" if is_text else 0.0 for name, is_text in shape.extras.items()}).decode()
-    fullest = Row(0, 0.0, "", None, None, Status.OK, 0, 0, extras, group="any" if shape.groups else "")
+    extras = {name: "" if is_text else 0.0 for name, is_text in columns.extras.items()}
+    fullest = Row(0, 0.0, "", None, None, Status.OK, 0, 0, extras, group="any" if columns.groups else "")
     for part in _in_parts(store.results()):
         yield to_table([fullest, *part]).iloc[1:]
 
@@ -79,32 +64,38 @@ def _open(folder: Folder, thorough: bool = True) -> closing[Store]:
     return closing(Store(folder.state_file, folder.owner, thorough=thorough))
 
 
-def _shape(folder: Folder, store: Store) -> Shape:
-    shape = store.shape()
-    if not shape.rows:
+def _columns(folder: Folder, store: Store) -> Columns:
+    columns = store.columns()
+    if not columns.rows:
         raise CoraError(f"{folder.path} has no results yet")
-    return shape
+    return columns
 
 
 def stored_rows(folder: Folder, since: float = -math.inf) -> list[Row]:
     with _open(folder, thorough=False) as store:
-        return list(store.results(since))
+        return list(store.results(since, _channels(folder)))
 
 
 def export(folder: Folder, path: Path | None) -> None:
     with _open(folder) as store:
-        shape = _shape(folder, store)
-        write_tables(_tables(store, shape), path, fractions=shape.fractions)
+        columns = _columns(folder, store)
+        write_tables(_tables(store, columns), path, fractions=columns.fractions)
 
 
-def _findings(folder: Folder, tables: Iterable[pd.DataFrame], summary: str) -> Findings:
+def _channels(folder: Folder) -> set[str]:
+    return {channel.name for channel in folder.plan.task.channels}
+
+
+def _findings(folder: Folder, rows: Iterable[Row], zone: str, summary: str) -> Findings:
+    parts = (with_entries(with_causes(part), part) for part in _in_parts(rows))
+    tables = (table.assign(time=table["time"].dt.tz_convert(zone)) for table in parts)
     return Findings(f"Cora: task {folder.terms.id}", folder.plan, tables, [summary], units=folder.terms.units)
 
 
 def report(folder: Folder, path: Path) -> None:
     with _open(folder) as store:
-        _shape(folder, store)
-        write_report(_findings(folder, map(with_causes, _in_parts(store.results())), "Times are in UTC."), path)
+        _columns(folder, store)
+        write_report(_findings(folder, store.results(channels=_channels(folder)), "UTC", "Times are in UTC."), path)
 
 
 def recent_page(folder: Folder, refresh: Refresh) -> bytes:
@@ -112,7 +103,6 @@ def recent_page(folder: Folder, refresh: Refresh) -> bytes:
     with _open(folder, thorough=False) as store:
         rows_in_a_round = len(list(store.last_results())) or 1
         rounds = max(1, min(_PAGE_ROUNDS, _PAGE_ROWS // rows_in_a_round))
-        tables = map(with_causes, _in_parts(store.last_results(rounds)))
-        local = (table.assign(time=table["time"].dt.tz_convert("dateutil/")) for table in tables)
+        rows = store.last_results(rounds, _channels(folder))
         summary = f"Up to {rounds:,} of the last rounds, in the station's time zone ({time.strftime('%Z')})."
-        return to_page(_findings(folder, local, summary), refresh)
+        return to_page(_findings(folder, rows, "dateutil/", summary), refresh)

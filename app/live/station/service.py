@@ -16,6 +16,7 @@ from cora.aggregation.protocol import Status
 from cora.aggregation.roster import Member, Roster
 from cora.aggregation.settings import Settings
 from cora.aggregation.wire import Reason, Refused, sender_id
+from cora.basestation.results import Row
 from cora.basestation.station import Result, Station, StationState
 from cora.common.errors import CoraError
 from cora.common.files import write_file
@@ -26,7 +27,6 @@ from cora.live.connection import Message
 from cora.live.files.documents import STATION
 from cora.live.files.folder import Folder
 from cora.live.files.keyfiles import Passphrase
-from cora.live.files.store import Row
 from cora.live.service import Service, log, sender_of
 from cora.live.station.feeds import Feeds, Wanted
 from cora.live.station.intervals import Intervals

@@ -7,16 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-import msgspec
 from prometheus_client import CollectorRegistry, make_wsgi_app, start_wsgi_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from cora.aggregation.protocol import Status
+from cora.basestation.results import Row
 from cora.common.errors import CoraError
 from cora.live.files.folder import Folder
 from cora.live.files.health import Health
-from cora.live.files.store import Row
 from cora.live.station.results import recent_page
 from cora.output.report import Refresh
 
@@ -35,14 +34,14 @@ _RESTING = 4  # times as long as a page took to make, so that no reader can take
 
 
 class Metrics(Collector):
-    """`released` has the time of the last row that was not withheld, by channel and group."""
+    """`released` has the time of the last row that was not withheld, by label and group."""
 
     def __init__(self, refused: Counter[str], released: dict[tuple[str, str], float]) -> None:
         self._refused, self._released = refused, released
         self._latest: Sequence[Row] = ()
 
     def show(self, latest: Sequence[Row]) -> None:
-        self._released |= {(row.channel, row.group): row.time for row in latest if row.status != Status.WITHHELD}
+        self._released |= {(row.label, row.group): row.time for row in latest if row.status != Status.WITHHELD}
         self._latest = latest
 
     def collect(self) -> Iterator[Metric]:
@@ -56,12 +55,12 @@ class Metrics(Collector):
                 _add(gauge, row, getattr(row, name))
             for each in Status:
                 _add(status, row, row.status == each, status=each)
-            for name, value in msgspec.json.decode(row.extras or "{}").items():
+            for name, value in (row.extras or {}).items():
                 if name in _PERCENTILES:
                     _add(percentile, row, value, percentile=str(_PERCENTILES[name]))
                 elif isinstance(value, int | float):
                     _add(extra, row, value, name=name)
-            _add(last, row, self._released.get((row.channel, row.group)))
+            _add(last, row, self._released.get((row.label, row.group)))
         refused = CounterMetricFamily("cora_refused", "Messages refused since the start.", labels=["reason"])
         for reason, count in dict(self._refused).items():
             refused.add_metric([reason], count)
@@ -71,7 +70,7 @@ class Metrics(Collector):
 def _add(gauge: GaugeMetricFamily, row: Row, value: float | None, **labels: str) -> None:
     if value is not None:
         group = {"group": row.group} if row.group else {}
-        gauge.add_sample(gauge.name, {"channel": row.channel, **group, **labels}, value)
+        gauge.add_sample(gauge.name, {"channel": row.label, **group, **labels}, value)
 
 
 class Site:

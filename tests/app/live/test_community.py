@@ -17,8 +17,8 @@ import pandas as pd
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
+from cora.basestation.results import Row
 from cora.live.files.folder import Folder
-from cora.live.files.store import Row
 from cora.live.setup.mosquitto import program
 from cora.live.station.results import stored_rows
 from cora.live.trial import free_port

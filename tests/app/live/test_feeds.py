@@ -18,8 +18,9 @@ from selenium import webdriver
 from simulation import INTERVAL, START
 
 from cora.aggregation.task import Channel
+from cora.basestation.results import Row
 from cora.live.files.documents import STATION, Broker, write_toml
-from cora.live.files.store import Row, Store
+from cora.live.files.store import Store
 from cora.live.station import results
 from cora.live.station.feeds import Wanted
 from cora.live.trial import free_port
@@ -168,7 +169,7 @@ def test_an_export_holds_one_part_at_a_time_and_all_parts_have_every_column(make
         return peak
 
     small = peak_after_adding(range(0, 2000, 2))
-    assert peak_after_adding(range(2000, 12_000), '{"median": 2}') < 2 * small
+    assert peak_after_adding(range(2000, 12_000), {"median": 2}) < 2 * small
     table = pd.read_csv(tmp_path / "all.csv", parse_dates=["time"])
     assert (len(table), table["median"].sum(), table["time"].dtype.kind) == (11_000, 20_000, "M")
 
