@@ -10,7 +10,7 @@ import msgspec
 from cora.common.errors import CoraError
 from cora.common.stored import Stored
 from cora.crypto.engines import ENGINES
-from cora.crypto.paillier import check_key_bits
+from cora.crypto.raw import check_key_bits
 
 MAX_CHANNELS = 256
 MAX_LENGTH = 1_000_000  # of a vector

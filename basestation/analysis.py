@@ -90,7 +90,9 @@ class Analysis:
     def _cases(self) -> _Cases:
         n, t, parts = self.nodes, self.attacked, []
         for first, rho, variance in self._halves:
-            second, middle, reach = n - first, t * first // n, 20 + int(5 * math.sqrt(t))
+            second = n - first
+            # a and b count the attacked readings in each half. Further from the middle, a's probability vanishes.
+            middle, reach = t * first // n, 20 + int(5 * math.sqrt(t))
             a = np.arange(max(0, t - second, middle - reach), min(t, first, middle + reach) + 1)
             b = t - a
             log_ways = stats.hypergeom.logpmf(a, n, t, first)
@@ -153,9 +155,12 @@ class Analysis:
     def smallest_caught(self, probability: float = 0.95) -> float | None:
         """The smallest mean offset that is caught this often, or None if none is."""
         caught = [1 - self.miss_probability(offset) >= probability for offset in self._offsets]
-        if not any(caught) or caught[0]:
-            return 0.0 if caught[0] else None
-        bracket = self._offsets[caught.index(True) - 1 :][:2]
+        if caught[0]:
+            return 0.0
+        if not any(caught):
+            return None
+        first = caught.index(True)
+        bracket = self._offsets[first - 1], self._offsets[first]
         return float(optimize.brentq(lambda offset: 1 - self.miss_probability(offset) - probability, *bracket))
 
     def most_harmful(self) -> tuple[float, float]:

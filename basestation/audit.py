@@ -15,8 +15,8 @@ from cora.aggregation.wire import Cell, Refused
 from cora.common.errors import CoraError
 from cora.crypto.engines import Decryptor, Number
 from cora.crypto.errors import BadSeal, InvalidProof
+from cora.crypto.parallel import spread
 from cora.crypto.proofs import AuditKey, check_bounds
-from cora.crypto.threads import spread
 
 
 class AuditFailure(CoraError):

@@ -1,16 +1,22 @@
-"""Det: is one half's mean plausible, given the other's?"""
+"""Det asks whether one half's mean is plausible, given the other's. If not, the answer is extrapolated."""
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
+from statistics import NormalDist, linear_regression
 from typing import Any, NamedTuple
 
 import msgspec
+lazy import numpy as np  # a node imports this module with its protocol, and must start without these
+lazy from scipy.special import stdtrit
 
 from cora.aggregation.settings import Settings
+from cora.aggregation.task import Channel
 
 _FAULT_DEVIATIONS = 12
 _ROUNDS_PER_BIN = 40
+Accepted = list[tuple[int, Any]]  # (round, estimate), oldest first; an estimate is a number or a list of them
+
+HISTORY = 8
 
 
 class Split(NamedTuple):
@@ -54,16 +60,12 @@ class Det(msgspec.Struct, frozen=True):
     @classmethod
     def fit(cls, rounds: Sequence[Split], settings: Settings, resolution: float) -> Det:
         """Learn the test from clean rounds. Rounds with a gross fault are left out."""
-        import numpy as np  # a node imports this module with its protocol, and must start without these
-        from scipy.special import stdtrit
-
-        table = np.array(rounds, dtype=float)
-        gaps = (table[:, 0] - table[:, 1]) / np.sqrt(1 / table[:, 2] + 1 / table[:, 3])
+        first, second, first_size, second_size = np.array(rounds, dtype=float).T
+        gaps = (first - second) / np.sqrt(1 / first_size + 1 / second_size)
         typical = np.quantile(np.abs(gaps), 0.75, method="lower")
         sound = np.abs(gaps) <= (_FAULT_DEVIATIONS * typical or math.inf)
-        first, second, first_size, second_size = table[sound].T
-        size = first_size + second_size
-        means = (first * first_size + second * second_size) / size
+        size = (first_size + second_size)[sound]
+        means = (first * first_size + second * second_size)[sound] / size
         own = max(float(np.mean(gaps[sound] ** 2)), resolution**2 / 12)
         shared = max(float(np.var(means, ddof=1) - own * np.mean(1 / size)), 0.0)
         # Student's t keeps the false alarm rate at alpha when calibration is short.
@@ -74,8 +76,6 @@ class Det(msgspec.Struct, frozen=True):
         return det._empirical([split for split, keep in zip(rounds, sound, strict=True) if keep], settings.alpha)
 
     def _empirical(self, rounds: list[Split], alpha: float) -> Det:
-        import numpy as np
-
         both_ways = sorted(rounds + [split.swapped() for split in rounds])
         levels = np.array([split.first for split in both_ways])
         residuals = np.array([self.residual(split) for split in both_ways])
@@ -103,7 +103,23 @@ class Det(msgspec.Struct, frozen=True):
         """The half-means may be arrays."""
         residual = self.residual(split)
         if self.levels:
-            import numpy as np
-
             residual /= np.interp(split.first, self.levels, self.scales)
         return (residual < self.lower) | (residual > self.upper)
+
+
+def extrapolate(accepted: Accepted, round_number: int, method: str, channel: Channel) -> Any:
+    """`last` holds the last accepted value. `trend` continues a line, no further ahead than it reaches back."""
+    if not accepted:
+        return None
+    rounds, estimates = zip(*accepted, strict=True)
+    if method == "last" or len(accepted) < 2:
+        return estimates[-1]
+
+    def continued(values: Sequence[float]) -> float:
+        ahead = min(round_number - rounds[-1], len(accepted))
+        value = values[-1] + linear_regression(rounds, values).slope * ahead
+        return min(max(value, min(channel.low, *values)), max(channel.high, *values))
+
+    if isinstance(estimates[-1], list):
+        return [continued(values) for values in zip(*estimates, strict=True)]
+    return continued(estimates)

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from cora.aggregation.protocol import Estimator, Half, Status, Verdict
-from cora.basestation.extrapolation import HISTORY, Accepted, extrapolate
+from cora.basestation.det import HISTORY, Accepted, extrapolate
 from cora.common.errors import CoraError
 
 Number = float | list[float]  # a list for a protocol that answers with a vector

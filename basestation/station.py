@@ -16,7 +16,7 @@ from cora.aggregation.settings import Settings
 from cora.aggregation.sums import Sums, by_channel, open_sums
 from cora.aggregation.wire import CONTEXT_BYTES, Cell, Kind, Reason, Refused, read_round
 from cora.basestation.audit import Audit, AuditFailure, Opened
-from cora.basestation.extrapolation import Accepted
+from cora.basestation.det import Accepted
 from cora.basestation.results import Result, ResultSeries
 from cora.common.errors import CoraError
 from cora.common.stored import Stored

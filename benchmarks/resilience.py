@@ -17,8 +17,7 @@ from cora.common.errors import CoraError
 from cora.common.files import writing
 from cora.common.floats import Floats
 from cora.nodes.attacks import Attack, Insider, Knockout, Offset, Replay, Stuck
-from cora.nodes.correlation import PowerExponential
-from cora.nodes.fields import Field
+from cora.nodes.fields import Field, PowerExponential
 from cora.nodes.lying import Lie
 from cora.nodes.seeds import generator
 from cora.protocols import RESILIENT

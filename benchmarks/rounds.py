@@ -13,7 +13,7 @@ from cora.aggregation.task import Channel
 from cora.benchmarks.timing import race
 from cora.crypto import PrivateKey
 from cora.crypto.engines import Decryptor
-from cora.crypto.noise.shape import BATCH
+from cora.crypto.randomisers.shape import BATCH
 from cora.fusion import fusion_protocol, gaussian_model, model_source
 from cora.nodes.fields import Field
 from cora.nodes.node import Node, NodeState

@@ -6,8 +6,7 @@ Sealed links and signatures are in `cora.crypto.links`, slot packing in `cora.cr
 from cora.common.errors import CoraError
 from cora.crypto.arrays import EncryptedArray
 from cora.crypto.errors import ArrayMismatch, InvalidCiphertext, InvalidKey, InvalidProof, KeyMismatch, OutOfRange
-from cora.crypto.keygen import generate_keypair
-from cora.crypto.paillier import Ciphertext, PrivateKey, PublicKey
+from cora.crypto.paillier import Ciphertext, PrivateKey, PublicKey, generate_keypair
 from cora.crypto.proofs.ranges import IntegerRange
 
 __all__ = [

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 from gmpy2 import mpz, powmod
 
 from cora.crypto.errors import InvalidKey
-from cora.crypto.keygen import generate_keypair
-from cora.crypto.noise.source import NoiseSource
-from cora.crypto.paillier import PrivateKey, PublicKey
+from cora.crypto.paillier import PrivateKey, PublicKey, generate_keypair
+from cora.crypto.randomisers.source import RandomiserSource
+lazy from cora.crypto.phe_interop import EncryptedNumber, generate
 
 SPARE_BITS = 64  # left empty above every plaintext, so that a random plaintext shows in the sum
 
@@ -22,7 +22,7 @@ class Encryptor(Protocol):
     width: int
     modulus: Number
     key: PublicKey | None
-    noise: NoiseSource | None
+    noise: RandomiserSource | None
 
     def parse(self, data: bytes, /) -> Number: ...
     def encrypt(self, plaintext: int, /) -> Number: ...
@@ -42,7 +42,8 @@ class Decryptor(NamedTuple):
             if 3 * shift > key.public.bits:
                 return key.raw_decrypt(first), key.raw_decrypt(first * second % n_squared)
             # Shifting one short plaintext above the other costs less than a second decryption.
-            return divmod(key.raw_decrypt(powmod(first, (1 << shift) + 1, n_squared) * second % n_squared), 1 << shift)
+            stacked = powmod(first, (1 << shift) + 1, n_squared) * second % n_squared
+            return divmod(key.raw_decrypt(stacked), 1 << shift)
 
         return cls(bytes(key.public), decrypt)
 
@@ -61,7 +62,7 @@ class _Fast:
         if key.bits != key_bits:
             raise InvalidKey(f"the task needs a key of {key_bits} bits, not {key.bits}")
         self.width, self.modulus = key.ciphertext_bytes, key.n_squared
-        self.noise: NoiseSource | None = key.noise
+        self.noise: RandomiserSource | None = key.noise
         self.parse = mpz.from_bytes
         self.encrypt: Callable[[int], Number] = key.raw_encrypt
         self.add: Callable[[Iterable[Number]], Number] = key.raw_sum
@@ -70,19 +71,17 @@ class _Fast:
 
 class _Phe(_Fast):
     def __init__(self, public: bytes, key_bits: int, used_bits: int) -> None:
-        from cora.crypto.phe_interop import encrypted_number
-
         super().__init__(public, key_bits, used_bits)
         key = PublicKey.from_bytes(public).to_phe()
-        self.noise, self.parse, self.encrypt = None, int.from_bytes, key.raw_encrypt
-        self.add = lambda values: sum((encrypted_number(key, v) for v in values), encrypted_number(key, 1)).ciphertext(
-            be_secure=False
-        )
+
+        def add(values: Iterable[Number]) -> Number:
+            total = sum((EncryptedNumber(key, value) for value in values), EncryptedNumber(key, 1))
+            return total.ciphertext(be_secure=False)
+
+        self.noise, self.parse, self.encrypt, self.add = None, int.from_bytes, key.raw_encrypt, add
 
 
 def _generate_phe(key_bits: int, _used_bits: int) -> Decryptor:
-    from cora.crypto.phe_interop import generate
-
     key = generate(key_bits)
     public = bytes(PublicKey.from_phe(key.public_key))
     return Decryptor(public, lambda first, second, _: (key.raw_decrypt(first), key.raw_decrypt(first * second)))
@@ -93,7 +92,7 @@ class _Plain:
         self.width = (used_bits + SPARE_BITS + 7) // 8
         self.modulus = 1 << 8 * self.width
         self.key: PublicKey | None = None
-        self.noise: NoiseSource | None = None
+        self.noise: RandomiserSource | None = None
         self.parse, self.encrypt = int.from_bytes, int
 
     def add(self, ciphertexts: Iterable[int]) -> int:

@@ -22,7 +22,7 @@ class Slot(NamedTuple):
 
 
 class Flags(NamedTuple):
-    """Flags of which at most one is set. The value is that flag's number or None, and the sum a list of counts."""
+    """A one-hot vector, or all zeros. The value is the set flag's number or None, and the sum a list of counts."""
 
     length: int
 
@@ -58,23 +58,16 @@ class Block:
         self.slots, self.places = slots, places
         firsts = {place.slot: index for index, place in reversed(list(enumerate(places)))}
         self._firsts = [firsts[number] for number in range(len(slots))]
-        # Plain tuples, since every report unpacks them, and named ones take longer.
-        self._inputs = [
-            (
-                number,
-                *_limits(slot),
-                isinstance(slot, Flags),
-                places[first : first + (slot.length or 0)],
-                places[first].plaintext,
-                places[first].shift,
-            )
-            for number, (slot, first) in enumerate(zip(slots, self._firsts, strict=True))
-        ]
-        self.flag_groups = [
-            range(first, first + slot.length)
-            for slot, first in zip(slots, self._firsts, strict=True)
-            if isinstance(slot, Flags)
-        ]
+        self._inputs = []  # plain tuples, since every report unpacks them, and named ones take longer
+        self.flag_groups: list[range] = []
+        for number, (slot, first) in enumerate(zip(slots, self._firsts, strict=True)):
+            if isinstance(slot, Flags):
+                low, high = 0, slot.length - 1
+                self.flag_groups.append(range(first, first + slot.length))
+            else:
+                low, high = int(slot.low), int(slot.high)
+            vector, start = places[first : first + (slot.length or 0)], places[first]
+            self._inputs.append((number, low, high, isinstance(slot, Flags), vector, start.plaintext, start.shift))
         segments: dict[int, _Segment] = {}
         for place in places:
             segment = segments.get(place.plaintext) or _Segment(place.plaintext, place.shift, place.shift, place.shift)
@@ -131,17 +124,14 @@ class Block:
 
         Only the totals of flags are known, and they all go to the first half.
         """
-        (ones, others), count, second = sizes, sum(sizes), [0] * len(totals)
+        ones, others = sizes
+        count, second = ones + others, [0] * len(totals)
         known = [0 if total < 0 else count if total > count else total for total in totals]
         for index, place in enumerate(self._ranges):
             total = min(max(totals[index], 0), place.span * count)
             own = min(max(first[index], 0, total - place.span * others), total, place.span * ones)
             known[index], second[index] = own + place.low * ones, total - own + place.low * others
         return self.by_slot(known), self.by_slot(second)
-
-
-def _limits(slot: Slot | Flags) -> tuple[int, int]:
-    return (0, slot.length - 1) if isinstance(slot, Flags) else (int(slot.low), int(slot.high))
 
 
 def _beyond(slot: int, low: int, high: int, value: object) -> OutOfRange:
@@ -196,9 +186,11 @@ class Layout:
 
     def _own_and_others(self, blocks: tuple[int, ...]) -> tuple[list[_Segment], list[_Segment]]:
         """These blocks' segments, and those that share a plaintext with them."""
-        own, others, touched = list[_Segment](), list[_Segment](), self.touched(blocks)
+        own, others = list[_Segment](), list[_Segment]()
+        touched = self.touched(blocks)
         for number, block in enumerate(self.blocks):
-            (own if number in blocks else others).extend(each for each in block.segments if each.plaintext in touched)
+            side = own if number in blocks else others
+            side += [segment for segment in block.segments if segment.plaintext in touched]
         return own, others
 
     def mask(self, first: Plaintexts, second: Plaintexts, readable: tuple[int, ...]) -> None:
@@ -215,7 +207,8 @@ class Layout:
 
     def has_stray_bits(self, total: Plaintexts, readable: tuple[int, ...]) -> bool:
         """Whether the total of two masked halves has a bit that no slot and no mask explains."""
-        (own, others), rest = self._segments(readable), dict(total)
+        own, others = self._segments(readable)
+        rest = dict(total)
         for plaintext, start, _, stop in others:
             rest[plaintext] &= ~((1 << stop + _HEADROOM) - (1 << start))
         for plaintext, start, flags_start, stop in own:

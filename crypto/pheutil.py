@@ -11,7 +11,8 @@ from gmpy2 import mpz
 
 from cora.common.errors import CoraError
 from cora.crypto.errors import InvalidCiphertext, InvalidKey, OutOfRange
-from cora.crypto.paillier import MAX_KEY_BITS, Ciphertext, PrivateKey, PublicKey
+from cora.crypto.paillier import Ciphertext, PrivateKey, PublicKey
+from cora.crypto.raw import MAX_KEY_BITS
 
 _BASE = 16
 _EXPONENT = -32  # the one that pheutil writes

@@ -18,6 +18,7 @@ Alarms = Callable[[Any, Any, int, int], Any]
 SHAPES = ("sustained", "bursts", "ramp")
 _BURST_ROUNDS, _BURST_PERIOD = 10, 40
 _PATIENT_UNITS, _HASTY_UNITS = 2.0, 3.5  # the pushes that did most harm on real logs
+MAX_VICTIMS = 10  # the sophisticated attacker weighs 4^victims cases
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,8 @@ class Offset(Attack):
     def tamper(self, readings: Floats, scene: Scene) -> Floats:
         offsets: Any = self.offset
         if self.offset_sd:
-            offsets = generator(self.seed or 0, "offsets", scene.round).normal(
-                self.offset, self.offset_sd, readings.shape
-            )
+            random = generator(self.seed or 0, "offsets", scene.round)
+            offsets = random.normal(self.offset, self.offset_sd, readings.shape)
         return np.asarray(readings + self.strength(scene.round, scene.rounds) * offsets)
 
 
@@ -152,3 +152,45 @@ class Insider(Attack):
         unit = getattr(scene.parameters, "unit", self.spread)
         push = _PATIENT_UNITS if self.patient else _HASTY_UNITS
         return readings + self.strength(scene.round, scene.rounds) * push * unit
+
+
+def best_attack(seen: Floats, offset: float, nodes: int, alarms: Alarms, overwrite: bool = False) -> Floats:
+    """The changes to trials by victims that promise the most distortion that Det misses.
+
+    It adds `offset` to the best subset or, with `overwrite`, sets that subset to `offset`.
+    """
+    victims = seen.shape[1]
+    if victims > min(MAX_VICTIMS, nodes // 2):
+        raise CoraError(f"the sophisticated attacker takes at most half of the sensors, and at most {MAX_VICTIMS}")
+    first_size, second_size = nodes // 2, nodes - nodes // 2
+    subsets = (np.arange(1 << victims)[:, None] >> np.arange(victims) & 1).astype(float)
+    changes = subsets[1:] * (offset - seen if overwrite else np.full_like(seen, offset))[:, None]
+    filled = seen.mean(axis=1)[:, None, None]  # stands in for every unseen reading
+    excess = seen[:, None] + changes - filled
+    first, second = filled + excess @ subsets.T / first_size, filled + excess @ (1 - subsets).T / second_size
+    unnoticed = 1 - np.broadcast_to(alarms(first, second, first_size, second_size), first.shape).mean(axis=2)
+    harm = changes.sum(axis=2) ** 2 * unnoticed
+    return np.asarray(changes[np.arange(len(seen)), harm.argmax(axis=1)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sophisticated(Offset):
+    """CORA's sophisticated attacker, who sees its victims' readings and knows Det."""
+
+    overwrite: bool = False
+
+    def tamper(self, readings: Floats, scene: Scene) -> Floats:
+        if readings.ndim > 1:
+            raise CoraError("the sophisticated attacker needs one reading per sensor")
+        strength, present = self.strength(scene.round, scene.rounds), np.isfinite(readings)
+        changes = np.zeros_like(readings)
+        if strength and present.any():
+            offset = strength * self.offset
+            (best,) = best_attack(readings[None, present], offset, scene.nodes, scene.alarms, self.overwrite)
+            changes[present] = best
+        return readings + changes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overwrite(Sophisticated):
+    overwrite: bool = True

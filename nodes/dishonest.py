@@ -51,9 +51,8 @@ def dishonest_report(node: Node, question: Question, values: Mapping[int, Values
     for channel, own in values.items():
         block = plan.layout.blocks[channel]
         allowed[channel] = [_nearest(slot, value) for slot, value in zip(block.slots, own, strict=True)]
-        for numbers, slot, value, near in zip(
-            block.by_slot(list(range(len(block.places)))), block.slots, own, allowed[channel], strict=True
-        ):
+        places_by_slot = block.by_slot(list(range(len(block.places))))
+        for numbers, slot, value, near in zip(places_by_slot, block.slots, own, allowed[channel], strict=True):
             if isinstance(slot, Slot):
                 entries = [(numbers, value, near)] if slot.length is None else zip(numbers, value, near, strict=True)
                 block.add(excess, [(place, int(wanted - kept)) for place, wanted, kept in entries])

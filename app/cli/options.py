@@ -94,7 +94,7 @@ field = together(
 
 def take_correlation(given: dict[str, Any]) -> Any:
     """Remove the field's options from `given`, and return the correlation that they describe."""
-    from cora.nodes.correlation import MODELS
+    from cora.nodes.fields import MODELS
 
     name, constant, scale, shape = (given.pop(key) for key in ("field", "correlation", "scale", "smoothness"))
     return constant if name == "constant" else MODELS[name](scale, shape)

@@ -18,7 +18,7 @@ _WEEK, _NIGHT = 7 * DAY, 4 * HOUR
 
 
 @dataclass(frozen=True)
-class Clock:
+class Timeline:
     """Shows times on that line as people know them."""
 
     dated: bool
@@ -42,11 +42,11 @@ class Clock:
 
 def straighten(
     stamps: Stamps, places: np.ndarray, groups: np.ndarray, zone_name: str | None, notes: Notes
-) -> tuple[np.ndarray, Clock]:
+) -> tuple[np.ndarray, Timeline]:
     """Each row's time on that line, or NO_TIME if the zone skips it. Rows of one group share one clock."""
     rows = pd.DataFrame({"time": stamps.micros, "place": places, "group": groups}, copy=False)
     if not stamps.dated:
-        return stamps.micros, Clock(dated=False)
+        return stamps.micros, Timeline(dated=False)
     if zone_name:
         zone = _zone_named(zone_name)
         micros = stamps.micros.copy()
@@ -54,9 +54,9 @@ def straighten(
         skipped = rows[micros == NO_TIME]
         what = f"with a time that {zone} skips left out; give a logger without summer time an offset such as +01:00"
         notes.found("line", what, skipped["place"].unique(), _dates(skipped["time"].unique()[:9]))
-        return micros, Clock(True, zone)
+        return micros, Timeline(True, zone)
     if stamps.absolute.all():
-        return stamps.micros, Clock(True, stamps.zone or UTC)
+        return stamps.micros, Timeline(True, stamps.zone or UTC)
     if stamps.absolute.any():
         where = notes.where(rows["place"][~stamps.absolute].iloc[0])
         raise LogError(f"{where}: this time has no UTC offset, while others have one; pass --timezone")
@@ -96,13 +96,13 @@ def _second_pass(night: pd.DataFrame, rows: pd.DataFrame) -> pd.Series:
     return later.sort_index()
 
 
-def _unfold(rows: pd.DataFrame, notes: Notes) -> tuple[np.ndarray, Clock]:
+def _unfold(rows: pd.DataFrame, notes: Notes) -> tuple[np.ndarray, Timeline]:
     """Without a time zone, an hour counts as repeated if most sensors pass it twice on a likely Sunday night."""
     micros = rows["time"].to_numpy()
     night = rows[micros - (micros - _FIRST_SUNDAY) // _WEEK * _WEEK < _FIRST_SUNDAY + _NIGHT]
     night = night[np.isin(_dates(night["time"].to_numpy()).month, _CHANGE_MONTHS)]
     if night.empty or not (later := _second_pass(night, rows)).any():
-        return micros, Clock(True)
+        return micros, Timeline(True)
     share = later.groupby([night["time"] // HOUR, night["group"]]).any().groupby(level=0).mean()
     twice = set(share.index[share > 0.5])
     hours = np.array(sorted(hour for hour in twice if not {hour - 1, hour + 1} & twice), dtype=np.int64)
@@ -110,4 +110,4 @@ def _unfold(rows: pd.DataFrame, notes: Notes) -> tuple[np.ndarray, Clock]:
     notes.found("line", "in an hour that the clock repeats kept apart", moved["place"].to_numpy())
     micros = micros + HOUR * np.searchsorted(hours, micros // HOUR)
     micros[moved.index] += HOUR
-    return micros, Clock(True, repeats=(hours + 1 + np.arange(len(hours))) * HOUR)
+    return micros, Timeline(True, repeats=(hours + 1 + np.arange(len(hours))) * HOUR)

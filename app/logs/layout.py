@@ -20,7 +20,7 @@ _CROWDED = 1.5  # rows for each time, from which some column must tell them apar
 
 
 @dataclass
-class Layout:
+class ColumnRoles:
     time: list[Column]
     sensor: list[Column]
     quantity: list[Column]
@@ -36,7 +36,7 @@ class Guess:
         self._file, self._hints, self._dated = file, hints, stamps.dated
         chosen = {role: table.find(getattr(hints, role), role) for role in ("sensor", "quantity", "value")}
         chosen["value"] = [column for column in chosen["value"] if not column.part]
-        self.layout = Layout([column for column in table.columns if column.part], **chosen, unit=[], left_out={})
+        self.layout = ColumnRoles([column for column in table.columns if column.part], **chosen, unit=[], left_out={})
         taken = set(table.find(hints.ignore)).union(self.layout.time, *chosen.values())
         self._free = [column for column in table.columns if column not in taken]
         micros, share = stamps.micros, min(_PROBE / len(stamps.micros), 0.5)
@@ -84,7 +84,8 @@ class Guess:
     def _has_fleet(self, columns: list[Column], labels: int) -> bool:
         """Whether there are enough sensors without a further label: in the rows, or else as these columns."""
         plain = [each for each in columns if each.kind == "number" and not each.quantity]
-        in_columns = labels < FLEET <= sum(not words.ARRAY.fullmatch(each.name) for each in plain)
+        scalars = sum(not words.ARRAY.fullmatch(each.name) for each in plain)
+        in_columns = labels < FLEET and scalars >= FLEET
         return in_columns or len(np.unique(combine(self.layout.sensor, self._rows))) >= FLEET
 
     def _labels_by_name(self) -> None:
@@ -100,11 +101,14 @@ class Guess:
     def _numbers_rows(self, column: Column) -> bool:
         if not column.whole or not (column.means(words.ROW_NUMBER) or column.name in ("", "#")):
             return False
-        return not column.means(words.SENSOR_ID) or len(column.labels.names) == len(column.cells) > FLEET
+        if not column.means(words.SENSOR_ID):
+            return True
+        return len(column.cells) > FLEET and len(column.labels.names) == len(column.cells)
 
     def _names_sensors(self, column: Column) -> bool:
-        if not column.means(words.SENSOR_ID, words.SENSOR) or column.kind == "text":
-            return column.means(words.SENSOR_ID, words.SENSOR)
+        named_so = column.means(words.SENSOR_ID, words.SENSOR)
+        if not named_so or column.kind == "text":
+            return named_so
         # In a wide table, a column of numbers named "room" is that room's readings.
         sure = column.means(words.SENSOR_ID) or len(self._free) < FLEET or bool(self._crowded().any())
         return mostly(str.isalnum, column.sample) and (sure or self._is_fixed(column.numbers))
@@ -126,7 +130,8 @@ class Guess:
                 fits = not layout.sensor and len(numeric) <= FLEET and self._takes_turns(column)
             if fits:
                 self._free = [each for each in self._free if each is not column]
-                (layout.quantity if self._names_quantities(column) else layout.sensor).append(column)
+                role = layout.quantity if self._names_quantities(column) else layout.sensor
+                role.append(column)
 
     def _is_id(self, column: Column) -> bool:
         """Readings tell rows apart too, but an identifier has few values, each with as many rows at a time."""
@@ -188,9 +193,8 @@ class Guess:
     def _leave_out_total(self, doubtful: set[Column]) -> None:
         """A column that is the sum of the others, whatever its name."""
         half = np.nansum([column.numbers[self._rows] for column in self._free], axis=0) / 2 if doubtful else 0
-        share = {
-            each: np.mean(np.abs(each.numbers[self._rows] - half) < half / 1000) for each in doubtful & {*self._free}
-        }
+        candidates = doubtful & set(self._free)
+        share = {each: np.mean(np.abs(each.numbers[self._rows] - half) < half / 1000) for each in candidates}
         self._leave_out("summaries", lambda column: share.get(column, 0) > 0.9)
 
     def _counts(self, column: Column) -> bool:
@@ -219,12 +223,14 @@ class Guess:
         if apart >= 1.25 * together:
             known = 2 * len({words.take_apart(name).quantity for name in names} - {""}) > len(names)
             few = len(names) < FLEET and self._has_fleet(layout.value, len(names))
-            (layout.quantity if known or few else layout.sensor).insert(0, self._file)
+            role = layout.quantity if known or few else layout.sensor
+            role.insert(0, self._file)
 
     def _check_times(self) -> None:
         """A time axis has one row for each sensor and time, apart from copies and a few strays."""
         layout, steps = self.layout, np.diff(np.unique(self._times))
-        if not layout.time and (named := [c.name for c in layout.sensor if c is not self._file and len(c.sample) > 1]):
+        named = [column.name for column in layout.sensor if column is not self._file and len(column.sample) > 1]
+        if named and not layout.time:
             raise LogError(f"{named[0]} names sensors, but no column holds times; --time names one")
         cut_short = self._dated and len(steps) and np.median(steps) in (SECOND, MINUTE)
         excused = cut_short or self._hints.every or self._hints.hold or self._crowded().mean() < 0.1

@@ -26,10 +26,10 @@ from cora.logs.axis import with_times
 from cora.logs.clock import straighten
 from cora.logs.files import read_files, read_frame
 from cora.logs.hints import Hints, LogError
-from cora.logs.layout import Guess, Layout
+from cora.logs.layout import ColumnRoles, Guess
 from cora.logs.names import Name, find_fleet
 from cora.logs.notes import LINES, Notes, counted, listed
-from cora.logs.readings import Series, read_readings
+from cora.logs.readings import Trace, read_readings
 from cora.logs.rounds import Cells, into_rounds
 from cora.logs.table import Table, made_column, stack
 from cora.logs.times import NO_TIME, Stamps
@@ -47,7 +47,7 @@ class Log:
     channels: list[str]
     values: np.ndarray  # rounds by sensors by channels, NaN where missing
     summary: list[str]  # what was read, and what was left out
-    names: dict[Series, Name]  # what became of each column
+    names: dict[Trace, Name]  # what became of each column
 
     @functools.cached_property
     def source(self) -> Source:
@@ -59,7 +59,7 @@ class Sheet(NamedTuple):
 
     table: Table
     stamps: Stamps
-    layout: Layout
+    layout: ColumnRoles
 
 
 def load(
@@ -107,7 +107,8 @@ def assemble(sheet: Sheet, hints: Hints, notes: Notes, min_half: int = 3, in_ord
         raise LogError(" ".join([advice, *notes.sentences()]))
     files = table.places // LINES
     series = sorted(readings.series, key=lambda each: each.column) if in_order else readings.series
-    sensors, channels, names = fleet = find_fleet(series, hints, min_half, notes)
+    fleet = find_fleet(series, hints, min_half, notes)
+    sensors, channels, names = fleet
     targets = fleet.targets(len(layout.value), readings.groups.max() + 1)
     channel_of = np.where(targets < 0, -1, targets % len(channels)).astype(np.int16)
     faults.blank_faults(readings.values, channel_of.take(readings.groups, axis=1), table.places, notes)

@@ -7,17 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from natsort import natsort_key
 
 from cora.aggregation.task import MAX_CHANNELS
 from cora.logs import words
 from cora.logs.hints import FLEET, Hints, LogError, check_size, matches
 from cora.logs.notes import Notes, listed
-from cora.logs.readings import Series
+from cora.logs.readings import Trace
 
 _ANONYMOUS = "value"
 # Where a name may divide: between words, between words without a space, or before a number.
 _BREAKS = r"[_ .:/|,{(\[-]+", r"(?<=[a-z0-9])(?=[A-Z])", r"(?<=\D)(?=\d+$)"
 _UNLIKE_NAMELESS, _UNLIKE = 4, 20  # ratios of sizes
+_SORTED_CHARACTERS = 1000  # Python reads no integer of over 4,300 digits
+_FEW_SENSORS = 2
+_LONGEST_CODE = 3  # characters; a longer name may be a place's
 
 
 class Name(NamedTuple):
@@ -29,18 +33,19 @@ class Name(NamedTuple):
 class Fleet(NamedTuple):
     sensors: list[str]
     channels: list[str]
-    names: dict[Series, Name]  # of the series that are kept
+    names: dict[Trace, Name]  # of the series that are kept
 
     def targets(self, columns: int, groups: int) -> np.ndarray:
         """By column and group, the series' index among a round's sensors by channels, or -1."""
-        sensor_at, channel_at = ({name: index for index, name in enumerate(each)} for each in self[:2])
+        sensor_at = {name: index for index, name in enumerate(self.sensors)}
+        channel_at = {name: index for index, name in enumerate(self.channels)}
         targets = np.full((columns, groups), -1, dtype=np.int32)
         for series, name in self.names.items():
             targets[series.column, series.group] = sensor_at[name.sensor] * len(channel_at) + channel_at[name.channel]
         return targets
 
 
-def find_fleet(series: list[Series], hints: Hints, min_half: int, notes: Notes) -> Fleet:
+def find_fleet(series: list[Trace], hints: Hints, min_half: int, notes: Notes) -> Fleet:
     """Channels come in the order of `series`, unless that would be the order of the rows."""
     gathered = [wish.split("=", 1) for wish in hints.channel if "=" in wish[1:]]
     wanted = [wish for wish in hints.channel if "=" not in wish[1:]]
@@ -56,12 +61,11 @@ def find_fleet(series: list[Series], hints: Hints, min_half: int, notes: Notes) 
     return Fleet(sorted({name.sensor for name in names.values()}, key=_naturally), channels, names)
 
 
-def _naturally(name: str) -> list[object]:
-    parts = re.split(r"(\d{1,30})", name.casefold())
-    return [[int(part) if index % 2 else part for index, part in enumerate(parts)], name]
+def _naturally(name: str) -> tuple[object, str]:
+    return natsort_key(name.casefold()[:_SORTED_CHARACTERS]), name
 
 
-def _gather(series: list[Series], channel: str, pattern: str) -> dict[Series, Name]:
+def _gather(series: list[Trace], channel: str, pattern: str) -> dict[Trace, Name]:
     found = [each for each in series if any(matches(label, pattern) for label in (each.tag, each.kind, each.name))]
     if not found:
         raise LogError(f"--channel {channel}={pattern} matches no column, sensor or quantity")
@@ -70,7 +74,7 @@ def _gather(series: list[Series], channel: str, pattern: str) -> dict[Series, Na
     return {each: Name(f"{each.tag} {each.name}".strip(), channel) for each in found}
 
 
-def _tell_twins_apart(names: dict[Series, Name]) -> dict[Series, Name]:
+def _tell_twins_apart(names: dict[Trace, Name]) -> dict[Trace, Name]:
     """Two columns, or two tags, are two sensors even if their names come to the same."""
     spellings: dict[str, str] = {}
     origins: dict[Name, dict[tuple[int, str], int]] = defaultdict(dict)
@@ -81,7 +85,7 @@ def _tell_twins_apart(names: dict[Series, Name]) -> dict[Series, Name]:
     return names
 
 
-def _without_strays(names: dict[Series, Name], long: bool, min_half: int, notes: Notes) -> dict[Series, Name]:
+def _without_strays(names: dict[Trace, Name], long: bool, min_half: int, notes: Notes) -> dict[Trace, Name]:
     """Leaves out what is no part of any fleet, such as a logger's battery."""
     sizes = Counter(name.channel for name in set(names.values()))
     fleet = {name.sensor for name in names.values() if sizes[name.channel] >= 2 * min_half}
@@ -91,8 +95,8 @@ def _without_strays(names: dict[Series, Name], long: bool, min_half: int, notes:
     return kept
 
 
-def _first_names(series: list[Series]) -> dict[Series, Name]:
-    def split(labels: list[str]) -> dict[Series, Name]:
+def _first_names(series: list[Trace]) -> dict[Trace, Name]:
+    def split(labels: list[str]) -> dict[Trace, Name]:
         names = _split_labels({label: each.size for label, each in zip(labels, series, strict=True)})
         return {each: names[label] for label, each in zip(labels, series, strict=True)}
 
@@ -104,9 +108,8 @@ def _first_names(series: list[Series]) -> dict[Series, Name]:
         return {each: name._replace(channel=each.kind or name.channel) for each, name in names.items()}
     if len(columns) == 1 and not any(each.kind for each in series):
         anonymous = words.means(series[0].name, words.VALUE, words.NAMELESS)
-        in_grid = not words.take_apart(series[0].name).quantity and _split_grid(
-            {each.tag: each.size for each in series}
-        )
+        sizes = {each.tag: each.size for each in series}
+        in_grid = not words.take_apart(series[0].name).quantity and _split_grid(sizes)
         if anonymous or in_grid or len({words.take_apart(tag).quantity for tag in tags} - {""}) > 1:
             return split([each.tag for each in series])
     names, kinds = {}, {each.kind for each in series}
@@ -118,7 +121,7 @@ def _first_names(series: list[Series]) -> dict[Series, Name]:
     return names
 
 
-def _repeated_columns(series: list[Series], columns: dict[int, str]) -> dict[Series, Name]:
+def _repeated_columns(series: list[Trace], columns: dict[int, str]) -> dict[Trace, Name]:
     """A name that a whole fleet of columns shares is their quantity, and the sensors are known only by their order."""
     copies, ranks = Counter[str](), {}
     for column, name in columns.items():
@@ -132,7 +135,7 @@ def _repeated_columns(series: list[Series], columns: dict[int, str]) -> dict[Ser
     return {each: Name(ranks[each.column], each.name) for each in series} if max(copies.values()) >= FLEET else {}
 
 
-def _with_details(names: dict[Series, Name]) -> dict[Series, Name]:
+def _with_details(names: dict[Trace, Name]) -> dict[Trace, Name]:
     """One spelling for each channel, and a channel of its own for each unit of a quantity."""
     details = {each: name.detail or each.unit.strip("()[]") for each, name in names.items()}
     kinds = defaultdict(set)
@@ -147,7 +150,7 @@ def _with_details(names: dict[Series, Name]) -> dict[Series, Name]:
     return names
 
 
-def _keep_wanted(names: dict[Series, Name], wanted: Sequence[str]) -> dict[Series, Name]:
+def _keep_wanted(names: dict[Trace, Name], wanted: Sequence[str]) -> dict[Trace, Name]:
     channels = list(dict.fromkeys(name.channel for name in names.values()))
     if channels == [_ANONYMOUS] and len(wanted) == 1:
         return {each: Name(name.sensor, wanted[0]) for each, name in names.items()}
@@ -155,9 +158,8 @@ def _keep_wanted(names: dict[Series, Name], wanted: Sequence[str]) -> dict[Serie
     for wish in wanted:
         meant = words.take_apart(wish)
         exact = [channel for channel in channels if matches(channel, wish)]
-        alike = [
-            each for each in channels if not meant.rest and words.take_apart(each).quantity == meant.quantity != ""
-        ]
+        bare_quantity = meant.quantity and not meant.rest
+        alike = [each for each in channels if bare_quantity and words.take_apart(each).quantity == meant.quantity]
         if not exact and not alike:
             raise LogError(f"the log has no channel {wish!r}; it has {listed(channels, 40)}")
         kept.update(exact or alike)
@@ -167,7 +169,9 @@ def _keep_wanted(names: dict[Series, Name], wanted: Sequence[str]) -> dict[Serie
 def _array_element(label: str) -> Name | None:
     if not (match := words.ARRAY.fullmatch(label)):
         return None
-    return Name(match[2], match[1]) if match[1] else Name(match[4], f"{match[3]}(*{match[5]})")
+    if match["vector"]:
+        return Name(match["element"], match["vector"])
+    return Name(match["row"], f"{match['matrix']}(*{match['column']})")
 
 
 def _split_labels(sizes: dict[str, float]) -> dict[str, Name]:
@@ -179,7 +183,9 @@ def _split_labels(sizes: dict[str, float]) -> dict[str, Name]:
         members = Counter(name.channel for name in names.values())
         least, most = min(plain.values()), max(plain.values())
         for label, name in names.items():
-            if members[name.channel] < 3 < len(name.sensor) and 2 * least - most <= sizes[label] <= 2 * most - least:
+            lone = members[name.channel] <= _FEW_SENSORS
+            reads_alike = 2 * least - most <= sizes[label] <= 2 * most - least
+            if lone and reads_alike and len(name.sensor) > _LONGEST_CODE:
                 names[label] = Name(label, "")
     if len(plain) >= FLEET and len({names[label].detail for label in plain}) == 1:
         _refuse_unlike(plain)
@@ -220,14 +226,13 @@ def _split_grid(sizes: dict[str, float]) -> dict[str, Name]:
         ways += [ends, {label: [(tail, head) for head, tail in pairs] for label, pairs in ends.items()}]
     grids = [grid for each in ways if (grid := _fleets(each, FLEET))]
     if not grids:  # with fewer sensors, only known quantities are evidence enough
-        grids = [grid for each in ways if len(quantities(grid := _fleets(each, 2))) > 1 and len(grid) == len(sizes)]
+        small = [_fleets(each, _FEW_SENSORS) for each in ways]
+        grids = [grid for grid in small if len(quantities(grid)) > 1 and len(grid) == len(sizes)]
     best = max(grids, key=merit, default={})
     # "rh" gets the usual name of its quantity, but "wind_speed" and "temp_min" say more than that.
     parts = {name.channel: words.take_apart(name.channel) for name in best.values()}
-    shared, one_rest = (
-        Counter(each.quantity for each in parts.values()),
-        len({each.rest for each in parts.values()}) == 1,
-    )
+    shared = Counter(each.quantity for each in parts.values())
+    one_rest = len({each.rest for each in parts.values()}) == 1
     usual = {
         written: each.quantity
         for written, each in parts.items()
@@ -240,11 +245,16 @@ def _fleets(ways: dict[str, list[tuple[str, str]]], least: int) -> dict[str, Nam
     """Of each label's ways to be a sensor and a quantity, that with the longest quantity that `least` sensors share."""
     members = Counter(quantity.casefold() for pairs in ways.values() for _, quantity in pairs)
     usable = {each for each, count in members.items() if count >= least and re.match(r"[^\W\d_]", each)}
+
+    def is_channel(quantity: str) -> bool:
+        if quantity.casefold() not in usable:
+            return False
+        parts = words.take_apart(quantity)
+        return bool(parts.rest or parts.quantity)
+
     chosen, fleets = {}, defaultdict(set)
     for label, pairs in ways.items():
-        if shared := [
-            Name(*pair) for pair in pairs if pair[1].casefold() in usable and any(words.take_apart(pair[1])[:2])
-        ]:
+        if shared := [Name(sensor, quantity) for sensor, quantity in pairs if is_channel(quantity)]:
             chosen[label] = name = max(shared, key=lambda name: len(name.channel))
             fleets[name.channel.casefold()].add(name.sensor.casefold())
     whole = {quantity: sensors for quantity, sensors in fleets.items() if len(sensors) >= least}

@@ -10,20 +10,20 @@ from cora.common.units import common_unit, convert
 from cora.logs import words
 from cora.logs.faults import is_code
 from cora.logs.hints import MAX_SERIES, Hints, LogError, check_size
-from cora.logs.layout import Layout
+from cora.logs.layout import ColumnRoles
 from cora.logs.notes import LINES, Notes
 from cora.logs.numbers import FLAGGED, Ambiguous, Numbers, decimal_mark, read_numbers
 from cora.logs.table import Column, combine, mostly
 
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9, "Tri": 1e12}  # as dashboards shorten numbers
-_KELVIN = 150, 400  # what a thermometer is likely to read
+_LEAST_KELVIN, _MOST_KELVIN = 150, 400  # what a thermometer is likely to read
 _SAMPLE = 100  # rows for each group
 
 Texts = list[pd.Categorical | None]  # each column's units, if its cells have any
 Units = dict[tuple[int, int], str]  # by column and group
 
 
-class Series(NamedTuple):
+class Trace(NamedTuple):
     """The readings of one column in one group of rows."""
 
     column: int  # in the layout's columns of readings
@@ -40,10 +40,10 @@ class Readings:
     values: np.ndarray  # columns by rows
     groups: np.ndarray  # by row: equal for rows with the same labels
     places: np.ndarray  # by row
-    series: list[Series]  # those that hold any number
+    series: list[Trace]  # those that hold any number
 
 
-def read_readings(layout: Layout, places: np.ndarray, hints: Hints, notes: Notes) -> Readings:
+def read_readings(layout: ColumnRoles, places: np.ndarray, hints: Hints, notes: Notes) -> Readings:
     groups = combine([*layout.sensor, *layout.quantity], np.arange(len(places)))
     examples = np.zeros(groups.max() + 1, dtype=int)  # a row of each group
     examples[groups] = np.arange(len(groups))
@@ -67,7 +67,7 @@ def read_readings(layout: Layout, places: np.ndarray, hints: Hints, notes: Notes
     for index, column in enumerate(layout.value):
         for group in np.flatnonzero(np.bincount(groups, ~np.isnan(values[index]))).tolist():
             unit = units.get((index, group)) or column.unit
-            series.append(Series(index, group, column.name, tags[group], kinds[group], unit, sizes[index][group]))
+            series.append(Trace(index, group, column.name, tags[group], kinds[group], unit, sizes[index][group]))
     series.sort(key=lambda each: places[examples[each.group]] // LINES)  # by file, and in it by column
     notes.left_out["series without a number"] += sorted(set(tags) - {each.tag for each in series} - {""})
     return Readings(values, groups, places, series)
@@ -100,7 +100,7 @@ def _read_column(column: Column, decimal: str | None, places: np.ndarray, hints:
     return Numbers(values, texts if (texts[~unread] != "").any() else None)
 
 
-def _convert_units(layout: Layout, values: np.ndarray, texts: Texts, groups: np.ndarray, notes: Notes) -> Units:
+def _convert_units(layout: ColumnRoles, values: np.ndarray, texts: Texts, groups: np.ndarray, notes: Notes) -> Units:
     """Brings the units of cells and rows to one for each quantity, in place."""
     runs = _unit_runs(layout, values, texts)
     written = list(dict.fromkeys(unit for _, unit in runs))
@@ -113,7 +113,8 @@ def _convert_units(layout: Layout, values: np.ndarray, texts: Texts, groups: np.
             unit = unit.removeprefix(multiple).strip()
         if (target := common_unit(unit, written)) != unit:
             notes.remarks.append(f"Readings in {unit} are converted to {target}.")
-            numbers, (zero, one) = values[index, rows], (convert(each, unit, target) or 0 for each in (0, 1))
+            numbers = values[index, rows]
+            zero, one = (convert(each, unit, target) or 0 for each in (0, 1))
             faulty = is_code(numbers) & ((numbers < 0) | (numbers > 1000))  # these must stay recognisable
             values[index, rows] = np.where(faulty, numbers, numbers * (one - zero) + zero)
         for group in np.unique(groups[rows]).tolist() if target else ():
@@ -125,7 +126,7 @@ def _convert_units(layout: Layout, values: np.ndarray, texts: Texts, groups: np.
     return found
 
 
-def _unit_runs(layout: Layout, values: np.ndarray, texts: Texts) -> dict[tuple[int, str], np.ndarray]:
+def _unit_runs(layout: ColumnRoles, values: np.ndarray, texts: Texts) -> dict[tuple[int, str], np.ndarray]:
     """For each column and each unit in it, the rows that have a number in that unit."""
     by_row = pd.Categorical.from_codes(*layout.unit[0].labels) if layout.unit else None
     runs = {}
@@ -137,8 +138,8 @@ def _unit_runs(layout: Layout, values: np.ndarray, texts: Texts) -> dict[tuple[i
     return runs
 
 
-def _is_kelvin(layout: Layout, values: np.ndarray, units: list[str]) -> bool:
+def _is_kelvin(layout: ColumnRoles, values: np.ndarray, units: list[str]) -> bool:
     """Whether K stands for that, and not for a thousand."""
     named = common_unit("K", units) != "K" or any(column.quantity == "temperature" for column in layout.value)
     low, high = np.nanquantile(np.where(is_code(values), np.nan, values), [0.02, 0.98])
-    return named or bool(_KELVIN[0] < low and high < _KELVIN[1])
+    return named or bool(low > _LEAST_KELVIN and high < _MOST_KELVIN)

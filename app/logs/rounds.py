@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cora.logs.clock import Clock
+from cora.logs.clock import Timeline
 from cora.logs.hints import MAX_CELLS, Hints, LogError, check_size
 from cora.logs.notes import Notes, counted
 from cora.logs.times import DAY, HOUR, MINUTE, SECOND
@@ -55,7 +55,7 @@ def _spelt(micros: int) -> str:
 
 
 def into_rounds(
-    cells: Cells, width: int, on_change: bool, clock: Clock, hints: Hints, notes: Notes
+    cells: Cells, width: int, on_change: bool, clock: Timeline, hints: Hints, notes: Notes
 ) -> tuple[pd.Index, np.ndarray]:
     """The rounds' labels, and their `width` readings each."""
     codes, instants = pd.factorize(cells.micros, sort=True)
@@ -110,7 +110,7 @@ def _choose_interval(cells: Cells, instants: np.ndarray, crowds: np.ndarray, wid
 
 
 def _bin(
-    instants: np.ndarray, every: int, reach: int, clock: Clock, notes: Notes
+    instants: np.ndarray, every: int, reach: int, clock: Timeline, notes: Notes
 ) -> tuple[np.ndarray, np.ndarray, pd.Index]:
     """Each instant's round, and each round's number on the clock and label. A reading holds for `reach` rounds."""
     by_day = clock.dated and every % DAY == 0

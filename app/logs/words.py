@@ -45,7 +45,8 @@ COORDINATE = _any_of("(.*_)?(gps)?(lat|latitude|lon|lng|longitude|altitude|eleva
 FLAG = _any_of(r"(.*_)?(status|flags?|qc|qa|qn|(?<!air_)quality)(_code|_\d+)? (qc|flag|quality)_.* estimated")
 SUMMARY = _any_of("(grand|fleet)?(mean|average|avg|total|sum|summe|gesamt|(min|max)(imum)?|median|std|stdev|count) all")
 NAMELESS = _any_of(r"(field|column)\d+")
-ARRAY = re.compile(r"(.*\S)\((\d+)\)|(.+)\((\d+)(, ?\d+)\)")  # a logger's Name(sensor) or Name(sensor, quantity)
+# A logger's Name(sensor) or Name(sensor, quantity).
+ARRAY = re.compile(r"(?P<vector>.*\S)\((?P<element>\d+)\)|(?P<matrix>.+)\((?P<row>\d+)(?P<column>, ?\d+)\)")
 FILE_TYPE = re.compile(r"(?i)(\.(csv|tsv|tab|txt|dat|log|gz|zip|xlsx|parquet))+(?=/|$)")
 
 # Each quantity, with its other spellings.

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from cora.aggregation.cover import Cover
 from cora.aggregation.plan import Plan
 from cora.common.floats import Floats
-from cora.crypto.noise.source import Noise
+from cora.crypto.randomisers.small import Randomiser as Noise
 from cora.replay.leaf import Branch, Leaf, Mischief, Opening, RunTally, by_node, release
 
 _CACHED_NODES = 50_000  # per process; further leaves are built for one round and dropped

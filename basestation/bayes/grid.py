@@ -1,7 +1,7 @@
 """Sums over a grid, for many trials at once."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,15 +15,22 @@ Bools = NDArray[np.bool_]
 _CELLS_PER_BATCH = 200_000  # stays in the processor's cache
 
 
-def moments(log_weights: Floats, grid: Floats) -> tuple[Floats, Floats, Floats]:
-    """Over the last axis: the log of the total weight, the mean, and the variance summed over dimensions."""
+class Inference(NamedTuple):
+    log_density: Floats
+    estimate: Floats  # the posterior mean
+    cost: Floats  # the posterior variance, summed over dimensions
+
+
+def moments(log_weights: Floats, grid: Floats) -> Inference:
+    """Over the last axis."""
     peak = log_weights.max(axis=-1, keepdims=True)
     weights = np.exp(np.maximum(log_weights - peak, -100))  # denormal numbers are slow
     total, centre = weights.sum(axis=-1), grid.mean(axis=0)
     points = (grid - centre).reshape(len(grid), -1)
     mean = weights @ points / total[..., None]
     variance = weights @ np.square(points).sum(axis=1) / total - np.square(mean).sum(axis=-1)
-    return peak[..., 0] + np.log(total), (mean[..., 0] if grid.ndim == 1 else mean) + centre, variance.clip(min=0)
+    estimate = (mean[..., 0] if grid.ndim == 1 else mean) + centre
+    return Inference(peak[..., 0] + np.log(total), estimate, variance.clip(min=0))
 
 
 def over_trials(
@@ -47,7 +54,7 @@ def over_trials(
 
 
 def symmetric_prefixes(log_terms: Floats, degree: int) -> Any:
-    """Yield, for j = 0..degree, ln E_j of the first i terms for i = 0..n. The terms run along axis 1."""
+    """Yield, for j = 0..degree, ln of the elementary symmetric polynomial E_j of each prefix along axis 1."""
     table = np.zeros((len(log_terms), log_terms.shape[1] + 1, *log_terms.shape[2:]))
     yield table
     for _ in range(degree):

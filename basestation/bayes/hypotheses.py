@@ -58,9 +58,8 @@ class Independent:
     def __init__(self, sensors: int, probability: ArrayLike, most: int | None = None) -> None:
         self.sensors, self.most = sensors, sensors if most is None else min(most, sensors)
         self.probability = np.asarray(probability, dtype=float)
-        if self.probability.shape not in ((), (sensors,)) or not np.all(
-            (self.probability > 0) & (self.probability < 1)
-        ):
+        in_range = (self.probability > 0) & (self.probability < 1)
+        if self.probability.shape not in ((), (sensors,)) or not in_range.all():
             raise CoraError("give one probability of anomaly, or one per sensor, strictly between 0 and 1")
         if self.most < 1:
             raise CoraError("at least one sensor must be allowed to be anomalous")

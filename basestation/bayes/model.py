@@ -83,7 +83,9 @@ class SensorModel:
 
     @property
     def _marginals(self) -> Sequence[Any] | None:
-        return self.prior if isinstance(self.prior, Sequence) else [self.prior] if hasattr(self.prior, "ppf") else None
+        if isinstance(self.prior, Sequence):
+            return self.prior
+        return [self.prior] if hasattr(self.prior, "ppf") else None
 
     def draw(self, trials: int, random: np.random.Generator) -> Floats:
         """Values of the parameter."""

@@ -1,15 +1,20 @@
-"""Theorem 1: the joint rule with the least worst-case estimation cost, for given error rates."""
+"""The best that any rule can do: Theorem 1's joint rule, and how fast isolation errors fall with more measurements."""
 
-from typing import NamedTuple
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import linprog
+from scipy import integrate
+from scipy.optimize import linprog, minimize_scalar
 from scipy.special import softmax
 
 from cora.basestation.bayes.hypotheses import Anomalies, Hypotheses, simulate
 from cora.basestation.bayes.joint import Decision, evidence
-from cora.basestation.bayes.model import SensorModel
+from cora.basestation.bayes.model import Sensor, SensorModel
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
 
@@ -17,6 +22,7 @@ MAX_OPTIMAL_HYPOTHESES = 32
 
 _BISECTIONS = 12
 _MAX_STEPS = 300
+_QUANTILES = [0, 1e-6, 0.01, 0.5, 0.99, 1 - 1e-6, 1]
 
 
 class _Sample(NamedTuple):
@@ -46,6 +52,13 @@ def smallest_beta(model: SensorModel, anomalies: Anomalies, alpha: float, trials
     return _Sample.draw(model, hypotheses, trials, seed).smallest_beta(hypotheses, alpha)
 
 
+class _Rule(NamedTuple):
+    multipliers: Floats  # Lagrange's: one for each hypothesis' cost, then those of misses and of false alarms
+    level: float
+    found: Floats  # how often each hypothesis is rightly decided
+    cost_mass: Floats
+
+
 class OptimalRule:
     """Minimises the largest mean cost of a rightly decided hypothesis, with false alarms and misses bounded.
 
@@ -70,8 +83,7 @@ class OptimalRule:
                 "raise alpha, or take more measurements"
             )
         self._limits, self._random = np.array([beta, alpha]), np.random.default_rng(seed)
-        self._rules: list[tuple[Floats, float]] = []  # multipliers, and the level that they were made for
-        self._outcomes: list[tuple[Floats, Floats]] = []  # per hypothesis: how often it is found, and its cost mass
+        self._rules: list[_Rule] = []
         low, self.cost = 0.0, float(sample.costs.max())
         mixture = self._mixture(sample, self.cost)
         if mixture is None:
@@ -90,9 +102,9 @@ class OptimalRule:
         scores[..., 0] -= multipliers[-1]
         return np.asarray((densities * scores).argmin(axis=-1))
 
-    def _violations(self, found: Floats, cost_mass: Floats, level: float) -> Floats:
-        errors = 1 - np.array([found[1:] @ self._hypotheses.given_anomaly, found[0]])
-        return np.concatenate([cost_mass - level * found, errors - self._limits])
+    def _violations(self, rule: _Rule, level: float) -> Floats:
+        errors = 1 - np.array([rule.found[1:] @ self._hypotheses.given_anomaly, rule.found[0]])
+        return np.concatenate([rule.cost_mass - level * rule.found, errors - self._limits])
 
     def _mixture(self, sample: _Sample, level: float) -> Floats | None:
         """Weights over the rules so far that meet every constraint at this level, or None if no rule can."""
@@ -102,10 +114,9 @@ class OptimalRule:
         for _ in range(_MAX_STEPS):
             chosen = self._choose(sample.weights, sample.costs, multipliers, level)
             weights, costs = (each[np.arange(len(chosen)), chosen] for each in sample)
-            self._rules.append((multipliers, level))
             found, cost_mass = (np.bincount(chosen, each, size).astype(float) for each in (weights, weights * costs))
-            self._outcomes.append((found, cost_mass))
-            columns = np.array([self._violations(*outcome, level) for outcome in self._outcomes]).T
+            self._rules.append(_Rule(multipliers, level, found, cost_mass))
+            columns = np.array([self._violations(rule, level) for rule in self._rules]).T
             if multipliers @ columns[:, -1] > 1e-9:
                 return None
             rules = columns.shape[1]
@@ -127,6 +138,49 @@ class OptimalRule:
         densities = softmax(found.log_density, axis=-1)
         drawn = self._random.choice(len(self._weights), densities.shape[:-1], p=self._weights)
         chosen = np.zeros(densities.shape[:-1], dtype=int)
-        for rule in np.unique(drawn):
-            chosen = np.where(drawn == rule, self._choose(densities, found.cost, *self._rules[rule]), chosen)
+        for index in np.unique(drawn):
+            rule = self._rules[index]
+            chosen = np.where(drawn == index, self._choose(densities, found.cost, rule.multipliers, rule.level), chosen)
         return Decision(self._hypotheses.members[chosen], found.estimate[(*np.indices(chosen.shape), chosen)])
+
+
+def _divergence(p: Any, q: Any, s: float) -> float:
+    """-ln ∫ p^s·q^(1-s), in pieces that follow both densities."""
+    cuts = np.unique([p.ppf(_QUANTILES), q.ppf(_QUANTILES)])
+    pieces = integrate.tanhsinh(
+        lambda y: np.exp(s * p.logpdf(y) + (1 - s) * q.logpdf(y)), cuts[:-1], cuts[1:], atol=1e-13
+    )
+    overlap = float(np.nansum(pieces.integral))
+    return -math.log(overlap) if overlap > 0 else math.inf
+
+
+def _maximum(function: Callable[[float], float]) -> float:
+    return float(-minimize_scalar(lambda s: -function(s), bounds=(0, 1)).fun)
+
+
+def chernoff_information(p: Any, q: Any) -> float:
+    """Of two frozen `scipy.stats` distributions."""
+    return _maximum(lambda s: _divergence(p, q, s))
+
+
+def _swap_exponent(first: Sensor, second: Sensor) -> float:
+    return _maximum(
+        lambda s: (
+            _divergence(first.anomalous_noise, first.noise, s) + _divergence(second.noise, second.anomalous_noise, s)
+        )
+    )
+
+
+def isolation_exponent(sensors: Sequence[Sensor], most: int, *, published: bool = False) -> float:
+    """The limit of -ln(isolation error)/measurements, for anomalies that change the noise alone.
+
+    For `most` = 1 the published formula maximises its two terms apart, which gives only an upper bound.
+    """
+    if len(sensors) < 2 or most < 1:
+        raise CoraError("isolation needs two sensors, and at least one possible anomaly")
+    kinds = Counter(sensors)
+    single = {sensor: chernoff_information(sensor.anomalous_noise, sensor.noise) for sensor in kinds}
+    if most > 1:
+        return min(single.values())
+    pairs = [(a, b) for a, b in itertools.combinations_with_replacement(kinds, 2) if a is not b or kinds[a] > 1]
+    return min(single[a] + single[b] if published else _swap_exponent(a, b) for a, b in pairs)

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cora.basestation.bayes.grid import Bools, moments, over_trials
+from cora.basestation.bayes.grid import Bools, Inference, moments, over_trials
 from cora.basestation.bayes.hypotheses import Anomalies, check_sizes, simulate
-from cora.basestation.bayes.joint import Decision, Evidence
+from cora.basestation.bayes.joint import Decision
 from cora.basestation.bayes.model import SensorModel
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
@@ -27,7 +27,8 @@ class Detector:
     def log_ratio(self, measured: ArrayLike) -> Floats:
         def work(normal: Floats, faulty: Floats) -> list[Floats]:
             clean, grid = self._model.log_prior + normal.sum(axis=1), self._model.grid
-            return [moments(clean + self._anomalies.log_mixture(faulty - normal), grid)[0] - moments(clean, grid)[0]]
+            anomalous = clean + self._anomalies.log_mixture(faulty - normal)
+            return [moments(anomalous, grid).log_density - moments(clean, grid).log_density]
 
         return np.asarray(over_trials(self._model, measured, work)[0])
 
@@ -35,17 +36,17 @@ class Detector:
         return self.log_ratio(measured) > self.log_threshold
 
 
-def local_evidence(model: SensorModel, measured: ArrayLike) -> tuple[Evidence, Evidence]:
+def local_evidence(model: SensorModel, measured: ArrayLike) -> tuple[Inference, Inference]:
     """Per trial and sensor, from that sensor's data alone: if it is normal, and if it is anomalous."""
 
     def work(normal: Floats, faulty: Floats) -> list[Floats]:
         return [*moments(model.log_prior + normal, model.grid), *moments(model.log_prior + faulty, model.grid)]
 
     columns = over_trials(model, measured, work)
-    return Evidence(*columns[:3]), Evidence(*columns[3:])
+    return Inference(*columns[:3]), Inference(*columns[3:])
 
 
-def _isolate(anomalies: Anomalies, normal: Evidence, faulty: Evidence) -> Bools:
+def _isolate(anomalies: Anomalies, normal: Inference, faulty: Inference) -> Bools:
     shares = anomalies.shares().clip(1e-300, 1 - 1e-16)
     return anomalies.best(np.log(shares / (1 - shares)) + faulty.log_density - normal.log_density)
 
@@ -86,10 +87,8 @@ class ScalableScheme:
             truly = sample.anomalous[:, sensor] == state
             right = costs[truly & (labels[:, sensor] == state), sensor]
             if rho is not None and truly.any():
-                wanted, error = (
-                    np.broadcast_to(rho, self.cost_limits.shape)[sensor, state],
-                    1 - len(right) / truly.sum(),
-                )
+                wanted = np.broadcast_to(rho, self.cost_limits.shape)[sensor, state]
+                error = 1 - len(right) / truly.sum()
                 if not error <= wanted < 1:
                     raise CoraError(
                         f"rho[{sensor}][{state}] must be below 1 and at least the labelling error rate, {error:.3f}"
@@ -101,11 +100,8 @@ class ScalableScheme:
     def _label(self, measured: ArrayLike) -> tuple[Bools, Floats, Floats]:
         normal, faulty = local_evidence(self._model, measured)
         labels = _isolate(self._anomalies, normal, faulty) & self.detector(measured)[..., None]
-        return (
-            labels,
-            np.where(self._per_dimension(labels), faulty.estimate, normal.estimate),
-            np.where(labels, faulty.cost, normal.cost),
-        )
+        estimates = np.where(self._per_dimension(labels), faulty.estimate, normal.estimate)
+        return labels, estimates, np.where(labels, faulty.cost, normal.cost)
 
     def _per_dimension(self, values: np.ndarray) -> np.ndarray:
         return values[..., None] if self._model.grid.ndim > 1 else values

@@ -14,10 +14,8 @@ from cora.basestation.analysis import Analysis
 from cora.basestation.det import Det, Split
 from cora.benchmarks.papers.output import Table, figure
 from cora.common.floats import Floats
-from cora.nodes.attacks import Offset
-from cora.nodes.correlation import PowerExponential
-from cora.nodes.fields import Field
-from cora.nodes.sophisticated import Sophisticated, best_attack
+from cora.nodes.attacks import Offset, Sophisticated, best_attack
+from cora.nodes.fields import Field, PowerExponential
 from cora.protocols.published import CoraEstimator, Sum
 from cora.replay.options import Options
 from cora.replay.run import replay

@@ -12,7 +12,7 @@ from cora.benchmarks.peers import Library, random_values
 from cora.benchmarks.speed.rows import Effort, Row
 from cora.benchmarks.timing import Figure, race
 from cora.crypto import PrivateKey
-from cora.crypto.noise.shape import BATCH
+from cora.crypto.randomisers.shape import BATCH
 
 _DISTINCT_TERMS = 100
 _FRESH_PROCESS = """
@@ -28,7 +28,11 @@ for count in 1, 9:
 """
 _FRESH = {
     "cora": {"load": "from cora.crypto import PublicKey", "key": "PublicKey(n, hs)", "export": "__int__"},
-    "phe": {"load": "from cora.crypto.phe_interop import public_key", "key": "public_key(n)", "export": "ciphertext"},
+    "phe": {
+        "load": "from cora.crypto.phe_interop import PaillierPublicKey as Key",
+        "key": "Key(n)",
+        "export": "ciphertext",
+    },
 }
 
 

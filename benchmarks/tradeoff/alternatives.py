@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cora.crypto.phe_interop import encrypted_number, generate
+from cora.crypto.phe_interop import EncryptedNumber as encrypted_number
+from cora.crypto.phe_interop import generate
 
 PHE, BFV = "sums on python-paillier", "sums on TenSEAL's BFV"
 UNENCRYPTED, MEDIAN = "plaintext mean", "plaintext median"  # as `cora bench resilience` names them

@@ -1,4 +1,4 @@
-"""A statement under its keys, and the challenges that are hashed from them."""
+"""A statement under its keys, and the Fiat-Shamir challenges that are hashed from them."""
 
 import hashlib
 from functools import lru_cache
@@ -6,12 +6,12 @@ from functools import lru_cache
 from gmpy2 import mpz, powmod
 
 from cora.crypto.errors import OutOfRange
-from cora.crypto.noise.source import NoiseSource
 from cora.crypto.paillier import PublicKey
 from cora.crypto.proofs import curve
 from cora.crypto.proofs.curve import Point
 from cora.crypto.proofs.encoding import CHALLENGE_BITS, Counts, Image, encode_image
 from cora.crypto.proofs.statement import Statement
+from cora.crypto.randomisers.source import RandomiserSource
 
 _CHALLENGE_BYTES = CHALLENGE_BITS // 8
 _SEED_BYTES = 32
@@ -54,13 +54,13 @@ def hashed(length: int, *items: bytes) -> bytes:
     return hashlib.shake_128(b"".join(len(item).to_bytes(8) + item for item in items)).digest(length)
 
 
-def noise_of(key: PublicKey) -> NoiseSource:
-    """A proof needs noise of the form hs^a. For a key without `hs`, everyone derives the same one."""
-    return key.noise if key.hs else _derived_noise(key.n, key.bits)
+def randomisers_of(key: PublicKey) -> RandomiserSource:
+    """A proof needs randomisers of the form hs^a. For a key without `hs`, everyone derives the same one."""
+    return key.noise if key.hs else _derived_randomisers(key.n, key.bits)
 
 
 @lru_cache(maxsize=4)
-def _derived_noise(n: int, key_bits: int) -> NoiseSource:
+def _derived_randomisers(n: int, key_bits: int) -> RandomiserSource:
     length = key_bits // 8
     root = int.from_bytes(hashed(2 * length, b"cora noise base", n.to_bytes(length)))
-    return NoiseSource(mpz(n), powmod(-root * root % n, n, n * n))
+    return RandomiserSource(mpz(n), powmod(-root * root % n, n, n * n))

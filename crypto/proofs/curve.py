@@ -44,11 +44,14 @@ def times(point: Point, factor: int) -> Point:
 
 def combine(points: list[Point], factors: Iterable[int]) -> Point:
     """The sum of each point times its factor."""
-    return Point.multiexp_unchecked(points, [_scalar(factor) for factor in factors])
+    scalars = [_scalar(factor) for factor in factors]
+    if len(scalars) != len(points):  # the library would cut the longer list
+        raise ValueError(f"{len(points)} points cannot take {len(scalars)} factors")
+    return Point.multiexp_unchecked(points, scalars)
 
 
 def commit(bases: list[Point], factors: list[int]) -> Point:
-    """`combine`, for bases in G1 that come up again and again. A few of those are worth a table each."""
+    """A Pedersen commitment: `combine`, for bases in G1 that recur. A few of those are worth a table each."""
     if len(bases) > _FEW_BASES:
         return combine(bases, factors)
     total = IDENTITY

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gmpy2 import mpz
 
 from cora.crypto.proofs import curve
-from cora.crypto.proofs.claim import Claim, challenge, noise_of
+from cora.crypto.proofs.claim import Claim, challenge, randomisers_of
 from cora.crypto.proofs.curve import ORDER, generator, generators, random_scalar
 from cora.crypto.proofs.encoding import CHALLENGE_BITS, MASK_BITS, Image, Opening, Proof
 
@@ -40,10 +40,10 @@ def prove(claim: Claim, context: bytes, values: Sequence[Sequence[int]], prepare
 
 
 def blind(claim: Claim, opening: Opening) -> Committed:
-    """Commit to the blinds and noise exponents alone."""
+    """Commit to the blinds and the randomisers' exponents alone."""
     ciphertexts: list[mpz] = []
     if claim.key:
-        powers = map(noise_of(claim.key).power, opening.exponents)
+        powers = map(randomisers_of(claim.key).power, opening.exponents)
         ciphertexts = [low + claim.key.n * high for low, high in powers]
     image = Image(
         ciphertexts=ciphertexts,
@@ -60,7 +60,7 @@ def with_bits(claim: Claim, blinds: Committed, bits: list[int]) -> Committed:
     ciphertexts: list[mpz] = []
     if key:
         plaintexts = zip(statement.packed(fields), image.ciphertexts, strict=True)
-        ciphertexts = [key.raw_add(noise, plaintext) for plaintext, noise in plaintexts]
+        ciphertexts = [key.raw_add(randomiser, plaintext) for plaintext, randomiser in plaintexts]
     parts = [
         blinded + curve.commit(generators("J", len(chunks)), chunks)
         for blinded, chunks in zip(image.parts, statement.chunks(fields), strict=True)

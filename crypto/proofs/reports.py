@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from gmpy2 import mpz
 
 from cora.crypto.errors import InvalidKey, InvalidProof
-from cora.crypto.forks import forget_on_fork
 from cora.crypto.paillier import PublicKey
+from cora.crypto.parallel import forget_on_fork
 from cora.crypto.proofs import curve, encoding, prover, verifier
-from cora.crypto.proofs.claim import Claim, noise_of
+from cora.crypto.proofs.claim import Claim, randomisers_of
 from cora.crypto.proofs.encoding import Counts, Proof
 from cora.crypto.proofs.statement import Statement
 
@@ -26,7 +26,7 @@ class Setting:
         if self.audit == curve.IDENTITY or not curve.in_group(self.audit):
             raise InvalidKey("the audit key must be in the curve's group of prime order, and not its identity")
         self.key, self.audit_public = key, audit_public
-        self.noise = noise_of(key)
+        self.noise = randomisers_of(key)
         self.forget()
         forget_on_fork(self)
 

@@ -16,7 +16,7 @@ from gmpy2 import invert, mpz, powmod
 
 from cora.crypto.paillier import PublicKey
 from cora.crypto.proofs import curve
-from cora.crypto.proofs.claim import Claim, challenge, noise_of
+from cora.crypto.proofs.claim import Claim, challenge, randomisers_of
 from cora.crypto.proofs.curve import Point, generator, generators
 from cora.crypto.proofs.encoding import Proof
 
@@ -149,7 +149,7 @@ class _PaillierLine:
         powers = [(each.mask, each.weight) for each in equations]
         powers += [(each.secret, each.weight * each.challenge) for each in equations]
         plaintext, exponent = _weighted_response(equations)
-        low, high = noise_of(key).power(exponent)
+        low, high = randomisers_of(key).power(exponent)
         right = key.raw_add(low + key.n * high, plaintext)
         # Anyone can put in a factor of -1, which changes no plaintext. Unsquared, it would pass every other time.
         return powmod(self.subtract(_product_of_powers(powers, key.n_squared), right), 2, key.n_squared)

@@ -3,8 +3,6 @@
 import os
 import pickle
 import signal
-import threading
-import time
 
 import numpy as np
 import pytest
@@ -39,22 +37,25 @@ def test_a_cluster_gives_the_rows_of_local_processes_and_never_the_key(client, m
 
 
 def test_a_worker_killed_in_mid_round_changes_nothing(client, monkeypatch):
-    releases, conclude, killed = [], Station.conclude, []
+    releases, conclude = [], Station.conclude
     monkeypatch.setattr(Station, "conclude", lambda self, release: releases.append(release) or conclude(self, release))
-    processes = client.run(os.getpid)
 
-    def kill():
-        while not (busy := [worker for worker, tasks in client.processing().items() if tasks]):
-            time.sleep(0.01)
-        time.sleep(0.3)
-        killed.append(sum(map(len, client.processing().values())))
-        os.kill(processes[busy[0]], signal.SIGKILL)
+    class Mortal(distributed.WorkerPlugin):
+        """Dies as its second leaf starts, and so takes a running task with it."""
 
-    (killer := threading.Thread(target=kill, daemon=True)).start()
+        started = 0
+
+        def transition(self, key, start, finish, **_):
+            self.started += finish == "executing"
+            if self.started == 2:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    # Registered with the scheduler, the plugin would reach every worker, and the restarted one too.
+    victim = min(client.nthreads())
+    client.run(lambda dask_worker: dask_worker.plugins.update(mortal=Mortal()), workers=[victim])
     source = Source.of_field(Field(6000, mean=20), rounds=1)
     run = replay(source, Options(protocol="cora", fanout=500, scheduler=client.scheduler.address))
-    killer.join()
-    assert killed[0] > 0
+    assert victim not in client.nthreads()
     assert len(releases) == 1
     assert run.results[0].count == 6000
     assert run.results[0].mean == pytest.approx(np.mean(source.readings(0)), abs=1e-9)

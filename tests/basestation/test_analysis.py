@@ -6,7 +6,7 @@ import pytest
 
 from cora.basestation.analysis import Analysis
 from cora.benchmarks.papers.cora_paper import monte_carlo, sophisticated_distortion
-from cora.nodes.correlation import MODELS, Matern, PowerExponential
+from cora.nodes.fields import MODELS, Matern, PowerExponential
 from support import cora, reference, references, rows
 
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from cora.aggregation.settings import Settings
-from cora.basestation.det import Det, Split
-from cora.basestation.extrapolation import extrapolate
+from cora.basestation.det import Det, Split, extrapolate
 from support import TEMPERATURE
 
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cora.crypto import ArrayMismatch, CoraError, InvalidCiphertext, KeyMismatch, OutOfRange, PrivateKey, PublicKey
-from cora.crypto.noise.comb import Comb
+from cora.crypto.randomisers.comb import Comb
 
 UNIT = {"low": -1, "high": 1, "resolution": 1e-6, "max_terms": 1000}
 

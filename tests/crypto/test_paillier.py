@@ -1,4 +1,5 @@
 import copy
+import itertools
 import json
 import math
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gmpy2 import is_prime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -35,7 +37,7 @@ def test_arithmetic_matches_integers(public, private, values, factor):
     assert private.decrypt(7 - total * factor - public.encrypt(2)) == 5 - sum(values) * factor
 
 
-def test_keys_suit_the_fast_noise(public, private):
+def test_keys_suit_the_fast_randomisers(public, private):
     assert (public.bits, private.p % 4, private.q % 4, math.gcd(private.p - 1, private.q - 1)) == (2048, 3, 3, 2)
     assert private.decrypt(public.ciphertext(public.hs)) == 0
     assert generate_keypair()[0].bits == 3072
@@ -55,7 +57,7 @@ def test_bad_keys_are_refused_on_loading(public, private, stranger):
             PrivateKey(public, p, q)
 
 
-def test_weak_noise_bases_are_refused(public, private):
+def test_weak_bases_are_refused(public, private):
     n, p, q = public.n, private.p, private.q
 
     def joined(modulo_p, modulo_q):
@@ -64,8 +66,9 @@ def test_weak_noise_bases_are_refused(public, private):
     for hs in (1, n * n - 1, n + 1, 5 * n - 1, joined(1, -1), joined(-1, public.hs)):
         with pytest.raises(InvalidKey, match="small order"):
             PublicKey(n, hs)
+    prime = next(each for each in itertools.count(p - p % 128 + 1, 128) if is_prime(each))
     with pytest.raises(InvalidKey, match="small order"):
-        PublicKey(2**2048 - 1, 2**16)  # its 128th power is 1
+        PublicKey(prime * q, pow(3, (prime - 1) // 128, prime * q))  # modulo that prime, its 128th power is 1
     for hs in (0, -public.hs, p, n * n + public.hs):
         with pytest.raises(InvalidKey, match="does not belong"):
             PublicKey(n, hs)
@@ -73,7 +76,7 @@ def test_weak_noise_bases_are_refused(public, private):
         PrivateKey(PublicKey(n, int(public.encrypt(1))), p, q)
 
 
-def test_another_noise_base_is_another_key(public, private):
+def test_another_base_is_another_key(public, private):
     other, bare = PublicKey(public.n, int(public.encrypt(0))), PublicKey.from_phe(public.to_phe())
     assert len({public, other, bare}) == len({key.fingerprint for key in (public, other, bare)}) == 3
     assert public != other
@@ -152,7 +155,7 @@ def test_the_public_key_alone_encrypts(public, private):
     assert private.decrypt(PublicKey.from_bytes(bytes(public)).encrypt(12)) == 12
 
 
-def test_precomputed_noise_is_used_once_across_copies_and_threads(public):
+def test_precomputed_randomisers_are_used_once_across_copies_and_threads(public):
     key = PublicKey.from_bytes(bytes(public))
     key.precompute(150)
     keys = [key] * 200 + [pickle.loads(pickle.dumps(key)), copy.deepcopy(key), copy.copy(key)]
@@ -161,7 +164,7 @@ def test_precomputed_noise_is_used_once_across_copies_and_threads(public):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_process_does_not_reuse_noise(public):
+def test_a_forked_process_does_not_reuse_randomisers(public):
     public.precompute(2)
     read, write = os.pipe()
     if (child := os.fork()) == 0:
@@ -179,14 +182,14 @@ def test_a_node_and_an_aggregator_start_without_the_numerical_libraries():
 
 def test_secret_exponents_go_through_the_constant_time_power(public, private, monkeypatch):
     moduli = []
-    for module in ("paillier", "noise.source"):
+    for module in ("paillier", "randomisers.source"):
         monkeypatch.setattr(f"cora.crypto.{module}.powmod_sec", lambda *each: moduli.append(each[2]) or pow(*each))
     assert private.decrypt(PublicKey.from_bytes(bytes(public)).encrypt(5)) == 5
     assert moduli == [public.n**2, private.p**2, private.q**2]
 
 
 @pytest.mark.parametrize("count", [1, 3], ids=["without a table", "with one"])
-def test_no_seed_fixes_the_noise(public, count):
+def test_no_seed_fixes_the_randomiser(public, count):
     def first_ciphertext():
         reseed()
         return PublicKey.from_bytes(bytes(public)).encrypt_many([0] * count)[0]

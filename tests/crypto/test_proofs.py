@@ -322,3 +322,9 @@ ages.verify(*ages.encrypt(7, b""), b"")
 print("numpy" in sys.modules, 4_000_000 < key.noise.table_bytes <= 5_000_000)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "True"]
+
+
+@pytest.mark.parametrize("factors", [[1], [1, 2, 3]])
+def test_a_multiexp_over_lists_of_unequal_length_is_an_error(factors):
+    with pytest.raises(ValueError, match="2 points"):
+        curve.combine(curve.generators("G", 2), factors)

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from cora.nodes.attacks import Offset
-from cora.nodes.correlation import PowerExponential
-from cora.nodes.fields import Field
+from cora.nodes.fields import Field, PowerExponential
 
 
 def sample(field, rounds):

@@ -1,4 +1,4 @@
-"""Which noise table pays off for an amount of work. Costs are in units of one table look-up in a batch."""
+"""Which table of randomisers pays off for an amount of work. Costs are in units of one table look-up in a batch."""
 
 import math
 from functools import cache
@@ -14,7 +14,7 @@ _EXPONENT_BIT_IN_SMALL_TABLE = 0.2
 _MAX_ROWS = 40  # the v's are summed in 62 bits: 16 for a limb, and the rest for rows and columns
 
 
-class Shape(NamedTuple):
+class CombShape(NamedTuple):
     teeth: int
     columns: int  # even, like the digits, because entries are multiplied in pairs
     digits: int
@@ -45,13 +45,13 @@ class Shape(NamedTuple):
 
 
 @cache
-def _shapes(key_bits: int, max_bytes: int) -> list[Shape]:
+def _shapes(key_bits: int, max_bytes: int) -> list[CombShape]:
     """The shapes that no cheaper one beats."""
     shapes = []
     for teeth in range(4, 17):
         pairs_of_digits = math.ceil(key_bits / 2 / (2 * teeth))
-        shapes += [Shape(teeth, columns, 2 * pairs_of_digits) for columns in range(2, 33, 2)]
-    frontier: list[Shape] = []
+        shapes += [CombShape(teeth, columns, 2 * pairs_of_digits) for columns in range(2, 33, 2)]
+    frontier: list[CombShape] = []
     for shape in sorted(shapes, key=lambda shape: shape.cost_to_build):
         fits = shape.rows <= _MAX_ROWS and shape.size(key_bits) <= max_bytes
         if fits and (not frontier or shape.cost < frontier[-1].cost):
@@ -59,7 +59,7 @@ def _shapes(key_bits: int, max_bytes: int) -> list[Shape]:
     return frontier
 
 
-def best_shape(key_bits: int, work: int, current: Shape | None, max_bytes: int) -> Shape | None:
+def best_shape(key_bits: int, work: int, current: CombShape | None, max_bytes: int) -> CombShape | None:
     """The table that finishes `work` encryptions soonest, given that `current` is built. None is the small table."""
     best = current
     least = work * (current.cost if current else _EXPONENT_BIT_IN_SMALL_TABLE * key_bits / 2)

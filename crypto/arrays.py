@@ -1,18 +1,24 @@
-"""An encrypted array: its arithmetic and its bytes."""
+"""numpy arrays under Paillier, with many values in each ciphertext. Only encrypting and decrypting load numpy."""
 
 import math
 import numbers
+import operator
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from gmpy2 import invert, mpz, powmod
+from gmpy2 import invert, mpz, pack, powmod, unpack
+lazy import numpy as np
+lazy from numpy.typing import ArrayLike, NDArray
 
-from cora.crypto.arrays.scale import Scale
+from cora.common.errors import CoraError
 from cora.crypto.errors import ArrayMismatch, InvalidCiphertext, KeyMismatch, OutOfRange
-from cora.crypto.paillier import PublicKey
-from cora.crypto.threads import spread
+from cora.crypto.parallel import spread
+from cora.crypto.raw import RawKey
+lazy from cora.common.floats import Floats
 
+_EXACT_STEPS = 1 << 53  # a float64 holds every whole number below this
 _TAG = b"A1"  # an array, in the first version of its format
 # The tag, the key's modulus_id, the scale, the terms added and subtracted, the factor, and the number of axes.
 _HEADER = struct.Struct(">2s16sdddQQQdB")
@@ -20,8 +26,57 @@ _AXIS_BYTES = 8
 _MAX_AXES = 64  # numpy's limit
 _MAX_VALUES = 1 << 48
 _FLOAT_ERROR = 1e-14  # what a few multiplications can lose, relative to the result
-_LEAST_FACTOR, _GREATEST_FACTOR = 1e-100, 1e100
+_LEAST_FACTOR, _GREATEST_FACTOR = 1e-100, 1e100  # also of a resolution
 _POWERS_PER_THREAD = 256
+_REAL_KINDS = "biuf"  # numpy's booleans, integers and floats
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Values from `low` to `high`, rounded to multiples of `resolution`, with room for a sum of `max_terms`."""
+
+    low: float
+    high: float
+    resolution: float
+    max_terms: int
+
+    def __post_init__(self) -> None:
+        for name in ("low", "high", "resolution"):
+            object.__setattr__(self, name, float(getattr(self, name)))
+        object.__setattr__(self, "max_terms", operator.index(self.max_terms))
+        if not -math.inf < self.low < self.high < math.inf:
+            raise OutOfRange(f"low must be below high, and both finite; not {self.low} and {self.high}")
+        if not _LEAST_FACTOR <= self.resolution <= _GREATEST_FACTOR:
+            raise OutOfRange(
+                f"the resolution must be from {_LEAST_FACTOR} to {_GREATEST_FACTOR}, not {self.resolution}"
+            )
+        if not 1 <= self.max_terms < _EXACT_STEPS:
+            raise OutOfRange(f"max_terms must be at least 1 and below 2^53, not {self.max_terms}")
+        if max(-self.low, self.high) / self.resolution * self.max_terms >= _EXACT_STEPS:
+            raise OutOfRange(
+                f"a float64 cannot hold a sum of {self} exactly; narrow the range, coarsen the resolution or lower "
+                "max_terms"
+            )
+        if not self.span:
+            raise OutOfRange(f"a resolution of {self.resolution} rounds all of {self.low} to {self.high} to one value")
+
+    @property
+    def lowest_step(self) -> int:
+        return round(self.low / self.resolution)
+
+    @property
+    def span(self) -> int:
+        """In steps. A value is stored as its distance from the lowest step."""
+        return round(self.high / self.resolution) - self.lowest_step
+
+    @property
+    def width(self) -> int:
+        """Of one value's slot, in bits."""
+        return (self.span * self.max_terms).bit_length()
+
+    def slots(self, key_bits: int) -> int:
+        """In one plaintext, which must stay below n."""
+        return (key_bits - 1) // self.width
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +86,7 @@ class EncryptedArray:
     It supports `+`, `-` and `sum`, and `*` and `/` by a plain number. Everything but the values is public.
     """
 
-    key: PublicKey
+    key: RawKey
     shape: tuple[int, ...]
     scale: Scale
     ciphertexts: tuple[mpz, ...]
@@ -142,7 +197,7 @@ class EncryptedArray:
         return b"".join(pieces)
 
     @classmethod
-    def from_bytes(cls, key: PublicKey, data: bytes) -> EncryptedArray:
+    def from_bytes(cls, key: RawKey, data: bytes) -> EncryptedArray:
         if len(data) < _HEADER.size or not data.startswith(_TAG):
             raise InvalidCiphertext("the bytes are no encrypted array, or one of a later format")
         _, modulus_id, low, high, resolution, max_terms, added, subtracted, factor, axes = _HEADER.unpack_from(data)
@@ -162,9 +217,7 @@ class EncryptedArray:
         if len(data) != expected:
             raise InvalidCiphertext(f"an array with this header takes {expected} bytes, not {len(data)}")
         ciphertexts = tuple(mpz.from_bytes(data[at : at + width]) for at in range(body, expected, width))
-        # The product shares a factor with n exactly if one of them does, and costs far less than a test of each.
-        if max(ciphertexts, default=0) >= key.n_squared or not key.is_unit(key.raw_sum(ciphertexts)):
-            raise InvalidCiphertext("a ciphertext lies between 0 and n², and shares no factor with n")
+        key.check_ciphertexts(ciphertexts)
         return replace(empty, ciphertexts=ciphertexts)
 
 
@@ -175,3 +228,57 @@ def _real(number: object) -> float:
     if not abs(plain) <= _GREATEST_FACTOR:
         raise OutOfRange(f"an encrypted array cannot be multiplied or divided by NaN, or beyond {_GREATEST_FACTOR}")
     return plain
+
+
+def encrypt_values(key: RawKey, values: ArrayLike, scale: Scale, threads: int | None) -> EncryptedArray:
+    array = _in_range(values, scale)
+    steps = np.rint(array.ravel().astype(np.float64) / scale.resolution).astype(np.int64)
+    lifted = np.clip(steps - scale.lowest_step, 0, scale.span)  # as a float32, a bound can round past itself
+    slots, width = scale.slots(key.bits), scale.width
+    starts = range(0, array.size, slots)
+    key.noise.precompute(len(starts), threads)
+    ciphertexts = tuple(key.raw_encrypt(pack(lifted[at : at + slots].tolist(), width)) for at in starts)
+    return EncryptedArray(key, array.shape, scale, ciphertexts)
+
+
+def decrypt_values(
+    key: RawKey, raw_decrypt: Callable[[mpz], int], array: EncryptedArray, threads: int | None
+) -> Floats:
+    if not isinstance(array, EncryptedArray):
+        raise TypeError(f"expected an EncryptedArray, not {type(array).__name__}; see PublicKey.array")
+    key.check_same(array.key)
+    scale = array.scale
+    slots, width = scale.slots(key.bits), scale.width
+    # Each subtracted term took up to a span from every slot. Giving that back leaves no slot negative.
+    given_back = array.subtracted * scale.span
+    lift = pack([given_back] * slots, width)
+    lifted = np.zeros((len(array.ciphertexts), slots), dtype=np.int64)
+    for row, plaintext in zip(lifted, spread(raw_decrypt, array.ciphertexts, threads), strict=True):
+        sums = [int(each) for each in unpack((plaintext + lift) % key.n, width)]
+        if len(sums) > slots or max(sums) > array.terms * scale.span:
+            raise OutOfRange(f"the array holds more than {array.terms} terms of its scale can; it is damaged or forged")
+        row[: len(sums)] = sums
+    steps = lifted.ravel()[: array.size] - given_back + (array.added - array.subtracted) * scale.lowest_step
+    step = Fraction(str(scale.resolution))  # so that 3 steps of 0.1 are 3 / 10, and not 0.30000000000000004
+    values: Floats = steps * float(step.numerator) / float(step.denominator) * array.factor
+    return values.reshape(array.shape)
+
+
+def _in_range(values: ArrayLike, scale: Scale) -> NDArray[np.float64]:
+    if np.ma.is_masked(values):
+        raise OutOfRange("the array has masked values; fill them first")
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise CoraError(f"the values form no array: {error}") from None
+    if array.dtype.kind not in _REAL_KINDS:
+        raise TypeError(f"expected an array of real numbers, not of {array.dtype}")
+    with np.errstate(over="ignore"):  # the bounds are compared in the array's own precision
+        allowed = np.isfinite(array) & (array >= scale.low) & (array <= scale.high)
+    if not allowed.all():
+        place = np.unravel_index(np.argmin(allowed), array.shape)
+        value = "NaN" if np.isnan(array[place]) else array[place]
+        raise OutOfRange(
+            f"the value at {list(map(int, place))} is {value}, outside the range {scale.low} to {scale.high}"
+        )
+    return array

@@ -1,6 +1,8 @@
+import itertools
 import math
 import random
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,11 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from cora.common.errors import CoraError
 from cora.crypto import PublicKey
-from cora.crypto.noise import limbs
-from cora.crypto.noise.comb import Comb
-from cora.crypto.noise.residues import Residues, choose_primes
-from cora.crypto.noise.shape import BATCH, MAX_TABLE_BYTES, Shape, best_shape
-from cora.crypto.noise.small import SMALL_TABLE_BYTES, SmallComb, most_teeth
+from cora.crypto.randomisers.comb import Comb
+from cora.crypto.randomisers.residues import Residues, choose_primes, count_limbs, join_limbs
+from cora.crypto.randomisers.shape import BATCH, MAX_TABLE_BYTES, CombShape, best_shape
+from cora.crypto.randomisers.small import SMALL_TABLE_BYTES, SmallComb, most_teeth
 
 KEY_BITS = [2048, 2056, 3072, 4096, 8192]
 
@@ -57,7 +58,7 @@ def test_no_sum_can_round_and_no_digit_can_outgrow_its_primes(bits):
     greatest_remainder = max(b) // 2 + 2
     assert (len(b) + 3) * greatest_remainder**2 + max(b) < 2**53
     assert math.prod(b) > 4 * len(a) * math.prod(a) > 32 * len(a) ** 2 * n
-    assert 8 * (len(b) + 1) + 2 * limbs.count_for(bits) <= Shape(0, 1, 1).size(bits)
+    assert 8 * (len(b) + 1) + 2 * count_limbs(bits) <= CombShape(0, 1, 1).size(bits)
 
 
 def test_a_modulus_with_one_of_the_small_primes_still_works():
@@ -70,10 +71,12 @@ def test_a_modulus_with_one_of_the_small_primes_still_works():
 
 def test_limbs_of_any_sign_join_up():
     rows = [[0, 0, 0, 0, 0], [-(2**61), 2**61, -1, 5, -(2**61)], [2**61] * 5]
-    assert limbs.join(np.array(rows)) == [sum(limb << 16 * at for at, limb in enumerate(row)) for row in rows]
+    assert join_limbs(np.array(rows)) == [sum(limb << 16 * at for at, limb in enumerate(row)) for row in rows]
 
 
-@pytest.mark.parametrize("shape", [Shape(5, 10, 206), Shape(7, 4, 148), Shape(8, 8, 128), Shape(9, 32, 114)])
+@pytest.mark.parametrize(
+    "shape", [CombShape(5, 10, 206), CombShape(7, 4, 148), CombShape(8, 8, 128), CombShape(9, 32, 114)]
+)
 def test_the_comb_gives_true_powers_and_uses_every_exponent_bit_once(public, shape):
     comb = Comb(mpz(public.hs), mpz(public.n), shape)
     digits = np.random.default_rng(1).integers(0, 1 << 16, (shape.digits, 3), dtype=np.uint16)
@@ -93,7 +96,7 @@ def test_a_matrix_product_that_rounds_is_caught_before_any_encryption(public, mo
     exact = np.matmul
     monkeypatch.setattr(np, "matmul", lambda first, second, out: exact(first, second, out=out, dtype=np.float32))
     with pytest.raises(CoraError, match="numpy"):
-        Comb(mpz(public.hs), mpz(public.n), Shape(4, 8, 256))
+        Comb(mpz(public.hs), mpz(public.n), CombShape(4, 8, 256))
 
 
 def test_batches_of_any_length_give_distinct_right_ciphertexts(public, private):
@@ -106,11 +109,15 @@ def test_batches_of_any_length_give_distinct_right_ciphertexts(public, private):
 
 
 @pytest.mark.parametrize("encrypt", [lambda key: key.encrypt(1), lambda key: key.encrypt_many([1, 2])])
-def test_a_streak_of_small_calls_earns_a_table(public, encrypt):
+@pytest.mark.parametrize(("pause", "earned"), [(0.001, True), (10, False)])
+def test_a_streak_of_small_calls_earns_a_table(public, monkeypatch, encrypt, pause, earned):
+    clock = SimpleNamespace(monotonic=itertools.count(100, pause).__next__)
+    monkeypatch.setattr("cora.crypto.randomisers.source.time", clock)
+    monkeypatch.setattr(SmallComb, "power", lambda *_: (mpz(1), mpz(0)))  # only to save time
     key = PublicKey.from_bytes(bytes(public))
-    for _ in range(5):
+    for _ in range(2000):
         encrypt(key)
-    assert key.noise.table_bytes
+    assert (key.noise.table_bytes > SMALL_TABLE_BYTES) == earned
 
 
 @pytest.mark.parametrize("bits", KEY_BITS)
@@ -144,16 +151,18 @@ def assert_all_bits_are_random(rows):
 
 
 @pytest.mark.parametrize("max_table_bytes", [0, SMALL_TABLE_BYTES], ids=["no table", "the small table"])
-def test_a_single_noise_exponent_has_half_as_many_random_bits_as_n(public, monkeypatch, max_table_bytes):
+def test_a_single_exponent_has_half_as_many_random_bits_as_n(public, monkeypatch, max_table_bytes):
     key, exponents = PublicKey.from_bytes(bytes(public)), []
     key.noise.max_table_bytes = max_table_bytes
     monkeypatch.setattr(SmallComb, "power", lambda _, exponent: exponents.append(exponent) or (mpz(1), mpz(0)))
-    monkeypatch.setattr("cora.crypto.noise.source.powmod_sec", lambda _, each, __: exponents.append(each) or mpz(1))
+    monkeypatch.setattr(
+        "cora.crypto.randomisers.source.powmod_sec", lambda _, each, __: exponents.append(each) or mpz(1)
+    )
     key.encrypt_many([0] * 400)
     assert_all_bits_are_random([[exponent >> bit & 1 for bit in range(1024)] for exponent in exponents])
 
 
-def test_a_bulk_noise_exponent_has_half_as_many_random_bits_as_n(public, monkeypatch):
+def test_a_bulk_exponent_has_half_as_many_random_bits_as_n(public, monkeypatch):
     key, drawn, powers = PublicKey.from_bytes(bytes(public)), [], Comb.powers
     key.noise.expect(2000)
     monkeypatch.setattr(Comb, "powers", lambda comb, digits: drawn.extend(digits.T) or powers(comb, digits))

@@ -5,18 +5,54 @@ lowest bit of a run, and a block's table holds the product of every subset of it
 the same bit of all its runs, and `rows` squarings, shared by all blocks, move each such bit to its place.
 """
 
+import math
+from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
-from gmpy2 import mpz, powmod, xmpz
+from gmpy2 import invert, mpz, powmod, xmpz
 
-from cora.crypto.noise.entries import Entries, Noise, subset_products
-
+Randomiser = tuple[mpz, mpz]  # (low, high) for low + n·high; a bare pair, since a table makes one in microseconds
 SMALL_TABLE_BYTES = 5_000_000
 FEWEST_TEETH = 5  # such a table costs little more to build than one power without it
 
-_NOISE_BLOCKS = 6  # hold a noise exponent
-_BLOCKS = _NOISE_BLOCKS + 1  # hold the longer exponent of a proof
+_RANDOMISER_BLOCKS = 6  # hold a randomiser's exponent
+_BLOCKS = _RANDOMISER_BLOCKS + 1  # hold the longer exponent of a proof
 _BYTES_AROUND_A_NUMBER = 80  # Python's object, the allocator's header and a list's pointer
+
+
+class CombEntries(NamedTuple):
+    """A comb table's entries, each as u·(1 + n·v) modulo n², for some u, v < n.
+
+    Since (1 + n·v)·(1 + n·v') = 1 + n·(v + v') mod n², a product of entries only multiplies by their u's, which have
+    half the length of n², and adds up their v's.
+    """
+
+    us: list[mpz]
+    vs: list[mpz]
+
+
+def subset_products(start: mpz, teeth: Sequence[mpz], n: mpz) -> CombEntries:
+    """Entry i is `start` times the teeth whose bits are set in i."""
+    u, v, inverse = _factor(start, n)
+    us, vs, inverses = [u], [v], [inverse]
+    for tooth in teeth:
+        tooth_u, tooth_v, tooth_inverse = _factor(tooth, n)
+        for index in range(len(us)):
+            # The product of the u's is u + n·carry, which is u·(1 + n·carry/u).
+            carry, u = divmod(us[index] * tooth_u, n)
+            inverse = inverses[index] * tooth_inverse % n
+            us.append(u)
+            vs.append((vs[index] + tooth_v + carry * inverse) % n)
+            inverses.append(inverse)
+    return CombEntries(us, vs)
+
+
+def _factor(value: mpz, n: mpz) -> tuple[mpz, mpz, mpz]:
+    """u, v and the inverse of u modulo n."""
+    high, u = divmod(value, n)
+    inverse = invert(u, n)
+    return u, high * inverse % n, inverse
 
 
 def table_bytes(key_bits: int, teeth: int) -> int:
@@ -41,9 +77,9 @@ class SmallComb:
         self.teeth = teeth
         self.size = table_bytes(n.bit_length(), teeth)
         self._n, self._n_squared = n, n * n
-        self._rows = -(-exponent_bits // (_NOISE_BLOCKS * teeth))
+        self._rows = math.ceil(exponent_bits / (_RANDOMISER_BLOCKS * teeth))
         self._block_bits = self._rows * teeth
-        self._blocks: list[Entries] = []
+        self._blocks: list[CombEntries] = []
         tooth = base
         for _ in range(_BLOCKS):
             block_teeth = []
@@ -51,10 +87,10 @@ class SmallComb:
                 block_teeth.append(tooth)
                 tooth = powmod(tooth, 1 << self._rows, self._n_squared)
             entries = subset_products(mpz(1), block_teeth, n)
-            self._blocks.append(Entries(_compact(entries.us), _compact(entries.vs)))
+            self._blocks.append(CombEntries(_compact(entries.us), _compact(entries.vs)))
         self._next_tooth = tooth
 
-    def power(self, exponent: int) -> Noise:
+    def power(self, exponent: int) -> Randomiser:
         n, n_squared, rows, block_bits = self._n, self._n_squared, self._rows, self._block_bits
         blocks = []
         for us, vs in self._blocks:

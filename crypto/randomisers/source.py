@@ -1,34 +1,27 @@
-"""The random factor of a Paillier ciphertext, which is nearly all the cost of encrypting."""
+"""The randomiser, a Paillier ciphertext's random factor, which is nearly all the cost of encrypting."""
 
 import secrets
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from gmpy2 import mpz, powmod, powmod_sec
 
-from cora.crypto.forks import forget_on_fork
-from cora.crypto.noise.entries import Noise
-from cora.crypto.noise.shape import BATCH, MAX_TABLE_BYTES, best_shape
-from cora.crypto.noise.small import FEWEST_TEETH, SMALL_TABLE_BYTES, SmallComb, most_teeth
-from cora.crypto.threads import spread
-
-if TYPE_CHECKING:
-    from cora.crypto.noise.comb import Comb
-
-__all__ = ["Noise", "NoiseSource"]
+from cora.crypto.parallel import forget_on_fork, spread
+from cora.crypto.randomisers.shape import BATCH, MAX_TABLE_BYTES, best_shape
+from cora.crypto.randomisers.small import FEWEST_TEETH, SMALL_TABLE_BYTES, Randomiser, SmallComb, most_teeth
+lazy from cora.crypto.randomisers.comb import Comb  # only bulk work pays for importing numpy
 
 _IDLE_SECONDS = 2.0
 _POWERS_THAT_REPAY_MOST_TEETH = 100
 _SMALLEST_BATCH = 16  # fewer powers come sooner from the small table
 
 
-class NoiseSource:
-    """Hands out each noise value once, also across threads, fork and pickling.
+class RandomiserSource:
+    """Hands out each randomiser once, also across threads, fork and pickling.
 
-    With `hs`, noise is hs^a for a fresh `a` half as long as n (Damgård-Jurik-Nielsen); without, it is r^n.
+    With `hs`, it is hs^a for a fresh `a` half as long as n (Damgård-Jurik-Nielsen); without, it is r^n.
     Tables grow with the work: none for the first power, then a small one, and for bulk work a large one on numpy.
     """
 
@@ -43,15 +36,15 @@ class NoiseSource:
         forget_on_fork(self)
 
     def forget(self) -> None:
-        """Drop all noise in stock."""
-        self.supplier: Callable[[], list[Noise]] | None = None  # fresh noise made elsewhere; empty when it runs out
-        self._ready: deque[Noise] = deque()
+        """Drop all randomisers in stock."""
+        self.supplier: Callable[[], list[Randomiser]] | None = None  # fresh ones from elsewhere, if it has any
+        self._ready: deque[Randomiser] = deque()
         self._lock = threading.Lock()
         self._ahead = self._streak = 0
         self._last_made = 0.0
 
-    def __reduce__(self) -> tuple[type[NoiseSource], tuple[mpz, mpz | None]]:
-        return NoiseSource, (self._n, self._hs)
+    def __reduce__(self) -> tuple[type[RandomiserSource], tuple[mpz, mpz | None]]:
+        return RandomiserSource, (self._n, self._hs)
 
     @property
     def ready(self) -> int:
@@ -74,20 +67,20 @@ class NoiseSource:
             self._fit_bulk_table(max(self._ahead, self._lengthen_streak(0)))
 
     def precompute(self, count: int, threads: int | None = 1) -> None:
-        """Make noise now, until `count` values are ready."""
+        """Make randomisers now, until `count` are ready."""
         self._ready.extend(self.make(count - len(self._ready), threads))
 
-    def take(self) -> Noise:
+    def take(self) -> Randomiser:
         while True:
             try:
                 return self._ready.popleft()
             except IndexError:
-                supplied = self.supplier() if self.supplier else None
+                supplied = self.supplier() if self.supplier else []
                 refill = min(max(self._ahead, self._streak, 1), BATCH) if self._bulk else 1
                 self._ready.extend(supplied or self.make(refill))
 
-    def make(self, count: int, threads: int | None = 1) -> list[Noise]:
-        """Fresh noise that this source keeps no copy of."""
+    def make(self, count: int, threads: int | None = 1) -> list[Randomiser]:
+        """Fresh randomisers that this source keeps no copy of."""
         if count <= 0:
             return []
         with self._lock:
@@ -103,20 +96,20 @@ class NoiseSource:
         self._last_made = time.monotonic()
         return made
 
-    def power(self, exponent: int) -> Noise:
+    def power(self, exponent: int) -> Randomiser:
         """hs^exponent, for a proof, which must know its exponents."""
         self._single_powers += 1
         if small := self._fit_small_table(self._single_powers):
             return small.power(exponent)
         return self._split(powmod_sec(self._hs, exponent, self._n**2) if exponent else mpz(1))
 
-    def _single(self) -> Noise:
+    def _single(self) -> Randomiser:
         if self._hs is None:
             return self._split(powmod(secrets.randbelow(int(self._n) - 1) + 1, self._n, self._n**2))
         return self.power(secrets.randbits(self.exponent_bits))
 
-    def _split(self, noise: mpz) -> Noise:
-        high, low = divmod(noise, self._n)
+    def _split(self, randomiser: mpz) -> Randomiser:
+        high, low = divmod(randomiser, self._n)
         return low, high
 
     def _lengthen_streak(self, count: int) -> int:
@@ -141,7 +134,5 @@ class NoiseSource:
         current = self._bulk.shape if self._bulk else None
         shape = best_shape(self._n.bit_length(), work, current, self.max_table_bytes)
         if shape and shape != current:
-            from cora.crypto.noise.comb import Comb  # only bulk work pays for importing numpy
-
             self._bulk = None  # free the old table first
             self._bulk = Comb(self._hs, self._n, shape)

@@ -1,4 +1,4 @@
-"""Random powers of one base modulo n², many at a time, from a Lim-Lee comb table. docs/noise.md derives it."""
+"""Random powers of one base modulo n², many at a time, from a Lim-Lee comb table. docs/randomisers.md derives it."""
 
 import os
 
@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from cora.common.errors import CoraError
-from cora.crypto.noise import limbs
-from cora.crypto.noise.entries import Noise, subset_products
-from cora.crypto.noise.residues import Residues
-from cora.crypto.noise.shape import BATCH, Shape
-from cora.crypto.threads import spread
+from cora.crypto.parallel import spread
+from cora.crypto.randomisers.residues import Residues, count_limbs, join_limbs, split_limbs
+from cora.crypto.randomisers.shape import BATCH, CombShape
+from cora.crypto.randomisers.small import Randomiser, subset_products
 
 Digits = NDArray[np.uint16]  # the axes are (digit, place in the batch)
 
@@ -27,12 +26,12 @@ class Comb:
     significant. Each column has its own entries, one for every digit.
     """
 
-    def __init__(self, base: mpz, n: mpz, shape: Shape) -> None:
+    def __init__(self, base: mpz, n: mpz, shape: CombShape) -> None:
         self.shape, self._n, self._residues = shape, n, Residues(int(n))
         self._blas = ThreadpoolController().select(user_api="blas")  # threads only slow down products this small
         self._entries_per_column = 1 << shape.teeth
         self._u = np.empty((shape.entries, 2, self._residues.width), dtype=np.int32)
-        self._v = np.empty((shape.entries, limbs.count_for(n.bit_length())), dtype=np.uint16)
+        self._v = np.empty((shape.entries, count_limbs(n.bit_length())), dtype=np.uint16)
         self.size = self._u.nbytes + self._v.nbytes
 
         teeth_by_column: list[list[mpz]] = [[] for _ in range(shape.columns)]
@@ -56,12 +55,12 @@ class Comb:
             first = column * self._entries_per_column + start
             by_prime_set = self._residues.encode(us)
             self._u[first : first + len(us)] = by_prime_set.swapaxes(0, 1)  # a look-up then reads one run of memory
-            self._v[first : first + len(vs)] = limbs.split(vs, self._v.shape[1])
+            self._v[first : first + len(vs)] = split_limbs(vs, self._v.shape[1])
 
-    def random_powers(self, count: int, threads: int | None = 1) -> list[Noise]:
+    def random_powers(self, count: int, threads: int | None = 1) -> list[Randomiser]:
         """`count` powers with fresh exponents from the system's CSPRNG."""
 
-        def batch(size: int) -> list[Noise]:
+        def batch(size: int) -> list[Randomiser]:
             random = os.urandom(_DIGIT_BYTES * self.shape.digits * size)
             return self.powers(np.frombuffer(random, dtype=np.uint16).reshape(self.shape.digits, size))
 
@@ -69,7 +68,7 @@ class Comb:
         with self._blas.limit(limits=1):
             return [power for powers in spread(batch, sizes, threads, least_each=1) for power in powers]
 
-    def powers(self, digits: Digits) -> list[Noise]:
+    def powers(self, digits: Digits) -> list[Randomiser]:
         """The power for each place in the batch, by Horner's rule over the rows."""
         residues, count = self._residues.for_this_thread(), digits.shape[1]
         product = None
@@ -89,7 +88,7 @@ class Comb:
                 else:
                     residues.multiply(product, pair)
         assert product is not None
-        powers = zip(residues.decode(product), limbs.join(v_sums), strict=True)
+        powers = zip(residues.decode(product), join_limbs(v_sums), strict=True)
         return [(low, (high + low * v) % self._n) for (low, high), v in powers]
 
     def _rows_of_entries(self, digits: Digits) -> list[NDArray[np.int64]]:

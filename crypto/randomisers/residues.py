@@ -5,7 +5,7 @@ modulo two sets of small primes, whose products are A and B. Multiplying is then
 Montgomery's division by A is a product with a fixed matrix.
 
 A digit's axes are (set of primes, place in the batch, prime). Remainders are signed, and every value is a whole number
-below 2^53, so float64 never rounds one. docs/noise.md derives each step.
+below 2^53, so float64 never rounds one. docs/randomisers.md derives each step.
 """
 
 import copy
@@ -13,15 +13,18 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from gmpy2 import invert, legendre, mpz, prev_prime
+from gmpy2 import invert, legendre, mpz, prev_prime, unpack
+from numpy.typing import NDArray
 
 from cora.common.floats import Floats
-from cora.crypto.noise import limbs
-from cora.crypto.noise.shape import BATCH
+from cora.crypto.randomisers.shape import BATCH
 
 _A, _B = 0, 1
 _LEAST_PRIME_BITS = 22
 _EXACT_BITS = 53  # of a float64
+_LIMB_BITS = 16  # numpy adds and multiplies rows of such pieces of an integer without carries
+_PER_WORD = 64 // _LIMB_BITS
+_BIAS = 1 << 62  # makes a signed sum positive
 
 
 def choose_primes(n: int) -> tuple[list[int], list[int]]:
@@ -77,11 +80,11 @@ class Residues:
             _remainders((all_a * pow(each, -1, prime) for each, prime in zip(cofactors_b, b, strict=True)), b)
         )
 
-        limb_count = limbs.count_for(all_b.bit_length())
-        places = [1 << (limbs.BITS * place) for place in range(limb_count)]
+        limb_count = count_limbs(all_b.bit_length())
+        places = [1 << (_LIMB_BITS * place) for place in range(limb_count)]
         from_limbs = [self._matrix(places, weights_a, a), self._matrix(places, weights_b, b)]
         self._from_limbs = np.stack([matrix[:limb_count] for matrix in from_limbs])
-        self._b_to_limbs = limbs.split([*cofactors_b, all_b], limb_count).astype(float)
+        self._b_to_limbs = split_limbs([*cofactors_b, all_b], limb_count).astype(float)
         self._b_to_limbs[-1] *= -1  # the multiple of B is taken off
         self._one = np.stack([self.encode([1]), self.encode([0])])
 
@@ -98,7 +101,7 @@ class Residues:
 
     def encode(self, digits: Sequence[int | mpz]) -> Floats:
         """Up to BATCH low digits."""
-        encoded: Floats = limbs.split(digits, self._from_limbs.shape[1]) @ self._from_limbs
+        encoded: Floats = split_limbs(digits, self._from_limbs.shape[1]) @ self._from_limbs
         for prime_set, values in enumerate(encoded):
             self._reduce(values, prime_set)
         return encoded
@@ -142,7 +145,7 @@ class Residues:
         return decoded
 
     def _integers(self, digit: Floats) -> list[mpz]:
-        return limbs.join(self._coefficients(digit[_B]) @ self._b_to_limbs)
+        return join_limbs(self._coefficients(digit[_B]) @ self._b_to_limbs)
 
     def _divide(self, digit: Floats) -> Floats:
         """Add the multiple of n that makes a product divisible by A, and divide. Returns that multiple, in set B.
@@ -194,3 +197,30 @@ def _remainders(values: Iterable[int | mpz], primes: list[int]) -> list[int]:
         remainder = int(value % prime)
         remainders.append(remainder - prime if 2 * remainder > prime else remainder)
     return remainders
+
+
+def count_limbs(bits: int) -> int:
+    return math.ceil(bits / _LIMB_BITS)
+
+
+def split_limbs(values: Iterable[int | mpz], count: int) -> NDArray[np.uint16]:
+    """A row of `count` limbs for each value, the lowest first."""
+    data = b"".join(value.to_bytes(count * _LIMB_BITS // 8, "little") for value in values)
+    return np.frombuffer(data, "<u2").reshape(-1, count)
+
+
+def join_limbs(sums: NDArray[np.float64] | NDArray[np.int64]) -> list[mpz]:
+    """The integer for each row. Its limbs may have any sign, and up to 62 bits."""
+    rows, count = sums.shape
+    words_per_row = math.ceil(count / _PER_WORD) + 1  # one more takes the row's last carry
+    words = np.zeros((rows + 1, words_per_row, _PER_WORD), dtype="<i8")
+    padded = words.reshape(rows + 1, -1)  # the same memory, limb by limb
+    padded[:rows, :count] = sums
+    padded[:, :count] += _BIAS  # the extra row holds the bias alone
+    # Neighbouring limbs overlap, but every fourth lies side by side with the next.
+    joined = mpz(0)
+    for offset in range(_PER_WORD):
+        every_fourth = mpz.from_bytes(words[..., offset].tobytes(), "little")
+        joined += every_fourth << (_LIMB_BITS * offset)
+    *values, bias = unpack(joined, _LIMB_BITS * padded.shape[1])
+    return [value - bias for value in values]

@@ -1,1 +1,0 @@
-"""Paillier noise: each value is used once, and bulk work gets it from tables."""

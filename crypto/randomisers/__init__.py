@@ -1,0 +1,1 @@
+"""Paillier's randomisers: each is used once, and bulk work gets them from tables."""
