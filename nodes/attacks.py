@@ -130,7 +130,6 @@ class Replay(Attack):
         return old if self.strength(scene.round, scene.rounds) else readings
 
 
-@dataclass(frozen=True, kw_only=True)
 class Knockout(Attack):
     """The victims fall silent."""
 

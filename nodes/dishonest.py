@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -18,7 +17,6 @@ from cora.nodes.attacks import Attack, Scene
 from cora.nodes.node import Node
 
 
-@dataclass(frozen=True, kw_only=True)
 class Forge(Attack):
     """The victims encrypt a whole range more than each slot allows, and set no flag."""
 
@@ -35,7 +33,6 @@ def _beyond(slot: Slot | Flags) -> object:
     return value if slot.length is None else [value] * slot.length
 
 
-@dataclass(frozen=True, kw_only=True)
 class CheatingRoot(Attack):
     """The root passes off one node's report, repeated, as the whole round. Its victims are left alone."""
 

@@ -89,7 +89,6 @@ class _Model:
             raise CoraError(f"this correlation model needs scale > 0 and 0 < shape <= {self.max_shape:g}")
 
 
-@dataclass(frozen=True)
 class PowerExponential(_Model):
     """exp(-(d/scale)^shape)."""
 
@@ -108,7 +107,6 @@ class PowerExponential(_Model):
         return np.where((d > 0) & (d <= np.sqrt(2)), density, 0.0)
 
 
-@dataclass(frozen=True)
 class Spherical(_Model):
     """Reaches 0 at the distance `scale`. It has no shape."""
 
@@ -117,7 +115,6 @@ class Spherical(_Model):
         return np.asarray(1 - 1.5 * ratio + 0.5 * ratio**3)
 
 
-@dataclass(frozen=True)
 class RationalQuadratic(_Model):
     """(1 + (d/scale)²)^-shape."""
 
@@ -125,7 +122,6 @@ class RationalQuadratic(_Model):
         return (1 + (distance / self.scale) ** 2) ** -self.shape
 
 
-@dataclass(frozen=True)
 class Matern(_Model):
     """2^(1-shape)/Γ(shape) · (d/scale)^shape · K_shape(d/scale). Shape 0.5 is the exponential model."""
 
