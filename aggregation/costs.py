@@ -4,9 +4,8 @@ import os
 import time
 from typing import NamedTuple
 
-import humanize
-
 from cora.aggregation.plan import Plan
+from cora.common.units import duration, size
 from cora.crypto import generate_keypair
 from cora.crypto.proofs import AuditKey, Field, Part, Proven, Setting, Statement, failing, prove
 
@@ -24,18 +23,14 @@ class Cost(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"as measured here, a report of {humanize.naturalsize(self.size)} takes a node {_seconds(self.proving)} "
-            f"to prove, and its aggregator {_seconds(self.verifying)} to check (the first takes each party "
-            f"{_seconds(self.starting)} longer)"
+            f"as measured here, a report of {size(self.size)} takes a node {duration(self.proving)} "
+            f"to prove, and its aggregator {duration(self.verifying)} to check (the first takes each party "
+            f"{duration(self.starting)} longer)"
         )
 
     def of_round(self, nodes: int) -> float:
         """Seconds, when the nodes prove at the same time and one aggregator checks them all."""
         return self.proving + nodes * self.verifying
-
-
-def _seconds(seconds: float) -> str:
-    return f"{float(f'{seconds:.2g}'):,g} s"
 
 
 def report_cost(plan: Plan) -> Cost | None:

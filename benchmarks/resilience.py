@@ -21,14 +21,12 @@ from cora.nodes.correlation import PowerExponential
 from cora.nodes.fields import Field
 from cora.nodes.lying import Lie
 from cora.nodes.seeds import generator
-from cora.protocols import RESILIENT
 from cora.replay.attacks import find_attack, make_attack
 from cora.replay.options import DEFAULT_SPREADS, Options
 from cora.replay.run import replay
 from cora.sources import Source, spread
 
 CALIBRATION = 200
-PROTOCOLS = tuple(RESILIENT)
 SUITE, CLEAN, LYING = "suite", "no attack", "20% of nodes lie"
 
 _SIZES = (1, 2, 4, 8, 32, 128)

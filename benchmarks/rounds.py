@@ -1,19 +1,20 @@
-"""A network of one aggregator, with the steps of a round apart so that each can be timed."""
+"""A network of one aggregator, and the time that each role takes for a round."""
 
 import copy
 import functools
 import itertools
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cora.aggregation.plan import Plan
+from cora.aggregation.protocol import Protocol
 from cora.aggregation.settings import MIN_CALIBRATION
 from cora.aggregation.task import Channel
-from cora.benchmarks.timing import race
+from cora.benchmarks.peer_worker import timed
 from cora.crypto import PrivateKey
 from cora.crypto.engines import Decryptor
 from cora.crypto.noise.shape import BATCH
-from cora.fusion import fusion_protocol, gaussian_model, model_source
 from cora.nodes.fields import Field
 from cora.nodes.node import Node, NodeState
 from cora.replay.leaf import release
@@ -21,9 +22,28 @@ from cora.replay.network import wire
 from cora.replay.options import Options
 from cora.sources import Source
 
-_ANOMALY = 0.2
+PUBLISHED = "cora"  # the paper's protocol, which releases two half-sums and no more
 # A proof grows with the digits of a reading, so a live rig has those of a real sensor.
 _LIVE = Channel("live", low=-50, high=150, resolution=0.01)
+
+
+class Round(NamedTuple):
+    """The messages, and each role's CPU seconds."""
+
+    announcement: bytes
+    reports: list[bytes]
+    release: bytes
+    nodes: float
+    aggregator: float
+    station: float
+
+    @property
+    def seconds(self) -> float:
+        return self.nodes + self.aggregator + self.station
+
+
+def simulated(nodes: int, channels: int = 1) -> Source:
+    return Source.of_field(Field(nodes, mean=20, bias=0.5), 1, channels)
 
 
 class Rig:
@@ -33,17 +53,12 @@ class Rig:
     """
 
     def __init__(
-        self, key: PrivateKey, nodes: int, protocol: str, channels: int = 1, room: int = 0, proofs: bool = False
+        self, key: PrivateKey, source: Source, protocol: str | Protocol, room: int = 0, proofs: bool = False
     ) -> None:
-        self._key = key
-        self._source, chosen = Source.of_field(Field(nodes, mean=20, bias=0.5), 1, channels), None
-        measured = [replace(_LIVE, name=each.name) if proofs else each for each in self._source.channels]
-        if protocol == "fusion":
-            model = gaussian_model(nodes)
-            self._source, chosen = model_source(model, _ANOMALY, rounds=100, seed=0), fusion_protocol(model, _ANOMALY)
-            measured = list(self._source.channels)
+        self._key, self._source, nodes = key, source, len(source.sensors)
+        measured = [replace(_LIVE, name=each.name) if proofs else each for each in source.channels]
         options = functools.partial(
-            Options, protocol=chosen or protocol, key_bits=key.public.bits, calibration=MIN_CALIBRATION, fanout=nodes
+            Options, protocol=protocol, key_bits=key.public.bits, calibration=MIN_CALIBRATION, fanout=nodes
         )
         build = functools.partial(wire, measured, self._source.sensors, max_nodes=max(nodes, room))
         grain = (measured[0].grain or 0.0) if proofs else 0.0
@@ -56,7 +71,7 @@ class Rig:
         else:
             # Batches end where a round does, so that each round pays for just the noise that it uses.
             full, rest = divmod((nodes + 2) * self.plan.layout.plaintexts, BATCH)
-            batches = itertools.cycle([*[BATCH] * full, *[rest] * bool(rest)])
+            batches = itertools.cycle([BATCH] * full + ([rest] if rest else []))
             noise.max_table_bytes, noise.supplier = 0, lambda: key.public.noise.make(next(batches))
 
         twin = build(options(engine="plain", grain=grain))  # it learns the same, and much sooner
@@ -66,10 +81,6 @@ class Rig:
         for estimator, learned in zip(self.station.estimators, twin.station.estimators, strict=True):
             estimator.state = learned.state
         self._devices, self._first_readings = self._on_devices(), self._source.readings(0).tolist()
-
-    def report(self) -> list[bytes]:
-        """Announce a round, and have the nodes answer it. They share one plan, so only one reads the announcement."""
-        return self.leaf.report(self.network.announce(), self._source.readings(self.station.round).tolist())
 
     def _on_devices(self) -> list[Node]:
         """The nodes, each with a plan of its own. They have one small table between them, only to save memory."""
@@ -91,16 +102,35 @@ class Rig:
         assert report is not None
         return report
 
-    def aggregate(self, reports: list[bytes]) -> bytes:
-        return release(self.leaf.aggregator, reports, None, self.network.tally)
+    def time_round(self, *, on_devices: bool = False) -> Round:
+        """Unless they are `on_devices`, the nodes share one plan, so that only one reads the announcement."""
+        announced = timed(self.network.announce)
+        call, readings = announced.result, self._source.readings(self.station.round).tolist()
 
-    def blinding_seconds(self) -> float:
-        """The cost of the aggregator's own noise. It is made in the nodes' batch, so `aggregate` does not show it."""
+        def answer() -> list[bytes]:
+            if not on_devices:
+                return self.leaf.report(call, readings)
+            self.leaf.aggregator.open(*call)
+            return [self.answer_alone(call.announcement, index) for index in range(len(readings))]
+
+        answered = timed(answer)
+        released = timed(release, self.leaf.aggregator, answered.result, None, self.network.tally)
+        concluded = timed(self.station.conclude, released.result)
+        for result in concluded.result:
+            if result.count != len(readings) or (on_devices and result.cause):
+                raise RuntimeError(f"the round counted {result.count} of {len(readings)} nodes. {result.cause}")
+        blinding = self._blinding_seconds()
+        return Round(
+            call.announcement,
+            answered.result,
+            released.result,
+            nodes=announced.cpu + answered.cpu - blinding,
+            aggregator=released.cpu + blinding,
+            station=concluded.cpu,
+        )
+
+    def _blinding_seconds(self) -> float:
+        """Without proofs, the aggregator's own randomisers are made in the nodes' batch."""
         if self.plan.task.proofs:
-            return 0.0  # here the aggregator makes its own
-        batch = race({"noise": functools.partial(self._key.public.noise.make, BATCH)}, 1, BATCH)
-        return 2 * self.plan.layout.plaintexts * batch["noise"].median
-
-    def round(self) -> None:
-        results = self.station.conclude(self.aggregate(self.report()))
-        assert all(result.count == len(self.leaf.nodes) for result in results)
+            return 0.0
+        return 2 * self.plan.layout.plaintexts * timed(self._key.public.noise.make, BATCH).cpu / BATCH

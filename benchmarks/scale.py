@@ -21,7 +21,7 @@ from cora.replay.shaping import shape, with_simulated_weights
 from cora.replay.workers import Pool
 from cora.sources import Source
 
-_TIMED_NODES = 300_000  # smaller networks are timed over several rounds
+_TIMED_NODES, _MOST_ROUNDS = 300_000, 9  # smaller networks are timed over several rounds
 
 
 class Round(NamedTuple):
@@ -46,10 +46,10 @@ def measure(nodes: int, largest: int, options: Options, pool: Pool) -> Round:
     source, options, _ = shape(source, with_simulated_weights(source, options))
     network, readings = wire(source.channels, source.sensors, options), source.readings(0)
     with ExitStack() as stack:
-        network.start(stack, -(-largest // nodes), pool)
+        network.start(stack, math.ceil(largest / nodes), pool)
         network.round(np.full_like(readings, np.nan))  # starts the workers
         setup, seconds = time.perf_counter() - began, []
-        for _ in range(min(9, -(-_TIMED_NODES // nodes))):
+        for _ in range(min(_MOST_ROUNDS, math.ceil(_TIMED_NODES / nodes))):
             began = time.perf_counter()
             result = network.round(readings)[0]
             seconds.append(time.perf_counter() - began)

@@ -1,8 +1,11 @@
-"""The units that devices and logs name, and the conversions between them."""
+"""The units that devices and logs name, the conversions between them, and amounts as people read them."""
 
 import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
+
+lazy import humanize
+lazy from rich.filesize import decimal
 
 
 class _Unit(NamedTuple):
@@ -85,3 +88,18 @@ def common_unit(unit: str, others: Collection[str]) -> str:
 def is_easily_mistaken(unit: str) -> bool:
     """Kelvin, Fahrenheit and coordinates are seldom what a channel that names no unit holds."""
     return unit in ("lat", "lon") or (unit in _UNITS and _UNITS[unit].zero != 0)
+
+
+def duration(seconds: float) -> str:
+    """Three digits below a minute, as in 12.3 µs, and whole seconds from there on, as in 15 minutes."""
+    if seconds >= 60:
+        return humanize.precisedelta(round(seconds))
+    rounded = float(f"{seconds:.3g}")
+    for unit, length in ("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9):
+        if rounded >= length:
+            return f"{rounded / length:g} {unit}"
+    return f"{rounded:g} s"
+
+
+def size(count: float) -> str:
+    return decimal(round(count))

@@ -8,6 +8,7 @@ import click
 
 from cora.aggregation.settings import Judging
 from cora.cli import options
+lazy from cora.basestation.analysis import Analysis
 
 
 @click.command()
@@ -21,8 +22,6 @@ from cora.cli import options
 @options.json_output
 def analyze(offset: float, as_json: bool, **network: Any) -> None:
     """Work out what an offset attack does to protocol cora."""
-    from cora.basestation.analysis import Analysis
-
     analysis = Analysis(correlation=options.take_correlation(network), **network)
     worst_offset, worst = analysis.most_harmful()
     answers = {
@@ -39,4 +38,10 @@ def analyze(offset: float, as_json: bool, **network: Any) -> None:
         click.echo(json.dumps(plain, indent=2))
         return
     for label, value in answers.values():
-        click.echo(f"{label:<42}{'none' if value is None else 'unbounded' if value == math.inf else f'{value:.6g}'}")
+        click.echo(f"{label:<42}{_spelt(value)}")
+
+
+def _spelt(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return "unbounded" if value == math.inf else f"{value:.6g}"

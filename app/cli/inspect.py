@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cora.cli import reading
+from cora.cli.terminal import say, show_table
 from cora.logs import Hints, LogError
 
 if TYPE_CHECKING:
@@ -34,26 +35,17 @@ def inspect(logs: tuple[Path, ...], **given: Any) -> None:
         raise
     _show_columns(sheet.table, sheet.layout, log)
     _show_rounds(log)
-    _say("\n".join(log.summary))
-    _say(f"\nThese options state the same layout: {shlex.join(_as_options(sheet.table, sheet.layout)) or '(none)'}")
-    _say(
+    say("\n".join(log.summary), stderr=False)
+    stated = shlex.join(_as_options(sheet.table, sheet.layout)) or "(none)"
+    say(f"\nThese options state the same layout: {stated}", stderr=False)
+    say(
         "To change it, name columns with --time, --sensor, --quantity, --value, --slots or --ignore. "
-        "--channel NAME=PATTERN gathers sensors into one channel, and --every sets the length of a round."
+        "--channel NAME=PATTERN gathers sensors into one channel, and --every sets the length of a round.",
+        stderr=False,
     )
 
 
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
-
-
-def _say(text: str) -> None:
-    from cora.cli.terminal import console
-
-    console().print(_printable(text), soft_wrap=True)
-
-
 def _show_columns(table: Table, layout: Layout, log: Log | None) -> None:
-    from cora.cli.terminal import show_table
     from cora.logs.notes import listed
 
     roles = {column: f"the {column.part}" for column in layout.time}
@@ -71,23 +63,21 @@ def _show_columns(table: Table, layout: Layout, log: Log | None) -> None:
     for number, column in enumerate(table.columns[:_COLUMNS] + file_name, 1):
         example = column.sample[0][:30] if column.sample else ""
         cells = column.name if column.is_made else f"{number} {column.name}", example, roles.get(column, "ignored")
-        rows.append(list(map(_printable, cells)))
+        rows.append(list(cells))
     if len(table.columns) > _COLUMNS:
         rows.append([f"and {len(table.columns) - _COLUMNS:,} more", "", ""])
     show_table("Columns", ["column", "example", "taken as"], rows, left=3)
 
 
 def _show_rounds(log: Log) -> None:
-    from cora.cli.terminal import show_table
-
     for index, channel in enumerate(log.channels[:_CHANNELS]):
         rows = []
         for time, values in zip(log.times[:_ROUNDS], log.values[:, :, index], strict=False):
             known = values[values == values]
             cells = [f"{value:.8g}" if value == value else "" for value in values[:_SENSORS]]
             rows.append([time, *cells, len(known), f"{known.mean():.8g}" if len(known) else ""])
-        header = ["time", *map(_printable, log.sensors[:_SENSORS]), "count", "mean"]
-        show_table(_printable(f"First rounds of {channel}"), header, rows)
+        header = ["time", *log.sensors[:_SENSORS], "count", "mean"]
+        show_table(f"First rounds of {channel}", header, rows)
 
 
 def _as_options(table: Table, layout: Layout) -> list[str]:

@@ -10,6 +10,7 @@ import click
 
 from cora.cli import options, parties, terms
 from cora.cli.parties import FILE, FOLDER, NEW_FOLDER
+from cora.cli.terminal import printable
 
 if TYPE_CHECKING:
     from cora.live.files.documents import TaskFile
@@ -27,7 +28,7 @@ def _show(heading: str, lines: Iterable[str]) -> None:
     width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
     click.secho(f"\n{heading}", bold=True)
     for line in lines:
-        text = "".join(letter if letter.isprintable() else "?" for letter in line)
+        text = printable(line)
         click.echo(textwrap.fill(text, width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))
 
 

@@ -88,4 +88,5 @@ def _next_answer(live: Trial, last: Row | None) -> Row:
 
 def _show(row: Row, clean: Floats) -> None:
     figures = f"{clean[row.round - 1].mean():9.2f}  {row.mean:10.2f}  {row.uncertainty:11.2f}  {row.estimate:8.2f}"
-    click.echo(f"{row.round:5}  {row.count:7}  {figures}  {row.status}{', alarm' * row.alarm}")
+    status = f"{row.status}, alarm" if row.alarm else row.status
+    click.echo(f"{row.round:5}  {row.count:7}  {figures}  {status}")

@@ -3,17 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-from rich.table import Table
+lazy from rich import box
+lazy from rich.console import Console
+lazy from rich.progress import MofNCompleteColumn, Progress
+lazy from rich.table import Table
 
-if TYPE_CHECKING:
-    from cora.replay.run import Run
+from cora.common.units import duration
+lazy from cora.replay.run import Run
 
-_NAMED_CAUSES = 5
+_NAMED_CAUSES, _NAMED_SENSORS = 5, 20
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -24,9 +23,13 @@ def console(*, stderr: bool = False) -> Console:
     return made
 
 
-def say(text: str) -> None:
-    printable = "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
-    console(stderr=True).print(printable, soft_wrap=True)
+def printable(text: str) -> str:
+    """Files and other parties choose some of the words, and none of those may steer the terminal."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
+
+
+def say(text: str, *, stderr: bool = True) -> None:
+    console(stderr=stderr).print(printable(text), soft_wrap=True)
 
 
 @contextmanager
@@ -34,17 +37,17 @@ def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
     stderr = console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
-        task = bar.add_task(label, total=total)
+        task = bar.add_task(printable(label), total=total)
         yield lambda: bar.advance(task)
 
 
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
     """The first `left` columns are text; the rest are aligned as numbers."""
-    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(title=printable(title), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
     for index, name in enumerate(header):
-        table.add_column(name, justify="left" if index < left else "right", overflow="fold")
+        table.add_column(printable(name), justify="left" if index < left else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*(printable(str(cell)) for cell in row))
     console().print(table)
 
 
@@ -53,17 +56,17 @@ def summarise(run: Run, seconds: float) -> None:
     statuses = ", ".join(f"{n:,} {status}" for status, n in Counter(each.status for each in run.results).most_common())
     say(
         f"{len(run.source.times):,} rounds of {len(run.source.sensors):,} sensors under {task.protocol}, "
-        f"engine {task.engine}, in {seconds:.1f} s: {statuses}; {alarms:,} alarms."
+        f"engine {task.engine}, in {duration(seconds)}: {statuses}; {alarms:,} alarms."
     )
     for cause, count in Counter(result.cause for result in run.results if result.cause).most_common(_NAMED_CAUSES):
         say(f"In {count:,} rows: {cause}.")
     if run.tally.refused:
         say(f"Reports refused: {', '.join(f'{count:,} {reason}' for reason, count in run.tally.refused.items())}.")
     if filtered := run.most_filtered():
-        several = len(task.channels) > 1
-        named = [
-            f"{sensor}{f' {channel}' if several else ''} ({rounds:,})" for sensor, channel, rounds in filtered[:20]
-        ]
+        named = []
+        for sensor, quantity, rounds in filtered[:_NAMED_SENSORS]:
+            name = f"{sensor} {quantity}" if len(task.channels) > 1 else sensor
+            named.append(f"{name} ({rounds:,})")
         more = f", and {len(filtered) - len(named):,} more" if len(filtered) > len(named) else ""
         say(f"Sensors that found themselves filtered (in how many rounds): {', '.join(named)}{more}.")
     for number, channel in enumerate(task.channels if run.attacked.any() else ()):

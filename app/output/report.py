@@ -15,10 +15,10 @@ import pandas as pd
 
 from cora.aggregation.plan import Plan
 from cora.aggregation.task import Channel
+from cora.common.units import duration, size
 from cora.output import charts
 from cora.output.digest import FLAGS, Digest
 from cora.output.tables import opened
-from cora.output.units import duration, size
 
 if TYPE_CHECKING:
     from cora.replay.run import Run

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import humanize
 import numpy as np
 import pandas as pd
 
@@ -20,6 +19,7 @@ from cora.aggregation.protocol import Values
 from cora.aggregation.task import Task
 from cora.basestation.station import Result, Station
 from cora.common.floats import Floats
+from cora.common.units import duration
 from cora.nodes.attacks import Attack, Scene
 from cora.nodes.dishonest import CheatingRoot
 from cora.output.tables import to_frame
@@ -154,7 +154,7 @@ def _tell_of_slow_proofs(plan: Plan, reports: int) -> None:
     if cost and (seconds := cost.starting + reports * (cost.proving + cost.verifying)) > _PATIENCE:
         _log.warning(
             f"The proofs are long: {cost}. This run's {reports:,} reports will take about "
-            f"{humanize.naturaldelta(seconds)} of processor time. A --range and a coarser --resolution shorten them."
+            f"{duration(seconds)} of processor time. A --range and a coarser --resolution shorten them."
         )
 
 

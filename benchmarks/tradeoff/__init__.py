@@ -3,25 +3,25 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 from cora import protocols
 from cora.benchmarks import resilience
+from cora.benchmarks.peers import Peers
+from cora.benchmarks.rounds import PUBLISHED
 from cora.benchmarks.timing import machine
-from cora.benchmarks.tradeoff import alternatives, costs
-from cora.benchmarks.tradeoff.alternatives import BFV, MEDIAN, PHE, UNENCRYPTED
-from cora.benchmarks.tradeoff.costs import Cost, Setup
+from cora.benchmarks.tradeoff import costs
+from cora.benchmarks.tradeoff.costs import BFV, FUSION, MEDIAN, PHE, UNENCRYPTED, Cost, Setup
 from cora.common.floats import Floats
-from cora.crypto import PrivateKey, generate_keypair
+from cora.crypto import generate_keypair
 from cora.protocols import fusion
 
 MOST_ROUNDS, MOST_SENSORS = 1000, 60  # of a log
 SHOWN_NODES = 1000
 TAMPERED, LYING = "average", resilience.LYING  # rows of the resilience benchmark's summary
 STOPPED_BY_PROOFS = ("forge", "aggregator")  # errors are measured without proofs
-FUSION, SAME_SUMS = "fusion", "cora"  # the first has a cost only; the second's errors stand for the alternatives'
 
 _FEW_READINGS = 100
 _QUICK_SHARE = 13  # one in so many of the suite's attacks
@@ -90,7 +90,7 @@ def measure_quality(
         suite = [case for case in cases if case.group == resilience.SUITE]
         others = [case for case in cases if case.group in (resilience.CLEAN, LYING)]
         cases = others + (suite[_QUICK_SHARE - 1 :: _QUICK_SHARE] if quick else suite)
-    scored = list(dict.fromkeys([*chosen, SAME_SUMS]))
+    scored = list(dict.fromkeys([*chosen, PUBLISHED]))
     summary = resilience.summarise(list(resilience.measure(values, cases, scored, seed, pool)))
 
     def quality(method: str, discloses: str) -> Quality:
@@ -108,7 +108,7 @@ def measure_quality(
         )
 
     found = {name: quality(name, protocols.find(name).discloses) for name in scored}
-    found[PHE] = found[BFV] = found[SAME_SUMS]._replace(borrowed_from=SAME_SUMS)
+    found[PHE] = found[BFV] = found[PUBLISHED]._replace(borrowed_from=PUBLISHED)  # the same sums
     found[FUSION] = Quality({}, None, None, None, None, fusion.DISCLOSES)
     found |= {name: quality(name, "every reading") for name in (MEDIAN, UNENCRYPTED)}
     unbounded = {attack: math.inf for attack in attacks or [LYING] if attack in (LYING, "lie", *STOPPED_BY_PROOFS)}
@@ -118,28 +118,25 @@ def measure_quality(
 
 
 def measure(
-    log: str, chosen: Sequence[str], quality: dict[str, Quality], grid: Grid, say: Callable[[str], None]
+    log: str, chosen: Sequence[str], quality: dict[str, Quality], grid: Grid, peers: Peers, say: Callable[[str], None]
 ) -> Tradeoff:
     """On one core, so call it while nothing else computes."""
     rows: list[Cost] = []
-    for proofs, bits in [*((True, bits) for bits in grid.proven_key_bits), *((False, bits) for bits in grid.key_bits)]:
-        say(f"Timing {bits} bits, {'with' if proofs else 'without'} proofs ...")
-        public, key = generate_keypair(bits)
-        if not proofs:
-            public.noise.expect(grid.table_for)
-        setups = [Setup(name, proofs, bits, channels) for name, channels in itertools.product(chosen, grid.channels)]
-        for setup in setups if proofs else [*setups, Setup(FUSION, False, bits, 1)]:
-            rows += _of_protocol(setup, key, grid)
+    for proofs, key_sizes in (True, grid.proven_key_bits), (False, grid.key_bits):
+        for bits in key_sizes:
+            say(f"Timing {bits} bits, {'with' if proofs else 'without'} proofs ...")
+            public, key = generate_keypair(bits)
+            setups = [Setup(name, proofs, bits, channels) for name in chosen for channels in grid.channels]
+            if not proofs:
+                public.noise.expect(grid.table_for)
+                setups.append(Setup(FUSION, False, bits, 1))
+            for setup in setups:
+                repeats = functools.partial(grid.repeats_for, setup)
+                measure_one = functools.partial(costs.of_protocol, setup, key, max(grid.nodes), repeats)
+                rows += costs.at_sizes(measure_one, grid.nodes, grid.measured_up_to(setup))
     say("Timing the alternatives ...")
-    schemes = alternatives.schemes(grid.key_bits)
-    for scheme, channels in itertools.product(schemes, grid.channels):
-        rows += costs.of_scheme(scheme, channels, grid.nodes, grid.repeats)
-    missing = [] if any(scheme.name == BFV for scheme in schemes) else ["tenseal"]
+    for alternative, channels in itertools.product(costs.alternatives(grid.key_bits, peers), grid.channels):
+        rows += costs.of_alternative(alternative, channels, grid.nodes, grid.repeats)
     measured = {row.setup.method: quality[row.setup.method] for row in rows}
-    return Tradeoff(machine(), log, list(quality[SAME_SUMS].errors), measured, rows, missing)
-
-
-def _of_protocol(setup: Setup, key: PrivateKey, grid: Grid) -> Iterator[Cost]:
-    repeats = functools.partial(grid.repeats_for, setup)
-    measure_one = functools.partial(costs.of_protocol, setup, key, max(grid.nodes), repeats)
-    yield from costs.at_sizes(measure_one, grid.nodes, grid.measured_up_to(setup))
+    missing = [] if BFV in measured else ["tenseal"]
+    return Tradeoff(machine(peers.versions), log, list(quality[PUBLISHED].errors), measured, rows, missing)

@@ -1,17 +1,25 @@
 """What a round costs each role. Sizes beyond those that are measured follow the line through the two largest."""
 
+import functools
 import gc
-import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import statistics
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from cora.benchmarks.rounds import Rig
+from cora.benchmarks.peer_worker import Reports, timed
+from cora.benchmarks.peers import Library, Peers, local, phe_reports
+from cora.benchmarks.rounds import Rig, simulated
 from cora.benchmarks.timing import Figure, race
-from cora.benchmarks.tradeoff.alternatives import Scheme
 from cora.crypto import PrivateKey
+from cora.fusion import fusion_protocol, gaussian_model, model_source
+
+PHE, BFV = "sums on python-paillier", "sums on TenSEAL's BFV"
+UNENCRYPTED, MEDIAN = "plaintext mean", "plaintext median"  # as `cora bench resilience` names them
+FUSION = "fusion"  # it needs a model and readings of its own, so it has a cost and no errors
 
 _LONE_NODES = 5  # timed in each round, where the others share a table
+_ANOMALY = 0.2
 
 
 class Setup(NamedTuple):
@@ -66,59 +74,74 @@ def _projected(smaller: Cost, larger: Cost, nodes: int) -> Cost:
 
 def of_protocol(setup: Setup, key: PrivateKey, room: int, repeats: Callable[[int], int], nodes: int) -> Cost:
     """The slots are laid out for `room` nodes. `repeats` gives the rounds to time, for a number of nodes."""
-    rig = Rig(key, nodes, setup.method, setup.channels, room, setup.proofs)
-    samples: defaultdict[str, list[float]] = defaultdict(list)
-    blinding = rig.blinding_seconds()
+    if setup.method == FUSION:
+        model = gaussian_model(nodes)
+        rig = Rig(key, model_source(model, _ANOMALY, rounds=100, seed=0), fusion_protocol(model, _ANOMALY), room)
+    else:
+        rig = Rig(key, simulated(nodes, setup.channels), setup.method, room, setup.proofs)
+    rounds, alone = [], []
     for _ in range(repeats(nodes)):
         gc.collect()  # one full collection in a short round would tilt the line through it
-        began = time.process_time()
-        reports = rig.report()
-        reported = time.process_time()
-        release = rig.aggregate(reports)
-        aggregated = time.process_time()
-        announcement = rig.station.announce()
-        rig.station.conclude(release)
-        samples["station"].append(time.process_time() - aggregated)
-        samples["aggregator"].append(aggregated - reported + blinding)
-        samples["table"].append((reported - began - blinding) / nodes)
-        for index in range(_LONE_NODES):
-            began = time.process_time()
-            rig.answer_alone(announcement, index)
-            samples["node"].append(time.process_time() - began)
-    seconds = {name: Figure.of(each) for name, each in samples.items()}
+        rounds.append(last := rig.time_round())
+        alone += [timed(rig.answer_alone, last.announcement, index).cpu for index in range(_LONE_NODES)]
     return Cost(
         setup,
         nodes,
         projected=False,
-        node=seconds["node"],
-        node_with_table=None if setup.proofs else seconds["table"],
-        aggregator=seconds["aggregator"],
-        station=seconds["station"],
-        report_bytes=len(reports[0]),
-        round_bytes=len(announcement) + sum(map(len, reports)) + len(release),
+        node=Figure.of(alone),
+        node_with_table=None if setup.proofs else Figure.of(each.nodes / nodes for each in rounds),
+        aggregator=Figure.of(each.aggregator for each in rounds),
+        station=Figure.of(each.station for each in rounds),
+        report_bytes=len(last.reports[0]),
+        round_bytes=len(last.announcement) + sum(map(len, last.reports)) + len(last.release),
     )
 
 
-def of_scheme(scheme: Scheme, channels: int, sizes: Sequence[int], repeats: int) -> list[Cost]:
-    """A node's cost does not depend on the network's size, so a few reports are made once and summed many times."""
-    values, reports = list(range(2000, 2000 + channels)), []
-    node = race({"node": lambda: reports.append(scheme.send(values))}, repeats)["node"]
+class Alternative(NamedTuple):
+    """What one might use instead of Cora."""
+
+    name: str
+    key_bits: int | None
+    library: Library
+    most_nodes: int = 1_000_000  # that are measured
+
+
+def _plain(combine: Callable[[Any], float]) -> Library:
+    def add(reports: Sequence[bytes]) -> list[float]:
+        rows = (struct.unpack(f"{len(report) // 8}d", report) for report in reports)
+        return [combine(column) for column in zip(*rows, strict=True)]
+
+    return local(Reports(lambda values: struct.pack(f"{len(values)}d", *values), add, list))
+
+
+def alternatives(key_sizes: Sequence[int], peers: Peers) -> Iterator[Alternative]:
+    yield Alternative(UNENCRYPTED, None, _plain(statistics.fmean))
+    yield Alternative(MEDIAN, None, _plain(statistics.median))
+    for bits in key_sizes:
+        yield Alternative(PHE, bits, local(phe_reports(bits)), most_nodes=1000)
+    for library in peers.set_up(Reports).values():
+        yield Alternative(BFV, None, library, most_nodes=100)
+
+
+def of_alternative(alternative: Alternative, channels: int, sizes: Sequence[int], repeats: int) -> list[Cost]:
+    """A node's cost does not depend on the network's size, so one report is summed many times."""
+    library = alternative.library
+    sent = [library("send_report", list(range(2000, 2000 + channels))) for _ in range(repeats)]
+    size = sent[-1].result
 
     def measure(nodes: int) -> Cost:
-        halves = [(reports * nodes)[: nodes // 2]] * 2
-        sums = list(map(scheme.add, halves))
-        work = {"aggregator": lambda: list(map(scheme.add, halves)), "station": lambda: list(map(scheme.read, sums))}
-        seconds = race(work, repeats)
+        add, read = functools.partial(library, "add_halves", nodes), functools.partial(library, "read_halves")
+        seconds = race({"aggregator": add, "station": read}, repeats)
         return Cost(
-            Setup(scheme.name, False, scheme.key_bits, channels),
+            Setup(alternative.name, False, alternative.key_bits, channels),
             nodes,
             projected=False,
-            node=node,
+            node=Figure.of(each.cpu for each in sent),
             node_with_table=None,
             aggregator=seconds["aggregator"],
             station=seconds["station"],
-            report_bytes=len(reports[0]),
-            round_bytes=(nodes + len(halves)) * len(reports[0]),
+            report_bytes=size,
+            round_bytes=(nodes + 2) * size,  # with the two half-sums
         )
 
-    return at_sizes(measure, sizes, scheme.most_nodes)
+    return at_sizes(measure, sizes, alternative.most_nodes)

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cora.common.units import duration, size
 from cora.output.digest import Digest
 from cora.output.tables import write_tables
-from cora.output.units import duration, size
 
 GROUPS = ["", "=north", "south"]
 
@@ -60,5 +60,5 @@ def test_a_table_in_parts_is_the_same_file(suffix, tmp_path):
 
 
 def test_amounts_read_well():
-    assert [duration(each) for each in (1.234e-5, 0.99999, 12345.6)] == ["12.3 µs", "1 s", "12,346 s"]
+    assert [duration(each) for each in (0, 1.234e-5, 0.99999, 900.2)] == ["0 s", "12.3 µs", "1 s", "15 minutes"]
     assert [size(each) for each in (820.4, 1_340_000)] == ["820 bytes", "1.3 MB"]

@@ -3,13 +3,11 @@ import json
 import numpy as np
 import pytest
 
-from cora.benchmarks import peers, resilience
+from cora.benchmarks import resilience
 from support import cora
 
 
-def test_the_benchmark_runs_and_names_missing_peers(monkeypatch):
-    present = {name: setup for name, setup in peers.installed().items() if name in ("cora", "phe")}
-    monkeypatch.setattr(peers, "installed", lambda: present)
+def test_the_benchmark_runs_and_names_missing_peers():
     result = cora("bench", "crypto", "--quick", "--key-bits", 2048, "--json")
     assert "Missing: sf-heu, pypaillier" in result.stderr
     measured = {row["work"]: row for row in json.loads(result.stdout)["key_bits"]["2048"]}

@@ -8,6 +8,7 @@ from fleets import field
 
 from cora.benchmarks import resilience
 from cora.nodes.lying import Lie
+from cora.protocols import RESILIENT
 from support import cora
 
 
@@ -21,7 +22,7 @@ def test_every_method_is_scored(log, monkeypatch):
     scenarios = resilience.scenarios
     monkeypatch.setattr(resilience, "scenarios", lambda *a, **k: itertools.islice(scenarios(*a, **k), 0, None, 19))
     (found,) = json.loads(cora("bench", "resilience", log, "--workers", 1, "--json").stdout).values()
-    assert list(found) == [*resilience.PROTOCOLS, *resilience.BASELINES]
+    assert list(found) == [*RESILIENT, *resilience.BASELINES]
     assert found["guarded"]["no attack"] < 1e-9 < found["plaintext median"]["no attack"]
     assert {"average", "worst", "replayed"} <= set(found["plaintext outlier filter"])
 

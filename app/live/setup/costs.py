@@ -3,8 +3,8 @@
 from cora.aggregation.costs import report_cost
 from cora.aggregation.plan import Plan
 from cora.common.errors import CoraError
+from cora.common.units import duration
 from cora.live.service import longest_message
-from cora.live.setup.wording import duration
 
 _LEAF_SHARE = 0.5  # of an interval, which is the lowest aggregator's deadline
 

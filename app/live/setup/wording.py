@@ -1,10 +1,7 @@
 """A task's terms in plain words, for someone who must decide whether to take part."""
 
-import datetime
-
-import humanize
-
 from cora.aggregation.task import Channel
+from cora.common.units import duration
 from cora.live.files.documents import TaskFile
 from cora.protocols.bins import finest_width
 
@@ -29,10 +26,6 @@ _BEYOND_SUMS = dict.fromkeys(_ONLY_SUMS, "nothing but those sums") | {
     ),
 }
 _UNKNOWN_SUMS = "whatever else that protocol adds up; ask the station's owner what that is"
-
-
-def duration(seconds: float) -> str:
-    return humanize.precisedelta(datetime.timedelta(seconds=seconds), format="%g")
 
 
 def _amount(number: float, channel: Channel, terms: TaskFile) -> str:
