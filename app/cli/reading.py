@@ -13,7 +13,7 @@ from cora.common.options import names, take
 from cora.logs import Hints, LogError
 lazy from cora.cli.terminal import console, printable, say, show_table
 lazy from cora.logs import load
-lazy from cora.logs.layout import Layout
+lazy from cora.logs.layout import ColumnRoles
 lazy from cora.logs.log import Log, assemble, lay_out
 lazy from cora.logs.notes import Notes, listed
 lazy from cora.logs.table import Column, Table
@@ -61,7 +61,7 @@ def _say(text: str) -> None:
     console().print(printable(text), soft_wrap=True)
 
 
-def _show_columns(table: Table, layout: Layout, log: Log | None) -> None:
+def _show_columns(table: Table, layout: ColumnRoles, log: Log | None) -> None:
     roles = {column: f"the {column.part}" for column in layout.time}
     roles |= dict.fromkeys(layout.unit, "the unit")
     roles |= dict.fromkeys(layout.sensor, "names the sensor")
@@ -94,7 +94,7 @@ def _show_rounds(log: Log) -> None:
         show_table(printable(f"First rounds of {channel}"), header, rows)
 
 
-def _as_options(table: Table, layout: Layout) -> list[str]:
+def _as_options(table: Table, layout: ColumnRoles) -> list[str]:
     def spelt(column: Column) -> str:
         """By its number, if its name would also find others."""
         is_unique = column.name and table.find([column.name]) == [column]

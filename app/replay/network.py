@@ -23,7 +23,7 @@ from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
 from cora.replay.leaf import NO_MISCHIEF, Branch, Leaf, Mischief, Opening, RunTally, by_node, new_link, release
 from cora.replay.options import Options
-from cora.replay.remote import Job, NoiseAhead, run_leaf
+from cora.replay.remote import Job, RandomisersAhead, run_leaf
 from cora.replay.workers import Pool, cores, local_pool
 
 _WORTH_WORKERS = 2_000  # encryptions; fewer are done before a process has started
@@ -148,8 +148,8 @@ class Network:
         job, noise = Job(plan, key, encryptions // workers, None), plan.encryptor(key).noise
         if noise and workers > 1:
             helpers = stack.enter_context(local_pool(workers - 1))
-            noise.supplier = NoiseAhead(helpers, workers - 1, job, encryptions, self.tally)
-        job.prepare_noise(self.tally)
+            noise.supplier = RandomisersAhead(helpers, workers - 1, job, encryptions, self.tally)
+        job.prepare_randomisers(self.tally)
 
     def announce(self) -> Opening:
         """Open the next round, or repeat the open one's announcement."""

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from cora.aggregation.cover import Cover
 from cora.aggregation.plan import Plan
 from cora.common.floats import Floats
-from cora.crypto.randomisers.small import Randomiser as Noise
+from cora.crypto.randomisers.small import Randomiser
 from cora.replay.leaf import Branch, Leaf, Mischief, Opening, RunTally, by_node, release
 
 _CACHED_NODES = 50_000  # per process; further leaves are built for one round and dropped
-_NOISE_CHUNK = 256
+_RANDOMISERS_PER_CHUNK = 256
 _CHUNKS_AHEAD = 8  # per worker
 
 
@@ -28,7 +28,7 @@ class Job(NamedTuple):
     encryptions: int  # expected of each worker
     seed: int | None
 
-    def prepare_noise(self, tally: RunTally) -> None:
+    def prepare_randomisers(self, tally: RunTally) -> None:
         started = time.thread_time()
         if noise := self.plan.encryptor(self.key).noise:
             noise.expect(self.encryptions)
@@ -44,7 +44,7 @@ class _Workplace:
     def __init__(self, job: Job, tally: RunTally) -> None:
         self.plan = job.plan
         self.leaves: dict[str, Leaf] = {}
-        job.prepare_noise(tally)
+        job.prepare_randomisers(tally)
 
     @classmethod
     def of(cls, job: Job, tally: RunTally) -> _Workplace:
@@ -82,7 +82,7 @@ def run_leaf(
     return LeafRound(released, pickle.dumps(leaf.memories), leaf.aggregator.state.cover, tally)
 
 
-def _make_noise(job: Job, count: int) -> tuple[list[Noise], RunTally]:
+def _make_randomisers(job: Job, count: int) -> tuple[list[Randomiser], RunTally]:
     tally = RunTally()
     source = _Workplace.of(job, tally).plan.encryptor(job.key).noise
     started = time.thread_time()
@@ -91,21 +91,21 @@ def _make_noise(job: Job, count: int) -> tuple[list[Noise], RunTally]:
     return made, tally
 
 
-class NoiseAhead:
+class RandomisersAhead:
     """Supplies noise made by workers. Rounds depend on each other, but their noise does not."""
 
     def __init__(self, pool: Executor, workers: int, job: Job, total: int, tally: RunTally) -> None:
         self._pool, self._job, self._unordered, self._tally = pool, job, total, tally
-        self._orders: deque[Future[tuple[list[Noise], RunTally]]] = deque()
+        self._orders: deque[Future[tuple[list[Randomiser], RunTally]]] = deque()
         for _ in range(workers * _CHUNKS_AHEAD):
             self._order()
 
     def _order(self) -> None:
-        if count := min(_NOISE_CHUNK, self._unordered):
+        if count := min(_RANDOMISERS_PER_CHUNK, self._unordered):
             self._unordered -= count
-            self._orders.append(self._pool.submit(_make_noise, self._job, count))
+            self._orders.append(self._pool.submit(_make_randomisers, self._job, count))
 
-    def __call__(self) -> list[Noise]:
+    def __call__(self) -> list[Randomiser]:
         """Empty when none is ready, so that the caller makes its own instead of waiting."""
         if not (self._orders and self._orders[0].done()):
             return []

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import humanize
 import numpy as np
 import pandas as pd
 
@@ -24,6 +23,7 @@ from cora.basestation.results import Result, Row
 from cora.basestation.station import Station
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
+from cora.common.units import duration
 from cora.nodes.attacks import Attack
 from cora.output.tables import to_frame
 from cora.replay.attacks import Target, admitted, tamper
@@ -160,7 +160,7 @@ def _tell_of_slow_proofs(plan: Plan, reports: int) -> None:
     if cost and (seconds := cost.starting + reports * (cost.proving + cost.verifying)) > _PATIENCE:
         _log.warning(
             f"The proofs are long: {cost}. This run's {reports:,} reports will take about "
-            f"{humanize.naturaldelta(seconds)} of processor time. A --range and a coarser --resolution shorten them."
+            f"{duration(seconds)} of processor time. A --range and a coarser --resolution shorten them."
         )
 
 
