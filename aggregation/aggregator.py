@@ -1,5 +1,6 @@
-"""The aggregator: verifies reports and sums them in two secret random halves, without reading any."""
+"""The aggregator: verifies reports, chooses whole cohorts, and sums them in two secret halves, without reading any."""
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping
@@ -9,13 +10,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from cora.aggregation.cover import Cover
-from cora.aggregation.disguise import disguise
-from cora.aggregation.halves import RandomBytes, added, halve, merge
+from cora.aggregation.attendance import Alike, attended
+from cora.aggregation.cohorts import Choice, Cohorts
+from cora.aggregation.halves import RandomBytes, disguise, halve, merge, rerandomised, shuffled
 from cora.aggregation.inbox import Inbox
-from cora.aggregation.laplace import require_opendp
+from cora.aggregation.noise import require_opendp
 from cora.aggregation.plan import Plan, Question
-from cora.aggregation.sums import Sums, by_channel, members_of, open_sums, released_members, seal_sums
+from cora.aggregation.receipts import Ledger, entered
+from cora.aggregation.sums import Sums, check_up_to_date, in_totals, members_of, open_sums, places, seal_sums
 from cora.aggregation.wire import CONTEXT_BYTES, PREFIX_BYTES, Kind, Reason, Refused, sender_id
 from cora.common.errors import CoraError
 from cora.common.stored import Stored
@@ -33,18 +35,34 @@ class Child(NamedTuple):
     room: int = 0  # the most reports that it may send, if that is more than the roster
 
 
+class ChildAttendance(msgspec.Struct, frozen=True, array_like=True):
+    held: int = 0  # the parent's own count of rounds, when it last took this child's sums
+    classes: list[Alike] = []
+
+
 class AggregatorState(Stored, frozen=True):
-    """Secret. Store it before sending `released`. To resume an open round, also `receive` its messages again."""
+    """Secret. Store it before sending `released`. To resume an open round, also `receive` its messages again.
+
+    It may be carried into new terms, where all but the last announcement still holds.
+    """
 
     announcement: bytes | None = None
     opened_at: float | None = None
     released: bytes | None = None
     roster: bytes = b""
-    cover: Cover = msgspec.field(default_factory=Cover)
+    round: int = 0
+    time: float = 0.0
+    last_counted: dict[bytes, int] = {}  # by node: the round that its receipt names
+    held: int = 0  # rounds so far
+    cohorts: Cohorts | None = msgspec.field(default_factory=Cohorts)  # None after a round without
+    children: dict[bytes, ChildAttendance] = {}
+    ledger: Ledger = {}  # this and the rest are the root's
+    unconfirmed: Ledger | None = None  # the nodes of its last release, until the station has said what became of it
+    epsilon_spent: float = 0.0
 
 
 class Aggregator:
-    """`upstream` leads to the parent or, at the root, to the station. Only the root applies the minimum per half."""
+    """`upstream` leads to the parent or, at the root, to the station."""
 
     def __init__(
         self,
@@ -72,30 +90,24 @@ class Aggregator:
         if root and plan.task.epsilon:
             require_opendp()
         self.refused: Counter[str] = Counter()
-        self.counted: dict[str, set[bytes]] = {}  # at the root, by channel: the ids in the sums that it last released
         self._resume(state or AggregatorState())
 
     def _resume(self, state: AggregatorState) -> None:
-        self.state = state
-        self._question = self._inbox = None
+        self.state, self._cohorts, self._attendance = state, state.cohorts, dict(state.children)
         self._sums: dict[bytes, Sums[Number]] = {}
         self._below: set[bytes] = set()  # the nodes in those sums
-        if state.announcement:
-            self._question = self.plan.read(state.announcement)
-            self._roster = self.plan.read_roster(state.roster, self._question)
-            self._inbox = Inbox(self.plan, self._question, self._roster, self._nodes, self.refused)
+        self.question, self._inbox = self.plan.read_stored(state.announcement), None
+        if self.question:
+            self._roster = self.plan.read_roster(state.roster, self.question)
+            self._inbox = Inbox(self.plan, self.question, self._roster, self._nodes, state.last_counted, self.refused)
 
     @property
     def round(self) -> int:
-        return self._question.round if self._question else 0
+        return self.state.round
 
     @property
-    def digest(self) -> bytes:
-        return self._question.digest if self._question else b""
-
-    @property
-    def enrolled(self) -> int:
-        return len(self._nodes) + len(self._children)
+    def collecting(self) -> bool:
+        return self.question is not None and not self.state.released
 
     @property
     def culprits(self) -> dict[str, Reason]:
@@ -111,25 +123,41 @@ class Aggregator:
     def complete(self) -> bool:
         return not self.missing()
 
-    def open(self, announcement: bytes, roster: bytes = b"", now: float = 0.0) -> None:
-        """Begin a round, or raise Refused. The current announcement again changes nothing."""
-        if announcement == self.state.announcement:
+    def settle(self, stored: int, closed: int) -> None:
+        """At the root: take the station's word on the last round that it has stored, and the last closed one."""
+        state = self.state
+        if state.unconfirmed is not None and stored == state.round:
+            self.state = replace(state, ledger=state.ledger | state.unconfirmed, unconfirmed=None)
+        elif closed >= state.round:
+            self.state = replace(state, unconfirmed=None)
+
+    def open(
+        self, announcement: bytes, roster: bytes = b"", now: float = 0.0, last_counted: dict[bytes, int] | None = None
+    ) -> None:
+        """Begin a round, or raise Refused. The current announcement again changes nothing.
+
+        `last_counted` has the round that each node's receipt names, if there are receipts.
+        """
+        state = self.state
+        if announcement == state.announcement:
             return
         try:
             question = self.plan.read(announcement)
-            self.plan.check_turn(question, self.round, self.state.opened_at, now)
+            self.plan.check_turn(question, state, state.opened_at, now)
             self.plan.read_roster(roster, question)
         except Refused as refused:
             self.refused[refused.reason] += 1
             raise
-        self._resume(AggregatorState(announcement, now, None, roster, self.state.cover))
+        state = replace(state, announcement=announcement, roster=roster, round=question.round, time=question.time)
+        state = replace(state, opened_at=now, held=state.held + 1, last_counted=last_counted or {})
+        self._resume(replace(state, released=None, unconfirmed=None))
 
     def receive(self, message: bytes) -> Reason | None:
         """Take a report or a child's half-sums. A refusal is counted and returned, never raised.
 
         A report's proof is checked later, in a batch; see `culprits`.
         """
-        question = self._question
+        question = self.question
         try:
             if question and self._inbox and message.startswith(question.report_prefix):
                 if self.state.released:
@@ -146,14 +174,14 @@ class Aggregator:
         return None
 
     def _take_sums(self, message: bytes, question: Question) -> None:
-        sender = message[PREFIX_BYTES:CONTEXT_BYTES]
+        plan, state, sender = self.plan, self.state, message[PREFIX_BYTES:CONTEXT_BYTES]
         child = self._children.get(sender)
         if child is None:
             raise Refused(Reason.UNKNOWN_SENDER)
-        sums = open_sums(message, self.plan, question, child.link, from_root=False)
-        if self.state.released or sender in self._sums:
-            raise Refused(Reason.LATE if self.state.released else Reason.DUPLICATE)
-        members_of(sums, self.plan, self._roster, child.room or len(child.roster))
+        sums = open_sums(message, plan, question, child.link, from_root=False)
+        if state.released or sender in self._sums:
+            raise Refused(Reason.LATE if state.released else Reason.DUPLICATE)
+        members_of(sums, plan, self._roster, child.room or len(child.roster))
         nodes = {each.node for each in sums.counted}
         if not (nodes.isdisjoint(self._below) and nodes.isdisjoint(self._nodes)):
             raise Refused(Reason.BAD_COUNT, "it counts a node that reports elsewhere")
@@ -162,7 +190,10 @@ class Aggregator:
                 add_handles(handles)
             except InvalidProof:
                 raise Refused(Reason.MALFORMED, "an audit handle is no point") from None
-        self._sums[sender] = sums
+        check_up_to_date(sums, state.last_counted)
+        before = self._attendance.get(sender, ChildAttendance())
+        classes = attended(before.classes, state.held - before.held, places(sums, plan, self._roster), plan.task)
+        self._sums[sender], self._attendance[sender] = sums, ChildAttendance(state.held, classes)
         self._below |= nodes
 
     def verify(self) -> None:
@@ -179,30 +210,50 @@ class Aggregator:
 
     def collect(self, random_bytes: RandomBytes) -> Sums[Number]:
         """The first step of `release`. The result is not fit to be sent."""
-        if self._question is None or self._inbox is None:
+        if self.question is None or self._inbox is None:
             raise CoraError("no round is open")
-        inbox, encryptor = self._inbox, self._question.encryptor
+        inbox, encryptor = self._inbox, self.question.encryptor
         inbox.verify()
-        pairs = halve(inbox, self.plan, self._roster, encryptor, self.state.cover.key, random_bytes)
-        counted = inbox.counted()
+        chosen = self._choose(inbox, random_bytes)
+        pairs = halve(inbox, chosen, self.plan, self._roster, encryptor, random_bytes)
+        # One gcd per half is enough, unless some report is no ciphertext.
+        if not all(
+            encryptor.is_valid(each) for pair in pairs for each in (*pair.first.values(), *pair.second.values())
+        ):
+            inbox.reject_invalid_ciphertexts()
+            return self.collect(random_bytes)
+        counted = inbox.counted(chosen)
         for sums in self._sums.values():
             pairs += sums.pairs
             counted += sums.counted
         return Sums(merge(pairs, self.plan, encryptor, random_bytes), sorted(counted, key=attrgetter("node")))
 
+    def _choose(self, inbox: Inbox, random_bytes: RandomBytes) -> dict[bytes, bytes]:
+        """The nodes that count, each with its channels."""
+        plan, state = self.plan, self.state
+        if not plan.task.in_cohorts:
+            self._cohorts = None
+            return inbox.presences()
+        self._cohorts = state.cohorts.copy() if state.cohorts else Cohorts()
+        groups = {node: self._roster.group(node) for node in inbox.links}
+        choice = Choice(self._cohorts, plan.task, groups, functools.partial(shuffled, random_bytes=random_bytes))
+        if state.cohorts is None:
+            choice.adopt(state.last_counted)
+        chosen = choice.choose(inbox.entries(), state.round, state.opened_at or 0.0)
+        return {node: channels.to_bytes(plan.presence_bytes) for node, channels in chosen.items()}
+
     def seal(self, sums: Sums[Number]) -> bytes:
         """The second step of `release`."""
-        plan, question, cover = self.plan, self._question, self.state.cover
-        if question is None or self.state.released:
+        plan, question, state = self.plan, self.question, self.state
+        if question is None or state.released:
             raise CoraError("no round is open")
-        if not self.is_root:
-            pairs = [added(pair, {}, {}, question.encryptor) for pair in sums.pairs]
+        if self.is_root:
+            pairs = [disguise(pair, plan, question) for pair in sums.pairs]
+            unconfirmed = entered({}, in_totals(sums, plan, self._roster), question.round, question.time)
+            spent = plan.task.epsilon if any(pair.first for pair in pairs) else 0.0
+            state = replace(state, unconfirmed=unconfirmed, epsilon_spent=state.epsilon_spent + spent)
         else:
-            if plan.names_nodes or plan.noisy:
-                members = members_of(sums, plan, self._roster, plan.task.max_nodes)
-                released = released_members(sums, members, plan)
-                cover, self.counted = cover.after(plan.task, released), by_channel(released, plan)
-            pairs = [disguise(pair, plan, question, cover) for pair in sums.pairs]
+            pairs = [rerandomised(pair, question.encryptor) for pair in sums.pairs]
         message = seal_sums(Sums(pairs, sums.counted), question, self._id, self._upstream)
-        self.state = replace(self.state, released=message, cover=cover)
+        self.state = replace(state, released=message, cohorts=self._cohorts, children=self._attendance)
         return message

@@ -59,6 +59,18 @@ class FixedPoint:
             return None
         return [steps for steps, _ in admitted], any(saturated for _, saturated in admitted)
 
+    def exactly(self, reading: Any) -> Decimal | None:
+        """A meter's reading, which is neither rounded nor cut to the range unless it is infinite."""
+        if (admitted := self.admit(reading)) is None:
+            return None
+        return self.decimal(admitted[0]) if abs(reading) == math.inf else Decimal(str(reading))
+
+    def steps(self, amount: Decimal) -> int:
+        return round(Fraction(amount) / self._step)
+
+    def decimal(self, steps: int) -> Decimal:
+        return Decimal(steps * self._numerator) / self._denominator
+
     def value(self, steps: int, count: int = 1) -> float:
         """`steps / count` in the channel's unit, correctly rounded."""
         return steps * self._numerator / (count * self._denominator)

@@ -1,21 +1,20 @@
-"""Splitting reports into two secret random halves, and merging the halves of several aggregators."""
+"""Splitting reports into two secret random halves, merging those of several aggregators, and disguising them."""
 
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
 
 from msgspec.structs import replace
 
 from cora.aggregation.inbox import Inbox
-from cora.aggregation.noise import PIECES
-from cora.aggregation.plan import Plan
+from cora.aggregation.plan import Plan, Question
 from cora.aggregation.roster import Roster
 from cora.aggregation.sums import Pair
-from cora.aggregation.wire import Cell, Reason
+from cora.aggregation.wire import Cell
 from cora.crypto.engines import Encryptor, Number
 from cora.crypto.packing import Plaintexts
-from cora.crypto.proofs import add_handles
+from cora.crypto.proofs import add_handles, prove_bounds
 
 RandomBytes = Callable[[int], bytes]
 
@@ -26,22 +25,22 @@ def shuffled[Item](items: Sequence[Item], random_bytes: RandomBytes) -> list[Ite
     return list(map(items.__getitem__, sorted(range(len(items)), key=keys.__getitem__)))
 
 
-def added(pair: Pair[Number], first: Plaintexts, second: Plaintexts, encryptor: Encryptor) -> Pair[Number]:
-    """With plaintexts added to each half, under fresh noise."""
+def _added(ciphertexts: dict[int, Number], plaintexts: Plaintexts, encryptor: Encryptor) -> dict[int, Number]:
+    """Under fresh randomisers."""
+    return {n: encryptor.add((each, encryptor.encrypt(plaintexts.get(n, 0)))) for n, each in ciphertexts.items()}
 
-    def half(ciphertexts: dict[int, Number], plaintexts: Plaintexts) -> dict[int, Number]:
-        return {n: encryptor.add((each, encryptor.encrypt(plaintexts.get(n, 0)))) for n, each in ciphertexts.items()}
 
-    return replace(pair, first=half(pair.first, first), second=half(pair.second, second))
+def rerandomised(pair: Pair[Number], encryptor: Encryptor) -> Pair[Number]:
+    return replace(pair, first=_added(pair.first, {}, encryptor), second=_added(pair.second, {}, encryptor))
 
 
 def halve(
-    inbox: Inbox, plan: Plan, roster: Roster, encryptor: Encryptor, key: bytes, random_bytes: RandomBytes
+    inbox: Inbox, counted: Mapping[bytes, bytes], plan: Plan, roster: Roster, encryptor: Encryptor, chance: RandomBytes
 ) -> list[Pair[Number]]:
-    """A uniform split of each channel over the nodes that reported it, so that no channel's count marks a half."""
+    """A uniform split of each channel over the nodes `counted` on it, so that no channel's count marks a half."""
     pairs = []
-    for group, channels, nodes in _sets_of_nodes(inbox, plan, roster):
-        order = shuffled(list(nodes.values()), random_bytes)
+    for group, channels, nodes in _sets_of_nodes(counted, plan, roster):
+        order = shuffled(list(map(inbox.accepted.__getitem__, nodes)), chance)
         first, second = (
             {
                 number: encryptor.add(map(encryptor.parse, map(itemgetter(inbox.ciphertexts[number]), half)))
@@ -49,31 +48,23 @@ def halve(
             }
             for half in (order[::2], order[1::2])
         )
-        # One gcd per half is enough, unless some report is no ciphertext.
-        if not all(map(encryptor.is_valid, (*first.values(), *second.values()))):
-            for node, body in list(nodes.items()):
-                if not all(encryptor.is_valid(encryptor.parse(body[span])) for span in inbox.ciphertexts):
-                    inbox.reject(node, Reason.BAD_CIPHERTEXT)
-            return halve(inbox, plan, roster, encryptor, key, random_bytes)
         proven = channels if plan.task.proofs else ()
         handles = tuple(add_handles(inbox.evidence[node].handles[channel] for node in nodes) for channel in proven)
-        pair = Pair(group, channels, (len(order) - len(order) // 2, len(order) // 2), first, second, handles)
-        pairs.append(_with_surplus_hidden(pair, list(nodes), plan, encryptor, key) if len(order) % 2 else pair)
+        pairs.append(Pair(group, channels, (len(order) - len(order) // 2, len(order) // 2), first, second, handles))
     return pairs
 
 
 def _sets_of_nodes(
-    inbox: Inbox, plan: Plan, roster: Roster
-) -> Iterator[tuple[str, tuple[int, ...], dict[bytes, bytes]]]:
-    """Each group's channels that have the same nodes, with those nodes' reports."""
-    groups: dict[str, dict[bytes, bytes]] = {"": inbox.accepted}
+    counted: Mapping[bytes, bytes], plan: Plan, roster: Roster
+) -> Iterator[tuple[str, tuple[int, ...], Mapping[bytes, bytes]]]:
+    """Each group's channels that have the same nodes, with those nodes."""
+    groups: Mapping[str, Mapping[bytes, bytes]] = {"": counted}
     if plan.task.groups:
-        groups = defaultdict(dict)
-        for node, body in inbox.accepted.items():
-            groups[roster.group(node)][node] = body
-    presence = itemgetter(slice(plan.presence_bytes))
-    for group, reports in groups.items():
-        patterns = set(map(presence, reports.values()))
+        groups = by_group = defaultdict[str, dict[bytes, bytes]](dict)
+        for node, presence in counted.items():
+            by_group[roster.group(node)][node] = presence
+    for group, nodes in groups.items():
+        patterns = set(nodes.values())
         patterns_of: dict[int, set[bytes]] = defaultdict(set)
         for pattern in patterns:
             for channel in plan.channels_in(pattern):
@@ -82,25 +73,7 @@ def _sets_of_nodes(
         for channel in sorted(patterns_of):
             alike[frozenset(patterns_of[channel])].append(channel)
         for own, channels in alike.items():
-            nodes = reports if own == patterns else {n: body for n, body in reports.items() if presence(body) in own}
-            yield group, tuple(channels), nodes
-
-
-def _with_surplus_hidden(
-    pair: Pair[Number], nodes: list[bytes], plan: Plan, encryptor: Encryptor, key: bytes
-) -> Pair[Number]:
-    """An odd leaf's larger half exceeds the other by the leaf's mean reading, on average: for a lone node, its reading.
-
-    Fresh blur would average out. So the mean of a lasting secret amount for each node moves with the surplus.
-    """
-    if not plan.noisy:
-        return pair
-    moved: Plaintexts = defaultdict(int)
-    for channel in pair.channels:
-        amounts = [plan.noise[channel].lasting(key, b"surplus", {node: PIECES}) for node in nodes]
-        means = [sum(place) // len(nodes) for place in zip(*amounts, strict=True)]
-        plan.layout.blocks[channel].add(moved, enumerate(means))
-    return added(pair, moved, {number: -amount for number, amount in moved.items()}, encryptor)
+            yield group, tuple(channels), nodes if own == patterns else {n: p for n, p in nodes.items() if p in own}
 
 
 def merge(
@@ -125,7 +98,9 @@ def _oriented(pairs: list[Pair[Number]], random_bytes: RandomBytes) -> list[Pair
     oriented, lead = [], 0
     for pair, coin in zip(shuffled(pairs, random_bytes), random_bytes(len(pairs)), strict=True):
         gap = pair.sizes[0] - pair.sizes[1]
-        if (gap == lead) if gap and lead else coin & 1:
+        must_even_out = gap != 0 and lead != 0
+        turn = gap == lead if must_even_out else coin % 2 == 1
+        if turn:
             pair, gap = replace(pair, sizes=pair.sizes[::-1], first=pair.second, second=pair.first), -gap
         oriented.append(pair)
         lead += gap
@@ -144,3 +119,35 @@ def _total(pairs: list[Pair[Number]], channels: tuple[int, ...], plan: Plan, enc
         {number: encryptor.add(pair.second[number] for pair in pairs) for number in touched},
         tuple(add_handles(pair.handles[pair.channels.index(channel)] for pair in pairs) for channel in proven),
     )
+
+
+def disguise(pair: Pair[Number], plan: Plan, question: Question) -> Pair[Number]:
+    """The root's last step, which leaves the station only what it needs.
+
+    A pair of too few nodes is withheld. In any other, other channels are blotted out, flags are masked, and the noise
+    is added. Halves that are too small, or of no use to the protocol, become one total.
+    """
+    if sum(pair.sizes) < plan.task.quorum:
+        return Pair(pair.group, pair.channels, pair.sizes)
+    first: Plaintexts = defaultdict(int)
+    second: Plaintexts = defaultdict(int)
+    plan.layout.mask(first, second, pair.channels)
+    handles, noise_proofs = list(pair.handles), []
+    for index, cell in enumerate(pair.cells if plan.noisy else ()):
+        noise, block = plan.noise[cell.channel], plan.layout.blocks[cell.channel]
+        to_first, to_second = noise.laplace(), noise.laplace()
+        for place, (pad, blur) in enumerate(zip(noise.pads, noise.blur(), strict=True)):
+            block.add(first, [(place, pad + to_first[place] + blur)])
+            block.add(second, [(place, pad + to_second[place] - blur)])
+        if question.setting and plan.task.epsilon:
+            lifted = list(map(sum, zip(noise.bounds, to_first, to_second, strict=True)))
+            part, context = plan.noise_part(cell.channel), question.noise_context(cell)
+            proof, handle = prove_bounds(question.setting, part, context, lifted)
+            handles[index] = add_handles([handles[index], handle])
+            noise_proofs.append(proof)
+    pair, encryptor = replace(pair, handles=tuple(handles), noise_proofs=tuple(noise_proofs)), question.encryptor
+    if plan.shows_halves(pair.sizes):
+        return replace(pair, first=_added(pair.first, first, encryptor), second=_added(pair.second, second, encryptor))
+    total = {number: encryptor.add((each, pair.second[number])) for number, each in pair.first.items()}
+    additions = {number: first[number] + second[number] for number in total}
+    return replace(pair, first=_added(total, additions, encryptor), second={})

@@ -9,29 +9,34 @@ from typing import Any
 import msgspec
 
 from cora.aggregation.noise import ChannelNoise, slot_noise
-from cora.aggregation.protocol import Protocol, Statistic
+from cora.aggregation.protocol import Protocol, Slot, Statistic
 from cora.aggregation.roster import Roster
-from cora.aggregation.task import Task
+from cora.aggregation.task import Dated, Task
 from cora.aggregation.wire import (
     HEADER,
     MAX_ANNOUNCEMENT_BYTES,
     PREFIX_BYTES,
+    ROUND_BYTES,
     VERSION,
+    Announced,
     Cell,
     Kind,
     Reason,
     Refused,
-    Terms,
+    read_announcement,
     read_round,
+    task_of,
 )
 from cora.common.errors import CoraError
 from cora.crypto.engines import ENGINES, SPARE_BITS, Decryptor, Encryptor
-from cora.crypto.errors import BadSeal
-from cora.crypto.links import Signer, verify
+from cora.crypto.links import Signer
 from cora.crypto.packing import Layout, check_slots
 from cora.crypto.proofs import Field, Part, Setting, Statement
 
-_TERMS = msgspec.msgpack.Decoder(Terms)
+CLOCK_TOLERANCE = 30.0  # seconds by which two parties' clocks may differ
+
+_TIME_STEP = 0.001  # rounds fall on whole milliseconds
+_HIDING_BITS = 40
 _CACHED_PATTERNS = 256  # of channels that nodes report together
 
 
@@ -55,8 +60,8 @@ class Question(msgspec.Struct, frozen=True):
     report_prefix: bytes
     sums_prefix: bytes
 
-    def addition_context(self, cell: Cell) -> bytes:
-        """What the proof of the root's addition to a total is bound to."""
+    def noise_context(self, cell: Cell) -> bytes:
+        """What the proof of the root's noise in a total is bound to."""
         return self.sums_prefix + msgspec.msgpack.encode(cell)
 
 
@@ -71,11 +76,14 @@ class Plan:
         remembers = protocol.memory is not None or any(each.memory_type not in (Any, None) for each in self.statistics)
         if task.epsilon and remembers:
             raise CoraError(f"epsilon needs nodes that keep no memory, and those of protocol {protocol.name} do")
+        self.meters = [number for number, channel in enumerate(task.channels) if channel.is_meter]
+        self.in_arrears = set() if task.epsilon else set(self.meters)  # their last slot holds arrears
         self._lay_out()
         self.noisy = any(noise.active for noise in self.noise)
-        self.names_nodes = task.proofs or any(channel.grain for channel in task.channels)
+        self.names_nodes = task.proofs or task.in_cohorts or bool(self.meters)  # and gives them receipts
         self.needs_roster = self.names_nodes or bool(task.groups)
         self.presence_bytes = (len(task.channels) + 7) // 8
+        self.head_bytes = self.presence_bytes + ROUND_BYTES
         self.every_channel = self.presence(range(len(task.channels)))
         self.parts = [
             Part([Field(p.span, p.plaintext, p.shift, p.width) for p in block.places], block.flag_groups)
@@ -89,11 +97,19 @@ class Plan:
         self._roster = Roster()
 
     def _lay_out(self) -> None:
-        task, slots = self.task, [check_slots(each.slots()) for each in self.statistics]
+        task, slots = self.task, [list(check_slots(each.slots())) for each in self.statistics]
+        blurred = task.blur and self.protocol.uses_halves
+        blurs = [each.grains() if blurred else [0] * len(own) for each, own in zip(self.statistics, slots, strict=True)]
+        for channel in self.in_arrears:
+            scale = self.statistics[channel].scale
+            arrears = Slot(task.window * min(scale.lowest, 0), task.window * max(scale.highest, 0))
+            slots[channel].append(arrears)
+            # Few nodes owe any, so a half's arrears could be one home's. This much blur leaves only their total.
+            blurs[channel] = [*blurs[channel], (arrears.high - arrears.low) << _HIDING_BITS if blurred else 0]
         count, places = sum(map(len, slots)), sum(slot.length or 1 for own in slots for slot in own)
         noises = [
-            [slot_noise(task, slot, grain, count, places) for slot, grain in zip(own, statistic.grains(), strict=True)]
-            for statistic, own in zip(self.statistics, slots, strict=True)
+            [slot_noise(task, slot, blur, count, places) for slot, blur in zip(own, own_blurs, strict=True)]
+            for own, own_blurs in zip(slots, blurs, strict=True)
         ]
         # Each of two halves gets a pad, and noise as large.
         margins = [[4 * noise.pad for noise in own] for own in noises]
@@ -124,10 +140,14 @@ class Plan:
         """What a report of these channels proves. It also proves that the other channels' slots are empty."""
         return Statement([self.parts[channel] for channel in self.channels_in(presence)], self.layout.plaintexts)
 
-    def addition_part(self, channel: int, bounds: Sequence[int]) -> Part:
-        """What the root proves of its addition to a total, which is lifted by `bounds`."""
-        fields = zip(self.parts[channel].fields, bounds, strict=True)
+    def noise_part(self, channel: int) -> Part:
+        """What the root proves of its noise in a total, which is lifted by its bounds."""
+        fields = zip(self.parts[channel].fields, self.noise[channel].bounds, strict=True)
         return Part([field._replace(span=2 * bound) for field, bound in fields])
+
+    def shows_halves(self, sizes: tuple[int, int]) -> bool:
+        """Whether the station may read halves of these sizes, and not only their total."""
+        return self.protocol.uses_halves and min(sizes) >= self.task.min_half
 
     def generate_key(self) -> Decryptor:
         return ENGINES[self.task.engine].generate(self.task.key_bits, self.layout.used_bits)
@@ -154,12 +174,12 @@ class Plan:
         if signer.public != self.task.station:
             raise CoraError("this signing key is not the one in the task")
         encoded = [msgspec.json.encode(each, enc_hook=_from_numpy) for each in parameters]
-        terms = Terms(float(time), key, audit_key, (roster or Roster()).digest, self._slots_digest, encoded)
-        body = HEADER.pack(VERSION, Kind.ANNOUNCEMENT, self.id, round_number) + msgspec.msgpack.encode(terms)
-        announcement = signer.sign(body)
+        body = Announced(float(time), key, audit_key, (roster or Roster()).digest, self._slots_digest, encoded)
+        header = HEADER.pack(VERSION, Kind.ANNOUNCEMENT, self.id, round_number)
+        announcement = signer.sign(header + msgspec.msgpack.encode(body))
         if len(announcement) > MAX_ANNOUNCEMENT_BYTES:
             raise CoraError(f"the estimators' parameters make an announcement of over {MAX_ANNOUNCEMENT_BYTES:,} bytes")
-        return self._pose(announcement, round_number, terms)
+        return self._pose(announcement, round_number, body)
 
     def read(self, announcement: bytes) -> Question:
         """Verify an announcement, or raise Refused."""
@@ -168,29 +188,27 @@ class Plan:
             return known
         if len(announcement) > MAX_ANNOUNCEMENT_BYTES:
             raise Refused(Reason.MALFORMED, "too long")
-        round_number = read_round(announcement, self.id, (Kind.ANNOUNCEMENT,))
-        try:
-            terms = _TERMS.decode(verify(self.task.station, announcement)[HEADER.size :])
-        except BadSeal:
-            raise Refused(Reason.BAD_SIGNATURE) from None
-        except msgspec.DecodeError as error:
-            raise Refused(Reason.MALFORMED, str(error)) from None
-        return self._pose(announcement, round_number, terms)
+        read_round(announcement, self.id, (Kind.ANNOUNCEMENT,))
+        return self._pose(announcement, *read_announcement(announcement, self.task.station))
 
-    def _pose(self, announcement: bytes, round_number: int, terms: Terms) -> Question:
+    def read_stored(self, announcement: bytes | None) -> Question | None:
+        """None for one that was stored under other terms."""
+        return self.read(announcement) if announcement and task_of(announcement) == self.id else None
+
+    def _pose(self, announcement: bytes, round_number: int, body: Announced) -> Question:
         try:
-            if terms.slots != self._slots_digest or len(terms.parameters) != len(self.statistics):
+            if body.slots != self._slots_digest or len(body.parameters) != len(self.statistics):
                 raise CoraError(f"the station has another version of protocol {self.task.protocol}")
-            if not math.isfinite(terms.time):
+            if not math.isfinite(body.time):
                 raise CoraError("the time must be finite")
-            channels = [Asked(i, each, _checked(each, terms.parameters[i])) for i, each in enumerate(self.statistics)]
-            encryptor, setting = self.encryptor(terms.key), self._setting(terms.key, terms.audit_key)
+            channels = [Asked(i, each, _checked(each, body.parameters[i])) for i, each in enumerate(self.statistics)]
+            encryptor, setting = self.encryptor(body.key), self._setting(body.key, body.audit_key)
         except CoraError as error:
             raise Refused(Reason.BAD_PARAMETERS, str(error)) from None
         digest = hashlib.sha256(announcement).digest()
         report, sums = (HEADER.pack(VERSION, kind, self.id, round_number) + digest for kind in (Kind.REPORT, Kind.SUMS))
         self._question = question = Question(
-            announcement, round_number, terms.time, digest, terms.roster, channels, encryptor, setting, report, sums
+            announcement, round_number, body.time, digest, body.roster, channels, encryptor, setting, report, sums
         )
         return question
 
@@ -208,13 +226,24 @@ class Plan:
         self._roster = roster
         return roster
 
-    def check_turn(self, question: Question, last_round: int, last_time: float | None, now: float) -> None:
+    def check_turn(self, question: Question, last: Dated, last_taken_at: float | None, now: float) -> None:
         """Refuse a new announcement that is not the next in turn: one answer per round, at the task's pace."""
-        if question.round <= last_round:
-            raise Refused(Reason.OTHER_ANNOUNCEMENT if question.round == last_round else Reason.PAST_ROUND)
-        # A clock that was set back must not silence a party until it has caught up.
-        if last_time is not None and abs(now - last_time) < self.task.min_interval:
+        if question.round <= last.round:
+            raise Refused(Reason.OTHER_ANNOUNCEMENT if question.round == last.round else Reason.PAST_ROUND)
+        self.check_time(question.time, last)
+        if self.task.interval and question.time > now + CLOCK_TOLERANCE:
+            raise Refused(Reason.BAD_TIME, f"its time is {question.time - now:,.0f} s ahead of this clock")
+        if self.pause_left(last_taken_at, now) > 0:
             raise Refused(Reason.TOO_SOON)
+
+    def check_time(self, time: float, last: Dated) -> None:
+        """Were a time repeated, readings would stand still while the window passes."""
+        if self.task.interval and last.round and time < last.time + self.task.interval - _TIME_STEP:
+            raise Refused(Reason.BAD_TIME, "its time is less than an interval after the last round's")
+
+    def pause_left(self, last_taken_at: float | None, now: float) -> float:
+        # A clock that was set back must not silence a party until it has caught up.
+        return 0.0 if last_taken_at is None else self.task.shortest_pause - abs(now - last_taken_at)
 
     def mismatch(self, message: bytes, question: Question | None, kinds: tuple[Kind, ...]) -> Refused:
         """Why a message that does not begin as an answer to `question` is refused."""

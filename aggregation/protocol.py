@@ -19,6 +19,8 @@ __all__ = ["Estimator", "Figure", "Flags", "Half", "Protocol", "Slot", "Statisti
 
 Figure = float | Sequence[float]
 
+_BLUR_PARTS = 100
+
 
 class Statistic(ABC):
     """Which integers a reading becomes. One instance serves one channel for all nodes, so it keeps no state.
@@ -61,13 +63,11 @@ class Statistic(ABC):
         """Called once, before `slots`, with all the task's channels. Choose a `partner` here."""
 
     def grains(self) -> list[int]:
-        """For each slot, the most that it changes when a reading changes by the grain. Cover is of this size.
+        """For each slot, how far it moves when a reading moves by 1% of its range. Each half is blurred by that much.
 
-        By default a slot's range stands for the channel's, and flags are not covered.
+        By default a slot's range stands for the channel's. Flags need none, since only their totals are readable.
         """
-        channel = self.channel
-        spans = [0 if isinstance(slot, Flags) else int(slot.high - slot.low) for slot in self.slots()]
-        return [math.ceil(span * (channel.grain or 0) / (channel.high - channel.low)) for span in spans]
+        return [0 if isinstance(slot, Flags) else -(int(slot.low - slot.high) // _BLUR_PARTS) for slot in self.slots()]
 
     def check(self, parameters: Any) -> Any:
         """Refuse announced parameters with a CoraError, or return them in the form that `encode` wants."""
@@ -95,6 +95,7 @@ class Half(NamedTuple):
     sums: list[Any]  # an integer for each slot, or a list of them for a vector or flags
     noise: float = 0.0  # the deviation of the noise that this half adds to a total of readings, in their unit
     deviations: Sequence[float] = ()  # likewise for each slot, in its own steps
+    known: bool = True  # False if only the total was readable; the half then holds its share of that
 
     def deviation(self, slot: int) -> float:
         return self.deviations[slot] if self.deviations else 0.0
@@ -106,7 +107,13 @@ class Half(NamedTuple):
             for one, other in zip(first.sums, second.sums, strict=True)
         ]
         deviations = list(map(math.hypot, first.deviations, second.deviations, strict=True))
-        return cls(first.size + second.size, sums, math.hypot(first.noise, second.noise), deviations)
+        return cls(
+            first.size + second.size,
+            sums,
+            math.hypot(first.noise, second.noise),
+            deviations,
+            first.known or second.known,
+        )
 
 
 class Verdict(NamedTuple):
@@ -160,7 +167,7 @@ class Protocol(NamedTuple):
     counts_in_bins: bool = True  # it may count readings in bins, so joiners are told the narrowest
     reads: Literal["numbers", "vectors", "categories"] = "numbers"  # what a replay makes of a log or an array
     weight_channel: str | None = None  # the name of the channel that holds each node's weight
-    multiplies: bool = False  # it sums products of readings, so its cover grows with the range
+    uses_halves: bool = True  # otherwise the station gets only their total
     plain_mean: bool = False  # a verdict's `mean` is that of the readings
 
     def memories(self, sensors: Sequence[object], channels: int) -> list[Sequence[Any]]:

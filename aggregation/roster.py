@@ -25,7 +25,7 @@ class Roster:
             raise CoraError("two nodes' names have the same hash; rename one")
 
     def _take(self, members: dict[bytes, Member]) -> None:
-        self.members = members
+        self.members, self.groups = members, {member.group for member in members.values()}
         self._bytes = msgspec.msgpack.encode(dict(sorted(members.items()))) if members else b""
         self.digest = hashlib.sha256(self._bytes).digest()
 
@@ -44,7 +44,7 @@ class Roster:
     def check(self, task: Task) -> None:
         if len(self.members) > task.max_nodes:
             raise CoraError(f"the roster has {len(self.members):,} nodes, and the task has room for {task.max_nodes:,}")
-        if unknown := {member.group for member in self.members.values()} - {"", *task.groups}:
+        if unknown := self.groups - {"", *task.groups}:
             raise CoraError(f"the roster has the group {min(unknown)!r}, and the task does not")
         if task.proofs and any(len(member.key) != 32 for member in self.members.values()):
             raise CoraError("a node's public signing key has 32 bytes")

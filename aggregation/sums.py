@@ -1,34 +1,31 @@
 """What an aggregator sends up: pairs of encrypted half-sums, and the evidence for the audit."""
 
+import functools
+import hashlib
 import itertools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
 
 from cora.aggregation.plan import Plan, Question
 from cora.aggregation.roster import Roster
-from cora.aggregation.wire import CONTEXT_BYTES, Cell, Reason, Refused
+from cora.aggregation.wire import CONTEXT_BYTES, NO_RECEIPT, Cell, Reason, Refused
 from cora.crypto.engines import Number
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import Link
+
+_PLACE_DIGITS = 32
 
 
 class _Record(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
     pass
 
 
-class Addition(_Record, frozen=True):
-    """What the root has added to one channel's total."""
-
-    pieces: int  # of cover; its bound follows from this
-    proof: bytes = b""  # that it kept to that bound
-
-
 class Pair[Ciphertext](_Record, frozen=True):
     """Two half-sums over the nodes of one group that reported `channels`. Ciphertexts go by their plaintext's number.
 
-    The root sends none for a pair below the minimum.
+    The root sends none for too few nodes. Where the station may not read the halves, `first` is their total.
     """
 
     group: str
@@ -37,7 +34,7 @@ class Pair[Ciphertext](_Record, frozen=True):
     first: dict[int, Ciphertext] = {}
     second: dict[int, Ciphertext] = {}
     handles: tuple[bytes, ...] = ()  # for each channel: the sum over both halves
-    additions: tuple[Addition, ...] = ()  # for each channel
+    noise_proofs: tuple[bytes, ...] = ()  # for each channel: that the root's noise is within its bound
 
     @property
     def cells(self) -> list[Cell]:
@@ -46,7 +43,7 @@ class Pair[Ciphertext](_Record, frozen=True):
     def converted(self, convert: Callable[[Ciphertext], Number]) -> Pair[Number]:
         first = {number: convert(each) for number, each in self.first.items()}
         second = {number: convert(each) for number, each in self.second.items()}
-        return Pair(self.group, self.channels, self.sizes, first, second, self.handles, self.additions)
+        return Pair(self.group, self.channels, self.sizes, first, second, self.handles, self.noise_proofs)
 
 
 class Counted(_Record, frozen=True):
@@ -54,13 +51,15 @@ class Counted(_Record, frozen=True):
 
     node: bytes
     presence: bytes  # a bit for each channel that it reported
-    commitments: tuple[bytes, ...] = ()  # for each of those
-    signature: bytes = b""
+    last_counted: int  # the round that its memory goes on from
+    commitments: tuple[bytes, ...]  # for each channel that it reported
+    signature: bytes  # of those three
+    channels: bytes  # a bit for each on which it counts
 
 
 class Sums[Ciphertext](_Record, frozen=True):
     pairs: list[Pair[Ciphertext]]
-    counted: list[Counted]  # by id; empty if the task has neither proofs nor a grain
+    counted: list[Counted]  # by id; empty unless the plan names nodes
 
 
 _SUMS = msgspec.msgpack.Decoder(Sums[bytes])
@@ -102,12 +101,14 @@ def _well_formed(pair: Pair[bytes], plan: Plan, from_root: bool) -> bool:
         return False
     if (pair.group and pair.group not in task.groups) or smaller < 0 or not 0 < larger <= smaller + 1:
         return False
-    if from_root and smaller < task.min_half:
+    if from_root and smaller + larger < task.quorum:
         return True  # the station reads nothing but its sizes
+    touched, proven = plan.layout.touched(pair.channels), len(pair.channels) if task.proofs else 0
     return (
-        pair.first.keys() == pair.second.keys() == plan.layout.touched(pair.channels)
-        and len(pair.handles) == (len(pair.channels) if task.proofs else 0)
-        and len(pair.additions) == (len(pair.channels) if from_root and plan.noisy else 0)
+        pair.first.keys() == touched
+        and pair.second.keys() == (touched if not from_root or plan.shows_halves(pair.sizes) else set())
+        and len(pair.handles) == proven
+        and len(pair.noise_proofs) == (proven if from_root and task.epsilon else 0)
     )
 
 
@@ -124,23 +125,41 @@ def members_of(sums: Sums[Number], plan: Plan, roster: Roster, most: int) -> Mem
     for each in sums.counted:
         if each.node not in roster.members:
             raise Refused(Reason.BAD_COUNT, "a counted node is not on the station's roster")
-        channels, group = plan.channels_in(each.presence), roster.group(each.node)
-        if len(each.commitments) != (len(channels) if plan.task.proofs else 0):
+        reported, group = plan.channels_in(each.presence), roster.group(each.node)
+        if len(each.commitments) != (len(reported) if plan.task.proofs else 0):
             raise Refused(Reason.MALFORMED, "a node's commitments do not match its channels")
-        for channel, commitment in zip(channels, each.commitments or itertools.repeat(b""), strict=False):
-            members[Cell(group, channel)][each.node] = commitment
+        commitments = dict(zip(reported, each.commitments or itertools.repeat(b""), strict=False))
+        for channel in plan.channels_in(each.channels):
+            if channel not in commitments:
+                raise Refused(Reason.BAD_COUNT, "a node is counted on a channel that it has not reported")
+            members[Cell(group, channel)][each.node] = commitments[channel]
     if {cell: len(nodes) for cell, nodes in members.items()} != sizes:
         raise Refused(Reason.BAD_COUNT, "the halves' sizes do not match the nodes that are counted")
     return dict(members)
 
 
-def released_members(sums: Sums[Number], members: Members, plan: Plan) -> Members:
-    """Those of the cells that reach the minimum."""
-    return {cell: members[cell] for pair in sums.pairs if min(pair.sizes) >= plan.task.min_half for cell in pair.cells}
+def check_up_to_date(sums: Sums[Number], last_counted: Mapping[bytes, int]) -> None:
+    """A node that was shown an old receipt would pay an amount twice, and be unlike its mates."""
+    if any(NO_RECEIPT < each.last_counted < last_counted.get(each.node, 0) for each in sums.counted):
+        raise Refused(Reason.BAD_COUNT, "a counted node was not told of its last count")
 
 
-def by_channel(members: Members, plan: Plan) -> dict[str, set[bytes]]:
-    nodes: dict[str, set[bytes]] = defaultdict(set)
-    for cell, own in members.items():
-        nodes[plan.task.channels[cell.channel].name].update(own)
-    return dict(nodes)
+def places(sums: Sums[Number], plan: Plan, roster: Roster) -> dict[bytes, str]:
+    """Where each node is counted: its group and its channels, by names that outlast a change of terms."""
+
+    @functools.cache
+    def place(group: str, channels: bytes) -> str:
+        names = sorted(plan.task.channels[channel].name for channel in plan.channels_in(channels))
+        return hashlib.sha256(msgspec.json.encode([group, names])).hexdigest()[:_PLACE_DIGITS]
+
+    return {each.node: place(roster.group(each.node), each.channels) for each in sums.counted}
+
+
+def in_totals(sums: Sums[Number], plan: Plan, roster: Roster) -> dict[bytes, bytes]:
+    """Each node's channels, without those on which too few were counted for a total."""
+    withheld: dict[str, int] = defaultdict(int)
+    for pair in sums.pairs:
+        if sum(pair.sizes) < plan.task.quorum:
+            withheld[pair.group] |= int.from_bytes(plan.presence(pair.channels))
+    bits = {each.node: int.from_bytes(each.channels) & ~withheld[roster.group(each.node)] for each in sums.counted}
+    return {node: own.to_bytes(plan.presence_bytes) for node, own in bits.items() if own}

@@ -9,13 +9,17 @@ from typing import NamedTuple
 import msgspec
 
 from cora.common.errors import CoraError
+from cora.crypto.errors import BadSeal
+from cora.crypto.links import verify
 
-VERSION = 2
+VERSION = 3
 MAX_ANNOUNCEMENT_BYTES = 65_536
 
 HEADER = struct.Struct(">BB8sQ")  # version, kind, task, round
 PREFIX_BYTES = HEADER.size + 32  # then the announcement's hash
 CONTEXT_BYTES = PREFIX_BYTES + 8  # then the sender; the seal binds all of it
+ROUND_BYTES = 8
+NO_RECEIPT = -1  # in a report, in place of the round in which the node was last counted
 
 
 class Kind(IntEnum):
@@ -40,6 +44,9 @@ class Reason(StrEnum):
     BAD_PROOF = "bad_proof"
     BAD_ROSTER = "bad_roster"
     BAD_COUNT = "bad_count"
+    BROKEN_COHORT = "broken_cohort"
+    NO_RECEIPT = "no_receipt"
+    BAD_TIME = "bad_time"
     DUPLICATE = "duplicate"
     TOO_SOON = "too_soon"
 
@@ -55,7 +62,7 @@ class Refused(CoraError):
         return f"message refused: {self.reason}" + (f" ({self.detail})" if self.detail else "")
 
 
-class Terms(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
+class Announced(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
     """The body of an announcement."""
 
     time: float
@@ -73,13 +80,32 @@ class Cell(NamedTuple):
     channel: int
 
 
-def signed_part(context: bytes, presence: bytes, commitments: Iterable[bytes]) -> bytes:
+def signed_part(context: bytes, presence: bytes, last_counted: int, commitments: Iterable[bytes]) -> bytes:
     """What a node signs of its report. Each commitment's length is in it, so that none can be cut another way."""
-    return msgspec.msgpack.encode(["cora report", context, presence, *commitments])
+    return msgspec.msgpack.encode(["cora report", context, presence, last_counted, *commitments])
 
 
 def sender_id(name: str) -> bytes:
     return hashlib.sha256(name.encode()).digest()[: CONTEXT_BYTES - PREFIX_BYTES]
+
+
+def task_of(message: bytes) -> bytes:
+    """The id of the terms that a message says it was made under."""
+    return bytes(HEADER.unpack_from(message)[2]) if len(message) >= HEADER.size else b""
+
+
+def read_announcement(announcement: bytes, station: bytes) -> tuple[int, Announced]:
+    """Its round and its body, under any terms. Raises Refused unless the `station` has signed it."""
+    try:
+        signed = verify(station, announcement)
+        _, kind, _, round_number = HEADER.unpack_from(signed)
+        if kind != Kind.ANNOUNCEMENT:
+            raise Refused(Reason.MALFORMED, "another kind of message")
+        return round_number, msgspec.msgpack.decode(signed[HEADER.size :], type=Announced)
+    except BadSeal:
+        raise Refused(Reason.BAD_SIGNATURE) from None
+    except (msgspec.DecodeError, struct.error) as error:
+        raise Refused(Reason.MALFORMED, str(error)) from None
 
 
 def read_round(message: bytes, task_id: bytes, kinds: tuple[Kind, ...]) -> int:

@@ -15,7 +15,10 @@ lazy from cora.basestation.station import Station, StationState
 lazy from cora.common.errors import CoraError
 lazy from cora.nodes.node import Node, NodeState
 lazy from cora.output.tables import to_array
-lazy from cora.party import AggregatorParty, NodeParty, StationParty, Terms
+lazy from cora.parties.aggregator import AggregatorParty
+lazy from cora.parties.node import NodeParty
+lazy from cora.parties.station import StationParty
+lazy from cora.parties.terms import Terms
 lazy from cora.protocols.plan import Plan
 
 __all__ = [

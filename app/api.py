@@ -77,7 +77,7 @@ class Pipeline:
         if not isinstance(source, Source):
             source = _array_source(source, options)
         if counter:
-            source, summary = increases(source, summary, options.min_half, options.groups_of(source.sensors))
+            source, summary = increases(source, summary)
         if simulated:
             options = with_simulated_weights(source, options)
         self.source, self.options, notes = shape(source, options)

@@ -44,7 +44,7 @@ class Source:
         for number, channel in enumerate(self.channels):
             low, high = limits or _extremes(np.asarray(values)[:, :, number])
             resolution = fitted_channel(channel.name, low, high, channel.resolution).resolution
-            channels.append(replace(channel, low=low, high=high, resolution=resolution, grain=0))
+            channels.append(replace(channel, low=low, high=high, resolution=resolution))
         return dataclasses.replace(self, channels=tuple(channels))
 
     @classmethod

@@ -30,10 +30,11 @@ _Check = Callable[[Protocol, Source], None]
 _CALIBRATION = 5
 _SENSORS = _ROUNDS = 12
 _PROVEN_ROUNDS = 3
+_ONE_COHORT = 4
 _DROWNING_EPSILON = 0.1
 
 CHECKS: list[Callable[..., None]] = []
-LIVE_CHECKS: list[Callable[..., None]] = []  # further ones, under a live task's proofs and grain
+LIVE_CHECKS: list[Callable[..., None]] = []  # further ones, under a live task's proofs and cohorts
 
 
 def check_protocol(protocol: str | Protocol, source: Source | None = None, *, live: bool = False) -> None:
@@ -160,13 +161,12 @@ def proofs_change_no_answer(protocol: Protocol, source: Source) -> None:
 
 
 @_one_of(LIVE_CHECKS)
-def cover_leaves_an_answer(protocol: Protocol, source: Source) -> None:
-    """With a grain as wide as the readings, the cover for one dropout can take a sum to either end of its range."""
-    values = source.array()
-    grain = float(np.nanmax(values) - np.nanmin(values))
-    values[_CALIBRATION + 1 :: 2, 6:] = np.nan
-    results = _results(protocol, source, values, grain=grain / 2)
-    _require(not np.isinf(_estimates(results)).any(), "cover gives an infinite estimate")
+def cohorts_leave_an_answer(protocol: Protocol, source: Source) -> None:
+    """Blur moves the halves, and of a single cohort the station gets only the total."""
+    for sensors in (len(source.sensors), _ONE_COHORT):
+        few = dataclasses.replace(source, sensors=source.sensors[:sensors])
+        results = _results(protocol, few, source.array()[:, :sensors], cohorts=True)
+        _require(np.isfinite(_estimates(results)).all(), f"{sensors} nodes in cohorts give no finite estimate")
 
 
 @_with_usual_source

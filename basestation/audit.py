@@ -1,4 +1,4 @@
-"""Decrypts a round's half-sums, and audits their totals against the nodes' signed commitments.
+"""Decrypts a round's sums, and audits their totals against the nodes' signed commitments.
 
 Whether a round passes depends on its totals alone. The root can shift the halves against each other by a multiple of
 one report, so any check of one half would tell it something about that report.
@@ -6,11 +6,10 @@ one report, so any check of one half would tell it something about that report.
 
 from typing import NamedTuple
 
-from cora.aggregation.cover import Cover
 from cora.aggregation.inbox import check_signature
 from cora.aggregation.plan import Plan, Question
 from cora.aggregation.roster import Roster
-from cora.aggregation.sums import Addition, Members, Pair, Sums, members_of, released_members
+from cora.aggregation.sums import Members, Pair, Sums, members_of
 from cora.aggregation.wire import Cell, Refused
 from cora.common.errors import CoraError
 from cora.crypto.engines import Decryptor, Number
@@ -28,8 +27,7 @@ class Opened(NamedTuple):
 
     sizes: tuple[int, int]
     totals: list[int]
-    first: list[int]  # not audited; its flags are masked
-    pieces: int  # of the root's cover
+    first: list[int] | None  # not audited, and its flags are masked; None if the root has sent only the total
 
 
 class Audit:
@@ -40,7 +38,6 @@ class Audit:
         self._key, self._audit_key = key, audit_key
 
     def members(self, sums: Sums[Number]) -> Members:
-        """The nodes of each cell that may be decrypted."""
         plan = self._plan
         try:
             members = members_of(sums, plan, self._roster, plan.task.max_nodes)
@@ -50,14 +47,16 @@ class Audit:
             raise AuditFailure(refused.detail) from None
         except BadSeal:
             raise AuditFailure("a counted node has not signed what is counted for it") from None
-        return released_members(sums, members, plan)
+        return members
 
-    def open(self, pair: Pair[Number], members: Members, cover: Cover) -> dict[Cell, Opened]:
+    def open(self, pair: Pair[Number], members: Members) -> dict[Cell, Opened]:
         plan, layout = self._plan, self._plan.layout
         # Two short halves can share a decryption, but a dishonest root could then test where one ends.
         used_bits = plan.task.key_bits if plan.task.proofs else layout.used_bits
 
         def decrypt(number: int) -> tuple[int, int]:
+            if not pair.second:
+                return 0, self._key.decrypt_total(pair.first[number])
             return self._key.decrypt(pair.first[number], pair.second[number], used_bits)
 
         first, total, numbers = {}, {}, list(pair.first)
@@ -68,41 +67,28 @@ class Audit:
         opened = {}
         for index, cell in enumerate(pair.cells):
             block, noise = layout.blocks[cell.channel], plan.noise[cell.channel]
-            totals, halves, addition = block.read(total), block.read(first), Addition(0)
-            bounds = noise.pads  # all 0 without noise
-            if plan.noisy:
-                addition = pair.additions[index]
-                if not 0 <= addition.pieces <= cover.levels(plan.task, cell).most_pieces_at_root:
-                    raise AuditFailure("the root has added more cover than the changes call for")
-                bounds = noise.bounds(addition.pieces)
+            totals, half = block.read(total), block.read(first) if pair.second else None
+            if noise.active:
                 totals = [each - 2 * pad for each, pad in zip(totals, noise.pads, strict=True)]
-                halves = [each - pad for each, pad in zip(halves, noise.pads, strict=True)]
+                half = half and [each - pad for each, pad in zip(half, noise.pads, strict=True)]
             if plan.task.proofs:
-                self._confirm(cell, list(members[cell].values()), pair.handles[index], addition, bounds, totals)
+                self._confirm(pair, index, list(members[cell].values()), totals)
             else:
                 count = sum(pair.sizes)
-                for each, place, bound in zip(totals, block.places, bounds, strict=True):
+                for each, place, bound in zip(totals, block.places, noise.bounds, strict=True):
                     if each and not -bound <= each <= place.span * count + bound:
                         raise AuditFailure("a total lies outside what its count allows")
-            opened[cell] = Opened(pair.sizes, totals, halves, addition.pieces)
+            opened[cell] = Opened(pair.sizes, totals, half)
         return opened
 
-    def _confirm(
-        self,
-        cell: Cell,
-        commitments: list[bytes],
-        handle: bytes,
-        addition: Addition,
-        bounds: list[int],
-        totals: list[int],
-    ) -> None:
-        plan = self._plan
-        if any(bounds):
-            part = plan.addition_part(cell.channel, bounds)
+    def _confirm(self, pair: Pair[Number], index: int, commitments: list[bytes], totals: list[int]) -> None:
+        plan, cell = self._plan, pair.cells[index]
+        if plan.task.epsilon:
+            context = self._question.noise_context(cell)
             try:
-                commitments.append(check_bounds(part, self._question.addition_context(cell), addition.proof))
+                commitments.append(check_bounds(plan.noise_part(cell.channel), context, pair.noise_proofs[index]))
             except InvalidProof:
                 raise AuditFailure("the root's noise is not proven to be within its bound") from None
-        lifted = [each + bound for each, bound in zip(totals, bounds, strict=True)]
-        if not self._audit_key.confirms(plan.parts[cell.channel], commitments, handle, lifted):
+            totals = [each + bound for each, bound in zip(totals, plan.noise[cell.channel].bounds, strict=True)]
+        if not self._audit_key.confirms(plan.parts[cell.channel], commitments, pair.handles[index], totals):
             raise AuditFailure(f"the total of {plan.task.channels[cell.channel].name} is not the sum of the reports")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
@@ -30,6 +31,8 @@ class Row(NamedTuple):
     uncertainty: float | None = None
     group: str = ""
     cause: str = ""
+    arrears: float | None = None
+    missed: dict[int, int] | None = None
     entry: str | None = None  # of a vector: its number or its name
 
     @property
@@ -58,6 +61,8 @@ class Result(msgspec.Struct, frozen=True):
     group: str = ""  # empty for the whole fleet
     cause: str = ""  # why the round has no answer of its own, or who is left out of it
     entries: tuple[str, ...] = ()  # the names of a vector's entries
+    arrears: float | None = None  # of a meter: the part of `total` that was used in earlier intervals
+    missed: dict[int, int] | None = None  # by a number of intervals: how many of these meters had missed so many
 
     def rows(self, time: float = 0.0) -> list[Row]:
         """One for a number, and one for each entry of a vector."""
@@ -87,6 +92,8 @@ class Result(msgspec.Struct, frozen=True):
             uncertainty=self.uncertainty,
             group=self.group,
             cause=self.cause,
+            arrears=self.arrears,
+            missed=self.missed,
             entry=entry,
         )
 
@@ -129,6 +136,16 @@ class ResultSeries:
             self.group,
             entries=self._entries_of(estimate),
         )
+
+    def with_arrears(self, result: Result, steps: int, missed: dict[int, int], window: int) -> Result:
+        """A meter's result, whose estimator has seen only this interval's use."""
+        scale, intervals = self.estimator.scale, sum(min(each, window) * nodes for each, nodes in missed.items())
+        result = replace(result, arrears=scale.value(steps), missed=missed or None)
+        if steps and isinstance(result.total, float):
+            result = replace(result, total=float(Decimal(str(result.total)) + scale.decimal(steps)))
+        if not intervals * min(scale.lowest, 0) <= steps <= intervals * scale.highest:
+            return replace(result, alarm=True, cause="the arrears are more than the missed intervals could hold")
+        return result
 
     def unanswered(self, round_number: int, status: Status, count: int, cause: str, alarm: bool = False) -> Result:
         estimate = self._extrapolated(round_number)

@@ -1,20 +1,22 @@
-"""The base station: announces rounds, decrypts and audits their half-sums, and answers."""
+"""The base station: announces rounds, checks who is counted, decrypts and audits the sums, and answers."""
 
 import functools
 import math
+from collections import Counter
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from cora.aggregation.cover import Cover
-from cora.aggregation.laplace import require_opendp
+from cora.aggregation.attendance import Alike, attended
+from cora.aggregation.noise import require_opendp
 from cora.aggregation.plan import Plan, Question
 from cora.aggregation.protocol import Half, Status
+from cora.aggregation.receipts import NEVER, Count, Ledger, entered
 from cora.aggregation.roster import Roster
 from cora.aggregation.settings import Settings
-from cora.aggregation.sums import Sums, by_channel, open_sums
-from cora.aggregation.wire import CONTEXT_BYTES, Cell, Kind, Reason, Refused, read_round
+from cora.aggregation.sums import Members, Sums, check_up_to_date, in_totals, open_sums, places
+from cora.aggregation.wire import Cell, Kind, Reason, Refused
 from cora.basestation.audit import Audit, AuditFailure, Opened
 from cora.basestation.det import Accepted
 from cora.basestation.results import Result, ResultSeries
@@ -32,16 +34,22 @@ Halves = tuple[Half, Half]
 class StationState(Stored, frozen=True):
     """Secret. Store it before sending an announcement, and together with each round's results.
 
-    Without an announcement, the next round is the one after `skipped`. Without estimators, they start afresh.
+    It may be carried into new terms. The estimators then start afresh.
     """
 
     announcement: bytes | None = None
     concluded: bool = True
-    accepted: list[Accepted] = msgspec.field(default_factory=list)
-    estimators: list[Any] = msgspec.field(default_factory=list)
+    accepted: list[Accepted] = []
+    estimators: list[Any] = []
     roster: bytes = b""  # as announced
-    cover: Cover = msgspec.field(default_factory=Cover)
-    skipped: int = 0
+    round: int = 0
+    time: float = 0.0
+    stored: Count = NEVER  # the last round whose sums were taken
+    closed: int = 0  # no sums of this round or an earlier one will be taken
+    ledger: Ledger = {}
+    attendance: list[Alike] = []
+    epsilon_spent: float = 0.0
+    halted: str = ""  # why no further round is held
 
 
 class Station:
@@ -72,11 +80,10 @@ class Station:
         ]
         self.estimators = [series.estimator for series in self._series if not series.group]
         self.seen: list[Halves | None] = []  # what the last round's estimators were given, per channel
-        self.counted: dict[str, set[bytes]] = {}  # by channel: the ids in the last round's total
-        self._question = plan.read(state.announcement) if state.announcement else None
-        self._announced = plan.read_roster(state.roster, self._question) if self._question else Roster()
-        self._concluded, self._skipped, self._cover = state.concluded, state.skipped, state.cover
-        if state.estimators:
+        self.question = plan.read_stored(state.announcement)
+        self._announced = plan.read_roster(state.roster, self.question) if self.question else Roster()
+        self.progress = state if self.question else replace(state, concluded=True, closed=state.round)
+        if self.question and state.estimators:
             for series, accepted, stored in zip(self._series, state.accepted, state.estimators, strict=True):
                 fresh = series.estimator.state
                 series.accepted = accepted
@@ -84,19 +91,16 @@ class Station:
 
     @property
     def state(self) -> StationState:
-        return StationState(
-            self._question.announcement if self._question else None,
-            self._concluded,
-            [series.accepted for series in self._series],
-            [msgspec.to_builtins(series.estimator.state) for series in self._series],
-            self.roster_bytes,
-            self._cover,
-            self._skipped,
-        )
+        """The `progress`, and what the estimators have learned."""
+        estimators = [msgspec.to_builtins(series.estimator.state) for series in self._series]
+        return replace(self.progress, accepted=[series.accepted for series in self._series], estimators=estimators)
+
+    def _note(self, **changes: Any) -> None:
+        self.progress = replace(self.progress, **changes)
 
     @property
     def round(self) -> int:
-        return self._question.round if self._question else 0
+        return self.progress.round
 
     @property
     def roster_bytes(self) -> bytes:
@@ -105,128 +109,170 @@ class Station:
 
     def announce(self, time: float = 0.0) -> bytes:
         """Open the next round, for a time in seconds since 1970. While one is open, this repeats its announcement."""
-        if self._question is None or self._concluded:
+        progress = self.progress
+        if progress.halted:
+            raise CoraError(f"{progress.halted}. Each such round lets an aggregator test a guess; `resume` goes on")
+        if self.question is None or progress.concluded:
             if self.roster is not self._announced:
                 self.roster.check(self.plan.task)
+            self.plan.check_time(time, progress)
             parameters = [series.estimator.announce() for series in self._series]
-            self._question = self.plan.announce(
+            self.question = question = self.plan.announce(
                 self.signer,
-                max(self.round, self._skipped) + 1,
+                progress.round + 1,
                 self.key.public,
                 parameters[: len(self.estimators)],  # every group answers the whole fleet's question
                 audit_key=self._audit_key.public,
                 roster=self.roster,
                 time=time,
             )
-            self._announced, self._concluded = self.roster, False
-        return self._question.announcement
+            self._announced, closed = self.roster, max(progress.closed, question.round - self.plan.task.window - 1)
+            self._note(announcement=question.announcement, roster=self.roster_bytes, concluded=False)
+            self._note(round=question.round, time=question.time, closed=closed)
+        return self.question.announcement
 
     def conclude(self, release: bytes) -> list[Result]:
         """From the root's half-sums: a result for each channel, first for the whole fleet and then for each group.
 
         Anything but the root's answer to the open round raises Refused, and leaves the round open.
         """
-        plan, question = self.plan, self._question
-        if question is None or not release.startswith(question.sums_prefix):
+        if self.question is None:
+            raise self.plan.mismatch(release, None, (Kind.SUMS,))
+        return self.conclude_late(release, self.question, self._announced)
+
+    def conclude_late(self, release: bytes, question: Question, roster: Roster) -> list[Result]:
+        """Likewise for any round that this station has announced and has not closed."""
+        plan = self.plan
+        if not release.startswith(question.sums_prefix):
             raise plan.mismatch(release, question, (Kind.SUMS,))
         sums = open_sums(release, plan, question, self.root, from_root=True)
-        if self._concluded:
+        if question.round <= self.progress.closed:
             raise Refused(Reason.LATE)
-        counts = {cell: sum(pair.sizes) for pair in sums.pairs for cell in pair.cells}
+        self.close(question.round)
         try:
-            halves = self._open(sums, question)
+            return self._results(sums, question, roster)
+        except Refused as breach:
+            return self._unanswered(question, Status.WITHHELD, f"the root broke a rule: {breach.detail}", alarm=True)
         except AuditFailure as failure:
-            # Without proofs a node may be to blame, and the round is one that cannot be trusted.
-            status = Status.WITHHELD if plan.task.proofs else Status.EXTRAPOLATED
-            return self._close(status, f"the audit failed: {failure}", alarm=True)
-        self._concluded = True
-        self.seen = [self._of(series, halves) for series in self._series if not series.group]
-        return [self._result(series, question, halves, counts) for series in self._series]
+            if not plan.task.proofs:  # then a node may be to blame, and the round is one that cannot be trusted
+                return self._unanswered(question, Status.EXTRAPOLATED, f"the audit failed: {failure}", alarm=True)
+            self._note(halted=f"the audit of round {question.round} failed: {failure}")
+            return self._unanswered(question, Status.WITHHELD, f"the audit failed: {failure}", alarm=True)
 
-    def _cells(self, series: ResultSeries) -> list[Cell]:
-        """The whole fleet is all its groups, with the nodes that are in none."""
-        groups = (series.group,) if series.group else ("", *self.plan.task.groups)
-        return [Cell(group, series.number) for group in groups]
-
-    def _of(self, series: ResultSeries, halves: dict[Cell, Halves]) -> Halves | None:
-        parts = [halves[cell] for cell in self._cells(series) if cell in halves]
-        return functools.reduce(_joined, parts) if parts else None
+    def _results(self, sums: Sums[Number], question: Question, roster: Roster) -> list[Result]:
+        """Nothing is decrypted unless the list of nodes passes, and nothing is entered unless every total does."""
+        plan, progress = self.plan, self.progress
+        audit = Audit(plan, question, roster, self.key, self._audit_key)
+        members = audit.members(sums)
+        check_up_to_date(sums, {node: count.round for node, count in progress.ledger.items()})
+        since = plan.task.rounds_between(progress.stored, question)
+        attendance = attended(progress.attendance, since, places(sums, plan, roster), plan.task)
+        halves: dict[Cell, Halves] = {}
+        for pair in sums.pairs:
+            if sum(pair.sizes) >= plan.task.quorum:
+                halves |= {cell: self._halves(cell, each) for cell, each in audit.open(pair, members).items()}
+        counts = {cell: sum(pair.sizes) for pair in sums.pairs for cell in pair.cells}
+        self.seen = [None] * len(self.estimators)
+        results = [self._result(series, question, halves, counts, members, roster) for series in self._series]
+        ledger = entered(progress.ledger, in_totals(sums, plan, roster), question.round, question.time)
+        spent = progress.epsilon_spent + (plan.task.epsilon if halves else 0.0)
+        self._note(
+            ledger=ledger, attendance=attendance, stored=Count(question.round, question.time), epsilon_spent=spent
+        )
+        return results
 
     def _result(
-        self, series: ResultSeries, question: Question, halves: dict[Cell, Halves], counts: dict[Cell, int]
+        self,
+        series: ResultSeries,
+        question: Question,
+        halves: dict[Cell, Halves],
+        counts: dict[Cell, int],
+        members: Members,
+        roster: Roster,
     ) -> Result:
-        own = self._of(series, halves) if series.group else self.seen[series.number]
-        cells, too_few = self._cells(series), f"fewer than {2 * self.plan.task.min_half} reports"
+        task, too_few = self.plan.task, f"fewer than {self.plan.task.quorum} reports"
+        # The whole fleet is all its groups, with the nodes that are in none.
+        cells = [Cell(group, series.number) for group in ((series.group,) if series.group else ("", *task.groups))]
+        opened = [cell for cell in cells if cell in halves]
         short = [cell for cell in cells if cell in counts and cell not in halves]
-        if own is None:
-            cause = f"{too_few} in each group" if len(cells) > 1 else too_few
+        if not opened:
+            cause = "no whole cohort reported" if task.in_cohorts else too_few + " in each group" * (len(cells) > 1)
             return series.unanswered(question.round, Status.WITHHELD, sum(counts[cell] for cell in short), cause)
+        first, second = functools.reduce(_joined, (halves[cell] for cell in opened))
+        in_arrears = series.number in self.plan.in_arrears
+        arrears = first.sums[-1] + second.sums[-1] if in_arrears else 0
+        if in_arrears:
+            first, second = first._replace(sums=first.sums[:-1]), second._replace(sums=second.sums[:-1])
+        if not series.group:
+            self.seen[series.number] = first, second
         series.estimator.announced = question.channels[series.number].parameters
-        result = series.judged(question.round, *own)
-        if short:  # with them in the whole, a subtraction would give their sum
-            names = ", ".join(cell.group or "the nodes in no group" for cell in short)
-            return replace(result, cause=f"left out, with {too_few}: {names}")
+        result = series.judged(question.round, first, second)
+        # Those with too few reports must be left out of the whole, or a subtraction would give their sum.
+        if left_out := [
+            cell.group or "the nodes in no group"
+            for cell in cells
+            if cell not in halves and cell.group in roster.groups
+        ]:
+            why = "no whole cohort" if task.in_cohorts else too_few
+            result = replace(result, cause=f"left out, with {why}: {', '.join(left_out)}")
+        if in_arrears:
+            nodes = [node for cell in opened for node in members[cell]]
+            return series.with_arrears(result, arrears, self._missed(nodes, series.number, question), task.window)
         return result
 
-    def _open(self, sums: Sums[Number], question: Question) -> dict[Cell, Halves]:
-        """Nothing changes unless every total passes."""
-        plan = self.plan
-        audit = Audit(plan, question, self._announced, self.key, self._audit_key)
-        members = audit.members(sums)
-        cover = self._cover.after(plan.task, members) if plan.noisy else self._cover
-        opened: dict[Cell, Opened] = {}
-        for pair in sums.pairs:
-            if pair.cells[0] in members:
-                opened |= audit.open(pair, members, cover)
-        self._cover, self.counted = cover, by_channel(members, plan) if plan.names_nodes else {}
-        return {cell: self._halves(cell, each) for cell, each in opened.items()}
+    def _missed(self, nodes: list[bytes], channel: int, question: Question) -> dict[int, int]:
+        """How many of these nodes have missed how many intervals, since they were last counted on this channel."""
+        task, missed = self.plan.task, Counter[int]()
+        for count, number in Counter(self.progress.ledger.get(node) for node in nodes).items():
+            if count and int.from_bytes(count.channels) >> channel & 1:
+                missed[task.rounds_between(count, question) - 1] += number
+            elif count:
+                missed[task.window] += number  # only its other channels' last round is known
+        return {intervals: number for intervals, number in sorted(missed.items()) if intervals}
 
     def _halves(self, cell: Cell, opened: Opened) -> Halves:
         """With the station's own noise, since the root may be the one who looks at the results."""
-        plan, (sizes, totals, first, pieces) = self.plan, opened
-        noise = plan.noise[cell.channel]
-        deviation, by_slot = 0.0, [0.0] * len(noise.slots)
-        if noise.active:
-            levels = self._cover.levels(plan.task, cell)
-            to_first, to_second = noise.for_halves(noise.lasting(self._cover.key, b"cover", levels.levels), sizes)
+        plan, (sizes, totals, first) = self.plan, opened
+        noise, known = plan.noise[cell.channel], first is not None
+        if first is None:
+            first = [total * sizes[0] // sum(sizes) for total in totals]
+        if plan.task.epsilon:
+            to_first, to_second = noise.laplace(), noise.laplace()
             totals = list(map(sum, zip(totals, to_first, to_second, strict=True)))
             first = list(map(sum, zip(first, to_first, strict=True)))
-            deviation = noise.deviation(pieces + levels.pieces) / math.sqrt(2)
-            by_slot = [slot.deviation(pieces + levels.pieces) / math.sqrt(2) for slot in noise.slots]
         sums = plan.layout.blocks[cell.channel].halves(totals, first, sizes)
-        return Half(sizes[0], sums[0], deviation, by_slot), Half(sizes[1], sums[1], deviation, by_slot)
+        deviation, by_slot = noise.deviation / math.sqrt(2), [slot.deviation / math.sqrt(2) for slot in noise.slots]
+        return Half(sizes[0], sums[0], deviation, by_slot, known), Half(sizes[1], sums[1], deviation, by_slot, known)
 
-    def catch_up(self, release: bytes) -> bool:
-        """For a station restored from a backup: if the root has released a round unknown here, go on after it."""
-        try:
-            number = read_round(release, self.plan.id, (Kind.SUMS,))
-            self.root.open(release[CONTEXT_BYTES:], release[:CONTEXT_BYTES])
-        except CoraError:
-            return False
-        if number < self.round or (self._question and release.startswith(self._question.sums_prefix)):
-            return False
-        self._concluded, self._skipped = True, max(self._skipped, number)
-        self._cover = self._cover.missed(self.plan.task, self.roster.members)
-        return True
+    def close(self, round_number: int) -> None:
+        """Take no sums of this round or an earlier one. A round that is open ends, unless it is a later one."""
+        progress = self.progress
+        if round_number >= progress.round:
+            self._note(round=round_number, concluded=True)
+        self._note(closed=max(progress.closed, round_number))
 
-    def give_up(self) -> list[Result]:
-        """Close the open round as withheld, when no half-sums came."""
-        if self._concluded:
+    def give_up(self, *, for_good: bool = True) -> list[Result]:
+        """End the open round as withheld, when no half-sums came. Unless `for_good`, they may still come late."""
+        if self.question is None or self.progress.concluded:
             raise CoraError("no round is open")
-        return self._close(Status.WITHHELD, "no half-sums came from the root")
+        self._note(concluded=True, closed=self.round if for_good else self.progress.closed)
+        return self._unanswered(self.question, Status.WITHHELD, "no half-sums came from the root")
 
     def withheld(self, cause: str) -> list[Result]:
         """Results for an interval in which no round was held."""
         return [series.unanswered(self.round, Status.WITHHELD, 0, cause) for series in self._series]
 
-    def _close(self, status: Status, cause: str, alarm: bool = False) -> list[Result]:
-        self._concluded, self.seen, self.counted = True, [None] * len(self.estimators), {}
-        self._cover = self._cover.missed(self.plan.task, self._announced.members)
-        return [series.unanswered(self.round, status, 0, cause, alarm) for series in self._series]
+    def _unanswered(self, question: Question, status: Status, cause: str, alarm: bool = False) -> list[Result]:
+        self.seen = [None] * len(self.estimators)
+        return [series.unanswered(question.round, status, 0, cause, alarm) for series in self._series]
+
+    def resume(self) -> None:
+        """Hold rounds again after a failed audit."""
+        self._note(halted="")
 
     def recalibrate(self) -> None:
         """Accept the field as it now is, and learn it again."""
-        if not self._concluded:
+        if not self.progress.concluded:
             raise CoraError("a round is open; recalibrate between rounds")
         for series in self._series:
             series.estimator.recalibrate()

@@ -12,12 +12,13 @@ from cora.aggregation.plan import Plan
 from cora.aggregation.protocol import Slot
 from cora.aggregation.settings import Settings
 from cora.crypto.links import Identity, Signer
-from cora.live.files.documents import STATION, write_toml
+from cora.live.files.documents import write_toml
 from cora.live.station.feeds import Wanted
 from cora.live.station.service import StationService
 from cora.live.trial import Trial
 from cora.nodes.dishonest import dishonest_report
 from cora.nodes.node import Node, NodeState
+from cora.parties.cards import STATION
 
 _REPORTS_PER_JOB = 1000
 
@@ -48,7 +49,8 @@ class Crowd:
         service = StationService(station, str, Settings(), Wanted())
         with closing(service.store):
             service.configure()
-            self._plan, self._announcement = service.plan, service.open_round(at).announcement
+            service.open_round(at)
+            self._plan, self._announcement = service.plan, service.party.role.progress.announcement or b""
         self.tap = live.tap(self._topics.down("n0", "root"), self._topics.up(STATION, "root"))
 
     def reports(self) -> list[bytes]:
@@ -85,5 +87,8 @@ def _node(plan: Plan, root_key: bytes, sensor: _Sensor) -> Node:
 def _reports(plan: Plan, announcement: bytes, root_key: bytes, sensors: Sequence[_Sensor]) -> list[bytes]:
     if noise := plan.read(announcement).encryptor.noise:
         noise.expect(2 * len(sensors))
-    steps = (_node(plan, root_key, each).step(NodeState(), announcement, [each.reading]) for each in sensors)
+    steps = (
+        _node(plan, root_key, each).step(NodeState(), announcement, [each.reading], plan.read(announcement).time)
+        for each in sensors
+    )
     return [report or b"" for _, report in steps]

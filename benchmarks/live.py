@@ -19,14 +19,13 @@ from cora.aggregation.task import Channel
 from cora.aggregation.wire import CONTEXT_BYTES, VERSION
 from cora.basestation.results import Row
 from cora.benchmarks.crowd import Crowd
-from cora.live.files.documents import STATION
 from cora.live.files.folder import Folder
 from cora.live.setup.enrolment import revoke
 from cora.live.station.feeds import Wanted
-from cora.live.station.intervals import Intervals
 from cora.live.station.results import stored_rows
-from cora.live.station.service import StationService
+from cora.live.station.service import Intervals, StationService
 from cora.live.trial import BROKER, Trial, trial
+from cora.parties.cards import STATION
 
 ROUND_SECONDS = 60
 SOAK_SECONDS = 0.4  # the interval under kills
@@ -144,8 +143,8 @@ def _peak_megabytes(process: int) -> float | None:
 
 
 def soak(rounds: int, kills: int, nodes: int = 12, on_round: Callable[[], object] = lambda: None) -> Soak:
-    """With proofs and the audit, but a grain of 0, so that each sum can be checked."""
-    channels = Channel("who", 0, 1 << nodes, 1, grain=0), Channel("value", 0, _MODULUS, 1, grain=0)
+    """Each sum is checked. Without cohorts, since a tenth of the readings are missing."""
+    channels = Channel("who", 0, 1 << nodes, 1), Channel("value", 0, _MODULUS, 1)
     roles = {
         "broker": [BROKER],
         "station": [STATION],
@@ -155,7 +154,7 @@ def soak(rounds: int, kills: int, nodes: int = 12, on_round: Callable[[], object
     }
     chance, killed = random.Random(0), Counter[str]()
     due = set(chance.sample(range(rounds), kills))
-    with trial(nodes, 2, SOAK_SECONDS, channels=channels, protocol="cora") as live:
+    with trial(nodes, 2, SOAK_SECONDS, channels=channels, protocol="sum", cohorts=False) as live:
         tap, station = live.tap(live.folder(STATION).topics.up("+", "+")), live.folder(STATION)
 
         def await_sums() -> None:

@@ -61,8 +61,7 @@ class Rig:
             Options, protocol=protocol, key_bits=key.public.bits, calibration=MIN_CALIBRATION, fanout=nodes
         )
         build = functools.partial(wire, measured, self._source.sensors, max_nodes=max(nodes, room))
-        grain = (measured[0].grain or 0.0) if proofs else 0.0
-        self.network = build(options(proofs=proofs, grain=grain), key=Decryptor.of(key))
+        self.network = build(options(proofs=proofs, cohorts=proofs), key=Decryptor.of(key))
         self.station, self.plan, (self.leaf,) = self.network.station, self.network.plan, self.network.leaves
         noise = self.plan.encryptor(bytes(key.public)).noise
         assert noise
@@ -74,7 +73,7 @@ class Rig:
             batches = itertools.cycle([BATCH] * full + ([rest] if rest else []))
             noise.max_table_bytes, noise.supplier = 0, lambda: key.public.noise.make(next(batches))
 
-        twin = build(options(engine="plain", grain=grain))  # it learns the same, and much sooner
+        twin = build(options(engine="plain"))  # it learns the same, and much sooner
         for index in range(MIN_CALIBRATION + 1):
             twin.round(self._source.readings(index))
         self.leaf.memories = twin.memories()
@@ -110,7 +109,7 @@ class Rig:
         def answer() -> list[bytes]:
             if not on_devices:
                 return self.leaf.report(call, readings)
-            self.leaf.aggregator.open(*call)
+            self.leaf.aggregator.open(call.announcement, call.roster)
             return [self.answer_alone(call.announcement, index) for index in range(len(readings))]
 
         answered = timed(answer)

@@ -22,6 +22,11 @@ def names(kind: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(kind)]
 
 
+def offered(kind: Any) -> list[str]:
+    """The fields that are declared as an `option`."""
+    return [field.name for field in dataclasses.fields(kind) if field.metadata]
+
+
 def take(kind: Any, given: dict[str, Any]) -> dict[str, Any]:
     """Remove the options of the dataclass `kind` from `given`, and return them."""
     return {name: given.pop(name) for name in names(kind) if name in given}

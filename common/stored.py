@@ -1,4 +1,5 @@
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import msgspec
 
@@ -12,8 +13,13 @@ class Stored(msgspec.Struct, frozen=True):
         return msgspec.json.encode(self)
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
+    def migrated(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Today's fields, from those of any released format."""
+        return fields
+
+    @classmethod
+    def from_bytes(cls, data: bytes, migrated: Callable[[dict[str, Any]], dict[str, Any]] | None = None) -> Self:
         try:
-            return msgspec.json.decode(data, type=cls)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return msgspec.convert((migrated or cls.migrated)(msgspec.json.decode(data, type=dict)), cls, str_keys=True)
+        except (msgspec.DecodeError, ValueError, RecursionError, TypeError, KeyError, AttributeError) as error:
             raise CoraError(f"these bytes are no {cls.__name__}: {error}") from None

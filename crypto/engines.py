@@ -34,6 +34,7 @@ class Encryptor(Protocol):
 class Decryptor(NamedTuple):
     public: bytes  # what the station announces
     decrypt: Callable[[Number, Number, int], tuple[int, int]]  # from two halves and the bits in use: first and total
+    decrypt_total: Callable[[Number], int]
 
     @classmethod
     def of(cls, key: PrivateKey) -> Decryptor:
@@ -45,7 +46,7 @@ class Decryptor(NamedTuple):
             stacked = powmod(first, (1 << shift) + 1, n_squared) * second % n_squared
             return divmod(key.raw_decrypt(stacked), 1 << shift)
 
-        return cls(bytes(key.public), decrypt)
+        return cls(bytes(key.public), decrypt, key.raw_decrypt)
 
 
 class Engine(NamedTuple):
@@ -84,7 +85,9 @@ class _Phe(_Fast):
 def _generate_phe(key_bits: int, _used_bits: int) -> Decryptor:
     key = generate(key_bits)
     public = bytes(PublicKey.from_phe(key.public_key))
-    return Decryptor(public, lambda first, second, _: (key.raw_decrypt(first), key.raw_decrypt(first * second)))
+    return Decryptor(
+        public, lambda first, second, _: (key.raw_decrypt(first), key.raw_decrypt(first * second)), key.raw_decrypt
+    )
 
 
 class _Plain:
@@ -105,5 +108,5 @@ class _Plain:
 ENGINES = {
     "fast": Engine(lambda key_bits, _: Decryptor.of(generate_keypair(key_bits)[1]), _Fast),
     "phe": Engine(_generate_phe, _Phe),
-    "plain": Engine(lambda *_: Decryptor(b"", lambda first, second, _: (first, first + second)), _Plain),
+    "plain": Engine(lambda *_: Decryptor(b"", lambda first, second, _: (first, first + second), int), _Plain),
 }

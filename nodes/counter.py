@@ -1,24 +1,16 @@
-"""From a meter's running count to each round's increase, so that nothing is lost or counted twice.
+"""Follows a meter's running count through glitches, wraps and replacements. It computes in decimals, as meters do."""
 
-A `Register` follows one count through glitches, wraps and replacements. A `Balance` pays what was measured out to
-rounds. Both compute in decimals, as meters do, and both can be stored with msgspec.
-"""
-
-import secrets
 from decimal import Decimal
 from enum import StrEnum
 from typing import NamedTuple
 
 import msgspec
 
-from cora.aggregation.task import Channel
-
 _ZERO = Decimal(0)
 _BELIEVED_RANGES = 20  # a rise of more than this many times the channel's range per round is not use
 _DIP = Decimal("0.9")  # a count that keeps this share of its value has slipped back, and has not begun anew
 _WRAP_SHARE = Decimal("0.01")  # a count wraps only from this near its end
 _BINARY_ENDS = [Decimal(2**bits).scaleb(-decimals) for bits in (16, 24, 31, 32) for decimals in range(4)]
-_LEAST_INSTALMENT = 0.75  # of the range
 
 
 def exact(number: float) -> Decimal:
@@ -98,34 +90,3 @@ class Register(msgspec.Struct):
                 return Step(end - last + count.value, Event.WRAPPED)
         self.before_restart = last
         return Step(count.value, Event.RESTARTED)
-
-
-class Balance(msgspec.Struct):
-    """What has gone into reports. It is compared with all that was ever measured, so rounding never adds up."""
-
-    reported: Decimal = _ZERO
-    unsettled: Decimal = _ZERO  # the last report's part of it, until that is known to have counted
-    unsettled_time: float | None = None  # of that report's round
-
-    def due(self, measured: Decimal, channel: Channel) -> int:
-        """In steps of the channel's resolution."""
-        return round((measured - self.reported) / exact(channel.resolution))
-
-    def pay(self, measured: Decimal, channel: Channel, time: float) -> float:
-        """The reading for the round at `time`. What the range cannot hold stays due."""
-        step = exact(channel.resolution)
-        lowest, highest = int(exact(channel.low) / step), int(exact(channel.high) / step)
-        steps = max(self.due(measured, channel), lowest)
-        if steps > highest:
-            # Were every node that is behind to report the top, subtraction would give the one that is not.
-            least = max(int(_LEAST_INSTALMENT * highest), lowest, 1)
-            steps = secrets.SystemRandom().randint(min(least, highest), highest)
-        self.unsettled, self.unsettled_time = steps * step, time
-        self.reported += self.unsettled
-        return float(self.unsettled)
-
-    def settle(self, *, again: bool) -> None:
-        """The last report's round is over. With `again`, its amount is due once more."""
-        if again:
-            self.reported -= self.unsettled
-        self.unsettled, self.unsettled_time = _ZERO, None

@@ -43,6 +43,7 @@ class CheatingRoot(Attack):
 def dishonest_report(node: Node, question: Question, values: Mapping[int, Values]) -> bytes:
     """A report of any values. If some are out of range, it has the proof of the nearest that are not."""
     plan, encryptor = node.plan, question.encryptor
+    values = _without_arrears(values, plan)
     allowed: dict[int, Values] = {}
     excess: Plaintexts = defaultdict(int)
     for channel, own in values.items():
@@ -62,15 +63,21 @@ def dishonest_report(node: Node, question: Question, values: Mapping[int, Values
 
     context = report[:CONTEXT_BYTES]
     body = node.link.open(report[CONTEXT_BYTES:], context)
-    presence, rest = body[: plan.presence_bytes], body[plan.presence_bytes :]
+    head, rest = body[: plan.head_bytes], body[plan.head_bytes :]
     if question.setting:
-        proven = Proven.from_bytes(question.setting, plan.statement(presence), rest[:-SIGNATURE_BYTES])
+        proven = Proven.from_bytes(
+            question.setting, plan.statement(head[: plan.presence_bytes]), rest[:-SIGNATURE_BYTES]
+        )
         proven.ciphertexts[:] = raised(proven.ciphertexts)
         rest = bytes(proven) + rest[-SIGNATURE_BYTES:]
     else:
         honest = [encryptor.parse(rest[at : at + encryptor.width]) for at in range(0, len(rest), encryptor.width)]
         rest = b"".join(each.to_bytes(encryptor.width) for each in raised(honest))
-    return context + node.link.seal(presence + rest, context)
+    return context + node.link.seal(head + rest, context)
+
+
+def _without_arrears(values: Mapping[int, Values], plan: Plan) -> Mapping[int, Values]:
+    return {channel: [*own, 0] if channel in plan.in_arrears else own for channel, own in values.items()}
 
 
 def _nearest(slot: Slot | Flags, value: Number) -> object:
@@ -83,6 +90,7 @@ def _nearest(slot: Slot | Flags, value: Number) -> object:
 
 def repeated(sums: Sums[Number], plan: Plan, question: Question, values: Mapping[int, Values]) -> Sums[Number]:
     """The same nodes and evidence, but each half holds only copies of one report of these values."""
+    values = _without_arrears(values, plan)
     encryptor, plaintexts = question.encryptor, plan.layout.pack(values)
 
     def copies(half: dict[int, Number], size: int) -> dict[int, Number]:

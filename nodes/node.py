@@ -1,17 +1,22 @@
 """The node: turns readings into one encrypted, sealed report per round."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from cora.aggregation.plan import Plan, Question
 from cora.aggregation.protocol import Statistic, Values
-from cora.aggregation.wire import sender_id, signed_part
+from cora.aggregation.receipts import Count, Receipt
+from cora.aggregation.wire import NO_RECEIPT, ROUND_BYTES, sender_id, signed_part
 from cora.common.errors import CoraError
 from cora.common.stored import Stored
 from cora.crypto.links import SIGNATURE_BYTES, Link, Signer
 from cora.crypto.proofs import prove
+from cora.nodes.balance import Balance, Payment, Use
+from cora.nodes.books import Books, Measured, Memories, Unsettled
 
 
 class NodeState(Stored, frozen=True, gc=False):
@@ -21,20 +26,30 @@ class NodeState(Stored, frozen=True, gc=False):
     digest: bytes = b""  # of the announcement that was answered
     answered_at: float | None = None
     report: bytes | None = None
-    memory: Sequence[Any] = ()  # per channel; belongs to the statistic
+    memory: Sequence[Any] = ()  # per channel; belongs to the statistic. With `books`, it is the one to start from
     saturated: int = 0  # readings so far that lay outside their channel's range
     filtered: tuple[int, ...] = ()  # channels on which the node finds itself filtered; nobody else learns this
+    time: float = 0.0  # of the round
+    books: Books | None = None  # from the first receipt or meter's reading on
+    epsilon_spent: float = 0.0
+
+
+class _Encoded(NamedTuple):
+    values: dict[int, Values]
+    memory: list[Any]
+    saturated: int
+    filtered: tuple[int, ...]
 
 
 class Node:
     """`link` leads to its aggregator. `signer` is the key that the station's roster has for it."""
 
-    __slots__ = ("_id", "_signer", "link", "plan")
+    __slots__ = ("_signer", "id", "link", "plan")
 
     def __init__(self, plan: Plan, name: str, link: Link, signer: Signer | None = None) -> None:
         if plan.task.proofs and signer is None:
             raise CoraError("a node needs a Signer, whose public key is on the station's roster")
-        self.plan, self._id, self.link, self._signer = plan, sender_id(name), link, signer
+        self.plan, self.id, self.link, self._signer = plan, sender_id(name), link, signer
 
     def prepare(self, question: Question) -> None:
         """For a device of its own, while idle: do most of the work of the next report under this question's keys."""
@@ -46,22 +61,42 @@ class Node:
             question.encryptor.noise.precompute(self.plan.layout.plaintexts)
 
     def step(
-        self, state: NodeState, announcement: bytes, readings: Sequence[Any], now: float = 0.0
+        self,
+        state: NodeState,
+        announcement: bytes,
+        readings: Sequence[Any],
+        now: float = 0.0,
+        receipt: Receipt | None = None,
     ) -> tuple[NodeState, bytes | None]:
         """Answer an announcement with one reading per channel; None and NaN are missing.
 
-        There is no report when all are missing. The same announcement again gives the same bytes. One that must
-        not be answered raises Refused.
+        A meter's reading is its use since the one before. Without a `receipt`, the last report is taken as counted.
+        There is no report when all readings are missing, or while the receipt leaves the node's memory in doubt. The
+        same announcement again gives the same bytes. One that must not be answered raises Refused.
         """
         plan = self.plan
         question = plan.read(announcement)
         if question.digest == state.digest:
             return state, state.report
-        plan.check_turn(question, state.round, state.answered_at, now)
+        plan.check_turn(question, state, state.answered_at, now)
         if len(readings) != len(question.channels):
             raise CoraError(f"{len(readings)} readings were given for {len(question.channels)} channels")
-        memory = [*state.memory] or [None] * len(readings)
-        saturated, values = state.saturated, {}
+        books, memory = state.books, state.memory
+        if receipt is None and not plan.meters:
+            values, memory, saturated, filtered = self._encode(question, readings, memory)
+        else:
+            books, (values, _, saturated, filtered) = self._encode_on_the_books(state, question, readings, receipt)
+        if not values and not (books and books.has_heard(question.round)):
+            return replace(state, books=books), None
+        report = (
+            self.report(question, values, books.last_counted if books and receipt else NO_RECEIPT) if values else None
+        )
+        saturated, spent = state.saturated + saturated, state.epsilon_spent + (plan.task.epsilon if report else 0)
+        number, digest = question.round, question.digest
+        return NodeState(number, digest, now, report, memory, saturated, filtered, question.time, books, spent), report
+
+    def _encode(self, question: Question, readings: Sequence[Any], before: Sequence[Any]) -> _Encoded:
+        memory, values, saturated = [*before] or [None] * len(readings), {}, 0
         filtered: tuple[int, ...] = ()
         for asked in question.channels:
             channel, statistic = asked.channel, asked.statistic
@@ -76,28 +111,70 @@ class Node:
             if type(encoded) is not tuple or len(encoded) != 2:
                 raise CoraError(f"{type(statistic).__name__}.encode must return the slots' values and the memory")
             values[channel], memory[channel] = encoded
-            if plan.task.epsilon and memory[channel] is not None:
+            if self.plan.task.epsilon and memory[channel] is not None:
                 raise CoraError(f"epsilon needs nodes that keep no memory, and {type(statistic).__name__} does")
             saturated += admitted[1]
             if statistic.filtered(memory[channel]):
                 filtered += (channel,)
-        if not values:
-            return state, None
-        report = self.report(question, values)
-        return NodeState(question.round, question.digest, now, report, memory, saturated, filtered), report
+        return _Encoded(values, memory, saturated, filtered)
 
-    def report(self, question: Question, values: Mapping[int, Values]) -> bytes:
+    def _encode_on_the_books(
+        self, state: NodeState, question: Question, readings: Sequence[Any], receipt: Receipt | None
+    ) -> tuple[Books, _Encoded]:
+        plan, names, window = self.plan, self.plan.task.channel_names, self.plan.task.window
+        books = state.books or Books()
+        if receipt is None:
+            taken = Count(max(books.unsettled, default=0), state.time, plan.every_channel)
+            receipt = Receipt(taken, taken)
+        books = books.settled(receipt, question.round, window)
+        books, payments = self._pay(books, question, readings)
+        if books.doubt is not None:
+            return books, _Encoded({}, [], 0, ())
+        readings = list(readings)
+        for channel, payment in payments.items():
+            readings[channel] = plan.statistics[channel].scale.decimal(payment.use)
+        memory = books.memory(plan.id, state.memory) or [None] * len(names)
+        encoded = self._encode(question, readings, memory)
+        for channel in encoded.values.keys() & plan.in_arrears:
+            encoded.values[channel] = [*encoded.values[channel], payments[channel].arrears]
+        if encoded.values:
+            before = Memories(plan.id, dict(zip(names, memory, strict=True)), books.agreed.balances)
+            balances = {names[channel]: payments[channel].balance for channel in payments.keys() & encoded.values}
+            after = Memories(plan.id, dict(zip(names, encoded.memory, strict=True)), balances)
+            books = books.sent(question.round, Unsettled(before, after), window)
+        return books, encoded
+
+    def _pay(self, books: Books, question: Question, readings: Sequence[Any]) -> tuple[Books, dict[int, Payment]]:
+        """What the meters have measured goes into the books, whatever becomes of the round."""
+        plan, task = self.plan, self.plan.task
+        meters, balances, payments = dict(books.meters), dict(books.agreed.balances), {}
+        for channel in plan.meters:
+            name, scale = task.channels[channel].name, plan.statistics[channel].scale
+            last = meters.get(name) or Measured(question.round - 1, question.time - (task.interval or 0), Decimal(0))
+            use = readings[channel]
+            if not isinstance(use, Use):
+                if (rise := scale.exactly(use)) is None:
+                    continue
+                rounds = max(1, task.rounds_between(last, question))
+                use = Use(last.total + rise, last.total + rise - rise / rounds)  # a rise across a gap is split by time
+            meters[name] = Measured(question.round, question.time, use.total)
+            balance = balances.setdefault(name, Balance(last.round, last.time))
+            payments[channel] = balance.pay(use, question, scale, task, with_arrears=channel in plan.in_arrears)
+        return replace(books, meters=meters, agreed=replace(books.agreed, balances=balances)), payments
+
+    def report(self, question: Question, values: Mapping[int, Values], last_counted: int = NO_RECEIPT) -> bytes:
         """Pack, encrypt, prove and seal the values of some channels. Only `step` keeps to one answer per round."""
-        plan, encryptor, context = self.plan, question.encryptor, question.report_prefix + self._id
+        plan, encryptor, context = self.plan, question.encryptor, question.report_prefix + self.id
         plaintexts = plan.layout.pack(values)
         presence = plan.every_channel if len(values) == len(question.channels) else plan.presence(values)
+        head = presence + last_counted.to_bytes(ROUND_BYTES, signed=True)
         if question.setting and self._signer:
             lifted = [plan.layout.blocks[channel].read(plaintexts) for channel in sorted(values)]
             proven = prove(question.setting, plan.statement(presence), context, lifted)
-            signed = self._signer.sign(signed_part(context, presence, proven.commitments))
-            body = presence + bytes(proven) + signed[-SIGNATURE_BYTES:]
+            signed = self._signer.sign(signed_part(context, presence, last_counted, proven.commitments))
+            body = head + bytes(proven) + signed[-SIGNATURE_BYTES:]
         else:
-            parts = [presence]
+            parts = [head]
             for plaintext in plaintexts:
                 parts.append(encryptor.encrypt(plaintext).to_bytes(encryptor.width))
             body = b"".join(parts)

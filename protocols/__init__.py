@@ -1,6 +1,6 @@
 """The protocols, each with both of its sides in one place, and the registry that finds them by name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from cora.common.errors import CoraError
 from cora.common.plugins import Registry
@@ -24,17 +24,13 @@ REGISTRY = Registry("protocol", RESILIENT | STATISTICS)
 HELP = f"{', '.join(REGISTRY.built_in)}, an installed one, or MODULE:OBJECT."
 
 
-def default_protocol(kinds: Iterable[str]) -> str:
-    """For channels of these kinds. `guarded` corrects unusual readings, and a household's true use often is one."""
-    return DEFAULT if all(kind == "level" for kind in kinds) else "cora"
-
-
 def default_for(
     channels: Sequence[Channel], epsilon: float | None, *, weights: bool = False, categories: bool = False
 ) -> str:
     """`weights` and `categories` say that the user gave some, which the channels do not hold yet.
 
-    Under epsilon, results must rest on totals alone, since a root can make either half as sensitive as it likes.
+    `guarded` corrects unusual readings, and a household's true use often is one. There and under epsilon, results rest
+    on totals alone, since a root can make either half as sensitive as it likes.
     """
     if weights:
         return "weighted"
@@ -42,7 +38,7 @@ def default_for(
         return "categories"
     if any(channel.length for channel in channels):
         return "vector"
-    return "sum" if epsilon else default_protocol(channel.kind for channel in channels)
+    return "sum" if epsilon or any(channel.is_meter for channel in channels) else DEFAULT
 
 
 def needs_model(given: object) -> bool:

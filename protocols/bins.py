@@ -1,17 +1,9 @@
-"""Counts of values in bins, and the finest bins that a task allows."""
+"""Counts of values in bins."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cora.aggregation.task import Channel
-
-_MIN_WIDTH_STEPS = 4
 _QUARTILE = 0.6745  # of a Gaussian, in standard deviations
-
-
-def finest_width(channel: Channel) -> float:
-    """Counts are never covered by noise, so no bin is narrower than the grain."""
-    return max(channel.min_width, channel.grain or 0.0, _MIN_WIDTH_STEPS * channel.resolution)
 
 
 class Bin(NamedTuple):

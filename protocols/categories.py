@@ -68,10 +68,6 @@ class Category(Statistic):
     def slots(self) -> list[Flags]:
         return [Flags(len(self.entries))]
 
-    def grains(self) -> list[int]:
-        """Here the flag is the reading, so a count needs cover as large as one node."""
-        return [1 if self.channel.grain else 0]
-
     def encode(self, reading: int | None, parameters: tuple[()], memory: None) -> tuple[Values, None]:
         return (reading,), None
 
@@ -96,5 +92,6 @@ PROTOCOL = Protocol(
     Shares,
     discloses="how many nodes are in each category, without names",
     counts_in_bins=False,
+    uses_halves=False,
     reads="categories",
 )

@@ -16,7 +16,7 @@ from cora.aggregation.settings import FULL_CALIBRATION
 from cora.aggregation.task import Channel
 from cora.basestation.det import Split
 from cora.common.errors import CoraError
-from cora.protocols.bins import Bin, Bins, finest_width
+from cora.protocols.bins import Bin, Bins
 from cora.protocols.check import SETTLING_ROUNDS, SMOOTHING, Check, Round
 from cora.protocols.published import Calibration
 
@@ -73,7 +73,7 @@ class GuardedStatistic(Statistic):
 
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel)
-        self.finest = finest_width(channel)
+        self.finest = channel.narrowest_bin
         self.widest = 4 * max(channel.high - channel.low, self.finest)
         self._finest_steps = self.finest * self.scale.steps_per_unit
 
@@ -187,6 +187,8 @@ class GuardedEstimator(Estimator):
 
     def _det_alarms(self, first: Half, second: Half) -> bool:
         """Only alarms depend on the halves, because an aggregator can shift them against each other."""
+        if not first.known:
+            return False
         means = self.scale.value(first.sums[0], first.size), self.scale.value(second.sums[0], second.size)
         if self.state.det.det is None:
             split = Split(*means, first.size, second.size).centred()

@@ -10,7 +10,7 @@ import msgspec
 from cora.aggregation.protocol import Estimator, Flags, Half, Protocol, Slot, Statistic, Status, Values, Verdict
 from cora.aggregation.task import Channel
 from cora.common.errors import CoraError
-from cora.protocols.bins import Bin, Bins, finest_width
+from cora.protocols.bins import Bin, Bins
 from cora.protocols.check import Check, Round
 
 EVEN_BINS = 48  # on each side of the centre; beyond them, bins double
@@ -37,7 +37,7 @@ class HistogramStatistic(Statistic):
 
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel)
-        self.cell_steps = math.ceil(round(finest_width(channel) * self.scale.steps_per_unit, 6))
+        self.cell_steps = math.ceil(round(channel.narrowest_bin * self.scale.steps_per_unit, 6))
         self.cells = (self.scale.highest - self.scale.lowest) // self.cell_steps + 1
 
     def slots(self) -> Sequence[Slot | Flags]:

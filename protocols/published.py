@@ -56,6 +56,8 @@ class CoraEstimator(Estimator):
         steps = first.sums[0] + second.sums[0]
         mean, total = value(steps, first.size + second.size), value(steps)
         split = Split(value(first.sums[0], first.size), value(second.sums[0], second.size), first.size, second.size)
+        if not first.known:  # Det has nothing to learn from or to test
+            return Verdict(mean, mean, Status.OK if self.state.det else Status.CALIBRATING, total=total)
         if self.state.det is None:
             self.state.learn(split, self.settings, self.statistic.channel.resolution)
             return Verdict(mean, mean, Status.CALIBRATING, total=total)

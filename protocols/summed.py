@@ -38,10 +38,6 @@ class Squares(Statistic):
         scale, length = self.scale, self.channel.length
         return [Slot(scale.lowest - scale.middle, scale.reach, length), Slot(0, scale.reach**2, length)]
 
-    def grains(self) -> list[int]:
-        grain = super().grains()[0]
-        return [grain, 2 * self.scale.reach * grain]  # a square changes fastest at the ends of the range
-
     def encode(self, reading: Steps, parameters: tuple[()], memory: None) -> tuple[Values, None]:
         distances = by_entry(lambda steps: steps - self.scale.middle, reading)
         return (distances, by_entry(lambda distance: distance**2, distances)), None
@@ -73,7 +69,7 @@ class Variance(Estimator):
         return Verdict(mean, mean, extras=extras, total=by_entry(scale.value, totals))
 
 
-SUM = Protocol("sum", VectorSum, Mean, discloses=ONLY_SUMS, counts_in_bins=False, plain_mean=True)
+SUM = Protocol("sum", VectorSum, Mean, discloses=ONLY_SUMS, counts_in_bins=False, uses_halves=False, plain_mean=True)
 VECTOR = SUM._replace(name="vector", reads="vectors")
 VARIANCE = Protocol(
     "variance",
@@ -81,6 +77,6 @@ VARIANCE = Protocol(
     Variance,
     discloses="the sum of the readings' squares too",
     counts_in_bins=False,
-    multiplies=True,
+    uses_halves=False,
     plain_mean=True,
 )

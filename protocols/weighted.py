@@ -34,8 +34,6 @@ class Weighted(Statistic):
         self.weight = VectorSum(weights)
         if weights.low < 0 or weights.length:
             raise CoraError("a weight is a single number, in a range that begins at 0 or above")
-        if weights.grain and not self.channel.grain:
-            raise CoraError(f"the exact sums of {self.channel.name!r} would show the weights; give it a grain too")
 
     def _admit_both(self, both: tuple[Any, Any]) -> tuple[tuple[Steps, int], bool] | None:
         reading = self.scale.admit_vector(both[0]) if self.channel.length else self.scale.admit(both[0])
@@ -45,10 +43,6 @@ class Weighted(Statistic):
     def slots(self) -> list[Slot]:
         most = self.weight.scale.highest * self.scale.reach
         return [*self.weight.slots(), Slot(-most, most, self.channel.length)]
-
-    def grains(self) -> list[int]:
-        (of_weight,), (of_reading,) = self.weight.grains(), VectorSum(self.channel).grains()
-        return [of_weight, max(of_reading * self.weight.scale.highest, of_weight * self.scale.reach)]
 
     def encode(self, reading: tuple[Steps, int], parameters: tuple[()], memory: None) -> tuple[Values, None]:
         entries, weight = reading
@@ -95,5 +89,5 @@ PROTOCOL = Protocol(
     discloses="the sum of each reading times its node's weight too",
     counts_in_bins=False,
     weight_channel=WEIGHT,
-    multiplies=True,
+    uses_halves=False,
 )

@@ -4,7 +4,6 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
-from msgspec.structs import replace
 from scipy.signal import lfilter
 
 from cora import protocols
@@ -100,7 +99,7 @@ class Fleet:
 
 def fleet_for(values, **options):
     """With the terms that a replay of these readings has."""
-    return Fleet(replace(derive_channel("x", values), grain=0), **options)
+    return Fleet(derive_channel("x", values), **options)
 
 
 def quickly(values, **options):

@@ -6,6 +6,7 @@ import io
 import os
 import queue
 import time
+from types import SimpleNamespace
 
 from paho.mqtt.client import topic_matches_sub
 
@@ -15,50 +16,41 @@ from cora.live import service
 from cora.live.aggregator import AggregatorService
 from cora.live.connection import Message
 from cora.live.files import folder
-from cora.live.files.documents import STATION, Broker
+from cora.live.files.documents import Broker
 from cora.live.files.folder import Folder
 from cora.live.files.store import Store
-from cora.live.member import Member
+from cora.live.node.service import Inputs, NodeService
 from cora.live.setup import parties
 from cora.live.station import feeds
 from cora.live.station.feeds import Wanted
 from cora.live.station.service import StationService
-from cora.nodes.node import Node, NodeState
+from cora.parties.cards import STATION
 from cora.protocols.plan import Plan
 
 INTERVAL = 60
 START = 1_800_000_000  # on the hour
-LEVEL = Channel("level", 0, 1000, 0.01, grain=0)
+LEVEL = Channel("level", 0, 1000, 0.01)
 _STEP = INTERVAL / 10
 
 
-class Sensor(Member):
+class Sensor(NodeService):
     """A node without a device: it reads `read(name)` when it is called, unless that gives None."""
 
-    role = "node"
-
     def __init__(self, own, passphrase, read):
-        super().__init__(own, passphrase)
-        self.read, self.state, self.receipts = read, NodeState(), []
+        super().__init__(own, passphrase, Inputs())
+        self.read, self.receipts = read, []
 
-    def configure(self):
-        self.upstream = self.folder.upstream()
-        self.node = Node(self.plan, self.card.name, self.keyring.link_to(self.upstream), self.keyring.signer)
-
-    def answered(self):
-        return self.state.round, self.state.digest, self.state.answered_at, self.state.report
-
-    def receive(self, messages):
-        for message in messages:
-            self.hear(message)
+    def start(self, stack):
+        pass
 
     def tick(self):
-        if self.pending and self.too_soon() <= 0 and (reading := self.read(self.card.name)) is not None:
-            self.receipts.append((self.counted, self.released))
-            readings = [reading] * len(self.plan.task.channels)
-            self.state, report = self.node.step(self.state, self.pending.announcement, readings, time.time())
-            self.pending = None
-            self.send(report)
+        heard = self.pending
+        if heard and self.too_soon() <= 0 and (reading := self.read(self.card.name)) is not None:
+            self.receipts += heard.call.receipts.values()
+            devices = SimpleNamespace(report=lambda _: reading)
+            self.devices.channels = dict.fromkeys(self.plan.task.channel_names, devices)
+            self._take_turn(heard.question, time.time())
+            self._answer(heard, self._turn_taken)
         return 0
 
 
@@ -94,8 +86,7 @@ class World:
         monkeypatch.setattr(os, "fsync", lambda _: None)
         monkeypatch.setattr(service, "write_health", lambda *_: None)
         monkeypatch.setattr(feeds, "Outlet", lambda _: Printed())
-        plan = functools.cache(Plan)
-        monkeypatch.setattr(folder, "make_plan", lambda terms, source: plan(terms.task, source))
+        monkeypatch.setattr(folder, "Plan", functools.cache(Plan))
         parties.create_trial(path, *parties.new_task(INTERVAL, **terms), Broker(url="mqtt://127.0.0.1"), nodes, leaves)
         monkeypatch.setattr(time, "time", lambda: START + self.elapsed + self.clocks.get(self._running, 0))
         monkeypatch.setattr(time, "monotonic", lambda: self.elapsed)

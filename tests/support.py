@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
+from cora import AggregatorParty, NodeParty, StationParty
 from cora.aggregation.aggregator import Aggregator, AggregatorState
 from cora.aggregation.sums import open_sums, seal_sums
 from cora.aggregation.task import Channel
-from cora.aggregation.wire import sender_id
+from cora.aggregation.wire import NO_RECEIPT, ROUND_BYTES, sender_id
 from cora.basestation.station import Station, StationState
 from cora.cli import main
 from cora.common.options import take
@@ -78,7 +80,7 @@ class Deployment:
 
     def report(self, readings, now=0.0):
         """Open a round, and return the reports for these readings."""
-        self.announcement = self.station.announce()
+        self.announcement = self.station.announce(now)
         self.aggregator.open(self.announcement, self.station.roster_bytes, now)
         reports = []
         for index, reading in enumerate(readings):
@@ -91,7 +93,9 @@ class Deployment:
         """A well-sealed report from an enrolled node, around any number."""
         question = self.plan.read(self.announcement)
         context = question.report_prefix + sender_id(str(node))
-        body = b"\x01" + int(ciphertext).to_bytes(question.encryptor.width)
+        body = (
+            b"\x01" + NO_RECEIPT.to_bytes(ROUND_BYTES, signed=True) + int(ciphertext).to_bytes(question.encryptor.width)
+        )
         return context + self.links[str(node)].seal(body, context)
 
     @property
@@ -126,6 +130,61 @@ class Deployment:
 
     def round(self, readings):
         return self.finish(self.report(readings))[0]
+
+
+def shifted_pair(net, pair, first=0, second=0):
+    """With these amounts added to the first plaintext of each half."""
+    encryptor = net.question.encryptor
+
+    def plus(half, amount):
+        return half and half | {0: encryptor.add((half[0], encryptor.encrypt(amount)))}
+
+    return replace(pair, first=plus(pair.first, first), second=plus(pair.second, second))
+
+
+class Parties:
+    """The public parties, wired as a user's own transport would. Without proofs, unless a test asks for them."""
+
+    def __init__(self, channels=TEMPERATURE, count=7, protocol=None, **terms):
+        self.station, self.aggregator = StationParty(protocol), AggregatorParty()
+        self.nodes = {f"n{number}": NodeParty(f"n{number}") for number in range(count)}
+        self.cards, self.now = [node.card for node in self.nodes.values()], 1_800_000_000.0
+        terms = {"key_bits": 2048, "proofs": False} | terms
+        self.terms = self.station.offer(channels, self.aggregator.card, self.cards, **terms)
+        self.aggregator.join(self.terms, self.cards, accept_weaker=True)
+        for node in self.nodes.values():
+            node.join(self.terms, self.aggregator.card, accept_weaker=True)
+
+    def open(self):
+        """The next round's calls."""
+        self.now += self.station.plan.task.interval or 1
+        return self.aggregator.open(self.station.announce(self.now), self.now)
+
+    def release(self, readings):
+        """`readings` is one for all, or has those of the nodes that hear the call, by name."""
+        for name, call in self.open().items():
+            if name in readings if isinstance(readings, dict) else True:
+                own = readings[name] if isinstance(readings, dict) else readings
+                own = own if isinstance(own, tuple) else (own,)
+                self.aggregator.receive(self.nodes[name].report(call, *own, now=self.now))
+        return self.aggregator.release()
+
+    def round(self, readings):
+        return self.station.conclude(self.release(readings))
+
+    def all_but(self, *absent, reading=1):
+        return {name: reading for name in self.nodes if name not in absent}
+
+    def mates(self, name):
+        """With the node itself."""
+        (cohort,) = [
+            each for each in self.aggregator.state.aggregator.cohorts.cohorts if sender_id(name) in each.members
+        ]
+        return [other for other in self.nodes if sender_id(other) in cohort.members]
+
+
+def restarted(party):
+    return type(party).from_bytes(bytes(party))
 
 
 class Reference(SimpleNamespace):

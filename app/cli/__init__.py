@@ -32,5 +32,5 @@ for command in (init.init, parties.enroll, parties.revoke, parties.rotate, parti
     main.add_command(command)
 for command in (joining.invite, joining.join, joining.offer, joining.accept, joining.status):
     main.add_command(command)
-for command in (node.node, services.aggregator, services.station, services.recalibrate):
+for command in (node.node, services.aggregator, services.station, services.recalibrate, services.resume):
     main.add_command(command)

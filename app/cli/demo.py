@@ -42,7 +42,7 @@ def _replayed_demo(seed: int, report: Path | None) -> None:
     channel = Channel("temperature", low=0, high=60, resolution=0.01, min_width=0.1)
     field = Field(_NODES, correlation=0.3, mean=21, sigma=0.25, cycle=2, period=120, bias=0.5, seed=seed)
     source = dataclasses.replace(Source.of_field(field, _ROUNDS), channels=(channel,))
-    terms = Options(calibration=_CALIBRATION, seed=seed, workers=1, proofs=True, grain=channel.grain or 0.0)
+    terms = Options(calibration=_CALIBRATION, seed=seed, workers=1, proofs=True, cohorts=True)
     attack = Offset(victims=_VICTIMS, start=_START, offset=_OFFSET, seed=seed)
     console().print(
         f"{_NODES} thermometers send encrypted, proven reports for {_ROUNDS} rounds (seed {seed}).\n"

@@ -2,25 +2,24 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from cora.aggregation.task import Task
 from cora.cli import options, terms
 from cora.cli.parties import FILE, NEW_FOLDER, insecure, locking, new_passphrase
-
-if TYPE_CHECKING:
-    from cora.live.files.documents import Broker, Role, TaskFile
-    from cora.live.files.folder import Folder
-    from cora.live.setup.mosquitto import Certificate
+lazy from cora.live.connection import address
+lazy from cora.live.files.documents import Broker, check_name, read_toml
+lazy from cora.live.files.folder import Folder
+lazy from cora.live.setup import mosquitto, parties
+lazy from cora.live.setup.mosquitto import Certificate
+lazy from cora.parties.cards import STATION, Role
+lazy from cora.parties.terms import Terms
 
 
 def _broker(given: dict[str, Any], task_file: Path | None) -> Broker:
     """Without --broker, a party uses the broker of the folder whose task file it was given."""
-    from cora.live.files.documents import Broker
-    from cora.live.files.folder import Folder
-    from cora.live.setup import mosquitto
-
     url, ca_file = given["broker"], str(given["ca_file"].resolve()) if given["ca_file"] else ""
     if task_file and (beside := Folder(task_file.parent)).broker_file.exists():
         known = beside.broker()
@@ -32,7 +31,6 @@ def _broker(given: dict[str, Any], task_file: Path | None) -> Broker:
 
 
 def _certificate(given: dict[str, Any]) -> Certificate | None:
-    from cora.live.setup.mosquitto import Certificate
 
     if bool(given["cert_file"]) != bool(given["key_file"]):
         raise click.UsageError("--cert-file and --key-file go together")
@@ -53,8 +51,6 @@ def _check_init_options(role: str | None, task: Path | None, given: dict[str, An
 
 
 def _tell_of_broker(folder: Folder) -> None:
-    from cora.live.connection import address
-    from cora.live.setup import mosquitto
 
     broker = folder.broker()
     click.echo(f"Start the broker for {broker.url} with: mosquitto -c {folder.path / mosquitto.CONFIG}")
@@ -62,8 +58,7 @@ def _tell_of_broker(folder: Folder) -> None:
         click.echo(f"Port {port} is in use here, perhaps by the Mosquitto of your system's package. Stop that first.")
 
 
-def _tell_of_trial(path: Path, made: TaskFile, nodes: int) -> None:
-    from cora.live.files.folder import Folder
+def _tell_of_trial(path: Path, made: Terms, nodes: int) -> None:
 
     numbers = [channel for channel in made.task.channels for _ in range(channel.length or 1)]
     reading = " ".join(f"{(channel.low + channel.high) / 2:g}" for channel in numbers)
@@ -91,11 +86,9 @@ def _tell_of_trial(path: Path, made: TaskFile, nodes: int) -> None:
 @click.option("--nodes", type=options.POSITIVE, default=12, help="Of a trial.")
 @click.option("--aggregators", type=options.POSITIVE, default=1, help="Of a trial; several get a root above them.")
 @terms.changeable
-@click.option("--key-bits", type=int, default=3072)
+@options.of(Task, "key_bits")
 def init(folder: Path, role: str | None, name: str | None, task: Path | None, **given: Any) -> None:
     """Make a trial deployment in FOLDER or, with --role, one party with its own keys."""
-    from cora.live.setup import parties
-
     _check_init_options(role, task, given)
     parties.check_empty(folder)
     if task is None:
@@ -108,13 +101,10 @@ def init(folder: Path, role: str | None, name: str | None, task: Path | None, **
 
 def _init_task(folder: Path, role: str | None, name: str | None, given: dict[str, Any]) -> None:
     """A station, or without a role a trial."""
-    from cora.live.files.documents import STATION, check_name
-    from cora.live.setup import parties
-
     broker, certificate, protocol = _broker(given, None), _certificate(given), terms.own_protocol(given)
     made, signer = parties.new_task(**terms.first_terms(given))
-    parties.check_able(made, STATION, protocol)
-    terms.check_cost(made, protocol, None if role else given["nodes"])
+    parties.check_able(made.task, STATION, protocol)
+    terms.check_cost(made.task, protocol, None if role else given["nodes"])
     passphrase = new_passphrase(given["ask"], given["passphrase_file"])
     if role is None:
         size = given["nodes"], given["aggregators"]
@@ -135,12 +125,9 @@ def _init_task(folder: Path, role: str | None, name: str | None, given: dict[str
 
 
 def _init_broker(folder: Path, task: Path, given: dict[str, Any]) -> None:
-    from cora.live.files.documents import TaskFile, read_toml
-    from cora.live.files.folder import Folder
-    from cora.live.setup import mosquitto, parties
 
     broker, beside = _broker(given, task), Folder(task.parent)
-    _tell_of_broker(parties.create_broker(folder, read_toml(task, TaskFile), broker, _certificate(given)))
+    _tell_of_broker(parties.create_broker(folder, read_toml(task, Terms), broker, _certificate(given)))
     click.echo(f"Give every party a login with: cora enroll {folder} CARD...")
     authority = folder / mosquitto.AUTHORITY
     if not authority.exists():
@@ -152,10 +139,8 @@ def _init_broker(folder: Path, task: Path, given: dict[str, Any]) -> None:
 
 
 def _init_member(folder: Path, task: Path, role: Role, name: str, given: dict[str, Any]) -> None:
-    from cora.live.files.documents import TaskFile, read_toml
-    from cora.live.setup import parties
 
-    fixed, broker = read_toml(task, TaskFile), _broker(given, task)
+    fixed, broker = read_toml(task, Terms), _broker(given, task)
     passphrase = new_passphrase(given["ask"], given["passphrase_file"])
     group, protocol = "".join(given["groups"]), terms.own_protocol(given)
     made = parties.create(folder, fixed, role, name, broker, passphrase, group=group, protocol=protocol)

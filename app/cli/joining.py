@@ -4,16 +4,22 @@ import shutil
 import textwrap
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from cora.cli import options, parties, terms
 from cora.cli.parties import FILE, FOLDER, NEW_FOLDER
 from cora.cli.terminal import printable
-
-if TYPE_CHECKING:
-    from cora.live.files.documents import TaskFile
+lazy from cora.common.errors import CoraError
+lazy from cora.live.connection import address, is_loopback
+lazy from cora.live.files.documents import Invitation, check_name, read_toml, write_toml
+lazy from cora.live.files.folder import Folder
+lazy from cora.live.setup import joining
+lazy from cora.live.setup.parties import check_empty
+lazy from cora.live.status import report
+lazy from cora.parties.cards import Card
+lazy from cora.parties.terms import Terms
 
 _WIDEST = 110
 
@@ -32,28 +38,25 @@ def _show(heading: str, lines: Iterable[str]) -> None:
         click.echo(textwrap.fill(text, width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))
 
 
-def _show_terms(shown: TaskFile) -> None:
-    from cora.live.setup import wording
-
-    for heading, lines in wording.sections(shown).items():
+def _show_terms(shown: Terms, protocol: str | None) -> None:
+    for heading, lines in shown.describe(protocol).items():
         _show(heading, lines)
 
 
-def _show_changes(old: TaskFile, new: TaskFile) -> None:
-    from cora.live.setup import wording
+def _show_changes(own: Folder, new: Terms, protocol: str | None) -> None:
+    def sentences(terms: Terms, named_now: str | None) -> list[str]:
+        sections = terms.describe(named_now or own.own_protocols().get(terms.task.protocol))
+        return [line for lines in sections.values() for line in lines]
 
+    before, after = sentences(own.terms, None), sentences(new, protocol)
     click.echo(f"Revision {new.revision} of the terms has the fingerprint {new.fingerprint}.")
-    gone, added = wording.changes(old, new)
-    _show("No longer", gone or ["Nothing."])
-    _show("From now on", added or ["Nothing new."])
+    _show("No longer", [line for line in before if line not in after] or ["Nothing."])
+    _show("From now on", [line for line in after if line not in before] or ["Nothing new."])
     click.echo()
 
 
 def _check_replaceable(path: Path, kind: type[Any]) -> None:
     """A file to hand over replaces only an older one of its kind."""
-    from cora.common.errors import CoraError
-    from cora.live.files.documents import read_toml
-
     try:
         if path.exists():
             read_toml(path, kind)
@@ -67,11 +70,6 @@ def _check_replaceable(path: Path, kind: type[Any]) -> None:
 @click.option("--aggregator", is_flag=True, help="Invite an aggregator below this one, and not nodes.")
 def invite(folder: Path, output: Path | None, aggregator: bool) -> None:
     """Write the one file that others need to join: the station's for the root, an aggregator's for all its nodes."""
-    from cora.live.connection import address, is_loopback
-    from cora.live.files.documents import Invitation, write_toml
-    from cora.live.files.folder import Folder
-    from cora.live.setup import joining
-
     own, output = Folder(folder), output or folder / "invitation.toml"
     invitation = joining.invite(own, aggregator=aggregator)
     _check_replaceable(output, Invitation)
@@ -94,10 +92,6 @@ def invite(folder: Path, output: Path | None, aggregator: bool) -> None:
 @_yes
 def join(invitation: Path, folder: Path, name: str | None, group: str | None, **given: Any) -> None:
     """Read the terms of an INVITATION and, if you agree, make your keys in FOLDER and a card to send back."""
-    from cora.live.files.documents import Card, Invitation, check_name, read_toml, write_toml
-    from cora.live.setup import joining
-    from cora.live.setup.parties import check_empty
-
     invited = read_toml(invitation, Invitation)
     inviter, groups = invited.inviter, invited.terms.task.groups
     name = name or folder.resolve().name.lower().replace(" ", "-")
@@ -106,7 +100,7 @@ def join(invitation: Path, folder: Path, name: str | None, group: str | None, **
     check_empty(folder)
     _check_replaceable(card_file, Card)
     click.echo(f"{inviter.name} invites you to task {inviter.task} as the {invited.role} {name}, at {invited.broker}.")
-    _show_terms(invited.terms)
+    _show_terms(invited.terms, given["protocol"])
     _show(
         "Check these fingerprints by another way, such as by phone",
         [
@@ -140,17 +134,14 @@ def offer(folder: Path, drop: tuple[str, ...], passphrase_file: Path | None, **g
 
     A --channel or --group is added, or replaces the one of its name. The station's service sends the offer out.
     """
-    from cora.live.files.folder import Folder
-    from cora.live.setup import joining
-
     own, protocol = Folder(folder), terms.own_protocol(given)
     old = own.terms
     new = terms.revised(old, joining.next_revision(own), given, drop)
-    if (new.task, new.interval, new.pace, new.units) == (old.task, old.interval, old.pace, old.units):
+    if new.task == old.task:
         raise click.UsageError("these are the terms in force; name what is to change")
-    terms.check_cost(new, protocol or own.own_protocols().get(new.task.protocol), len(own.node_cards()) or None)
+    terms.check_cost(new.task, protocol or own.own_protocols().get(new.task.protocol), len(own.node_cards()) or None)
     joining.offer(own, new, parties.passphrase_from(passphrase_file), protocol)
-    _show_changes(old, new)
+    _show_changes(own, new, protocol)
     click.echo("The running station sends this to all members, and each agrees with: cora accept FOLDER")
     click.echo(f"When enough have, the aggregators among them, put it in force with: cora accept {folder}")
 
@@ -165,12 +156,9 @@ def accept(folder: Path, offer: Path | None, protocol: str | None, yes: bool) ->
 
     Keys and stored results are kept, and a running service follows by itself.
     """
-    from cora.live.files.folder import Folder
-    from cora.live.setup import joining
-
     own = Folder(folder)
     new = joining.read_offer(own, offer)
-    _show_changes(own.terms, new)
+    _show_changes(own, new, protocol)
     if not yes:
         click.confirm("Accept these terms?", abort=True)
     if joining.accept(own, new, protocol):
@@ -183,14 +171,11 @@ def accept(folder: Path, offer: Path | None, protocol: str | None, yes: bool) ->
 @click.argument("folder", type=FOLDER)
 def status(folder: Path) -> None:
     """Show the terms, peers and problems of the party or broker in FOLDER, and how to fix each problem."""
-    from cora.live.files.folder import Folder
-    from cora.live.status import report
-
     own = Folder(folder)
     found = report(own)
     click.echo(found.title)
-    _show_terms(own.terms)
-    for heading, lines in found.sections.items():
-        _show(heading, lines)
     findings = [line for each in found.findings for line in (f"* {each.cause}.", f"  Fix: {each.fix}.")]
     _show("Problems", findings or ["None found."])
+    for heading, lines in found.sections.items():
+        _show(heading, lines)
+    _show_terms(own.terms, own.own_protocols().get(own.terms.task.protocol))

@@ -12,11 +12,11 @@ from cora.aggregation.task import Channel
 from cora.basestation.results import Row
 from cora.common.files import write_file
 from cora.common.floats import Floats
-from cora.live.files.documents import STATION
 from cora.live.station import results
 from cora.live.trial import Trial, trial
 from cora.nodes.attacks import Offset
 from cora.nodes.fields import Field
+from cora.parties.cards import STATION
 from cora.protocols.check import SETTLING_ROUNDS
 from cora.sources import Source
 

@@ -6,6 +6,8 @@ from typing import Any, TextIO
 import click
 
 from cora.cli.services import SECONDS, serve, service_options
+lazy from cora.live.files.documents import Broker
+lazy from cora.live.node.service import Inputs, NodeService
 
 
 @click.command()
@@ -46,9 +48,6 @@ def node(
     A message is one number for each channel, JSON, SenML or a P1 telegram. Each round gets the last measurement before
     its time or, from a meter, the use up to then.
     """
-    from cora.live.files.documents import Broker
-    from cora.live.node.service import Inputs, NodeService
-
     if given["command"] and given["topics"]:
         raise click.UsageError("take readings from --command or from --topic, not both")
     broker = Broker(url=device_broker, ca_file=device_ca_file, insecure=insecure) if given["topics"] else None

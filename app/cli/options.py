@@ -12,6 +12,7 @@ import click
 
 from cora.common.options import value_type
 from cora.replay.options import Options
+lazy from cora.nodes.fields import MODELS
 
 POSITIVE = click.IntRange(min=1)
 
@@ -27,7 +28,9 @@ def together[Command: Callable[..., Any]](*options: Callable[[Any], Any]) -> Cal
 
 def of[Command: Callable[..., Any]](kind: Any, *only: str) -> Callable[[Command], Command]:
     """The options that the dataclass `kind` declares, or `only` these of them."""
-    return together(*(_option(field) for field in dataclasses.fields(kind) if field.name in only or not only))
+    return together(
+        *(_option(field) for field in dataclasses.fields(kind) if field.metadata and (field.name in only or not only))
+    )
 
 
 def _option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
@@ -36,7 +39,9 @@ def _option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
         parsing: dict[str, Any] = {"type": click.Choice(typing.get_args(kind))}
     else:
         parsing = {"is_flag": True} if kind is bool else {"type": kind if kind in (int, float) else str}
-    return click.option(f"--{field.name.replace('_', '-')}", default=field.default, **parsing | dict(field.metadata))
+    flag = field.name.replace("_", "-")
+    spelling = f"--{flag}/--no-{flag}" if field.default is True else f"--{flag}"
+    return click.option(spelling, default=field.default, **parsing | dict(field.metadata))
 
 
 class OutputFile(click.Path):
@@ -94,7 +99,5 @@ field = together(
 
 def take_correlation(given: dict[str, Any]) -> Any:
     """Remove the field's options from `given`, and return the correlation that they describe."""
-    from cora.nodes.fields import MODELS
-
     name, constant, scale, shape = (given.pop(key) for key in ("field", "correlation", "scale", "smoothness"))
     return constant if name == "constant" else MODELS[name](scale, shape)

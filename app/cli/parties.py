@@ -4,14 +4,13 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from cora.cli import options
-
-if TYPE_CHECKING:
-    from cora.live.files.folder import Folder
+lazy from cora.live.files.folder import Folder
+lazy from cora.live.setup import enrolment, mosquitto, parties
+lazy from cora.live.setup.upgrade import upgrade as upgrade_folders
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -61,8 +60,13 @@ def _card_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
+def _tell_of_cost(folder: Folder, before: dict[str, str]) -> None:
+
+    for sentence in enrolment.cost_of_change(folder, before):
+        click.echo(sentence)
+
+
 def _reload_broker(folder: Folder) -> None:
-    from cora.live.setup import enrolment, mosquitto
 
     broker = enrolment.broker_of(folder)
     if broker and mosquitto.reload(broker):
@@ -85,13 +89,11 @@ def enroll(
 
     A running service takes them up by itself. If the broker belongs to FOLDER, they also get their logins.
     """
-    from cora.live.files.folder import Folder
-    from cora.live.setup import enrolment
-
     if not cards and not readers:
         raise click.UsageError("name the cards to enroll, or a --reader")
     own = Folder(folder)
     read = [own.read_card(path) for path in _card_files(cards)]
+    before = enrolment.places(own)
     enrolment.enroll(own, read, parent=parent, replacing=replace, group=group)
     nodes = own.node_cards()
     for card in read:
@@ -99,6 +101,7 @@ def enroll(
         click.echo(f"Enrolled {card.role} {card.name}{place} with the fingerprint {card.fingerprint}.")
     if own.card_file.exists() and own.card().role == "station" and not nodes:
         click.echo("The station counts only nodes that it has enrolled itself, so enroll their cards here too.")
+    _tell_of_cost(own, before)
     for name in readers:
         password = enrolment.add_reader(own, name)
         login = f"the password {password}" if password else "the password that it has"
@@ -111,11 +114,11 @@ def enroll(
 @click.argument("names", nargs=-1, required=True)
 def revoke(folder: Path, names: tuple[str, ...]) -> None:
     """Take NAMES off the roster of the party in FOLDER, or off the logins of its broker."""
-    from cora.live.files.folder import Folder
-    from cora.live.setup import enrolment
-
-    enrolment.revoke(own := Folder(folder), names)
+    own = Folder(folder)
+    before = enrolment.places(own)
+    enrolment.revoke(own, names)
     click.echo(f"Revoked {', '.join(names)}.")
+    _tell_of_cost(own, before)
     _reload_broker(own)
 
 
@@ -125,9 +128,6 @@ def revoke(folder: Path, names: tuple[str, ...]) -> None:
 @passphrase_file
 def rotate(folder: Path, finish: bool, passphrase_file: Path | None) -> None:
     """Give the party in FOLDER new keys, while everything keeps running."""
-    from cora.live.files.folder import Folder
-    from cora.live.setup import parties
-
     parties.rotate(own := Folder(folder), passphrase_from(passphrase_file), finish=finish)
     then = "again, which drops the old key" if finish else "with --replace. Then rotate with --finish"
     click.echo(f"The fingerprint is now {own.card().fingerprint}. Have each peer enroll {own.card_file} {then}.")
@@ -137,11 +137,9 @@ def rotate(folder: Path, finish: bool, passphrase_file: Path | None) -> None:
 @click.argument("folders", nargs=-1, required=True, type=FOLDER)
 @passphrase_file
 def upgrade(folders: tuple[Path, ...], passphrase_file: Path | None) -> None:
-    """Bring the FOLDERS of parties, brokers or whole trials from format 1 to format 2.
+    """Bring the FOLDERS of parties, brokers or whole trials from an earlier release's format to this one's.
 
     Stop their services first. Keys, rosters and stored results are kept. After a crash, run it again.
     """
-    from cora.live.setup.upgrade import upgrade
-
-    for line in upgrade(folders, passphrase_from(passphrase_file)):
+    for line in upgrade_folders(folders, passphrase_from(passphrase_file)):
         click.echo(line)

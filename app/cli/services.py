@@ -1,22 +1,27 @@
-"""`cora aggregator`, `station` and `recalibrate`, and what `cora node` shares with them."""
+"""`cora aggregator`, `station`, `recalibrate` and `resume`, and what `cora node` shares with them."""
 
 import logging
 import sys
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 import click
 
 from cora.aggregation.settings import Settings
 from cora.cli import options
 from cora.cli.parties import FOLDER, passphrase_file, passphrase_from
-
-if TYPE_CHECKING:
-    from cora.live.files.folder import Folder
-    from cora.live.files.keyfiles import Passphrase
-    from cora.live.service import Service
+lazy from cora.live.aggregator import AggregatorService
+lazy from cora.live.files.documents import Broker
+lazy from cora.live.files.folder import Folder
+lazy from cora.live.files.keyfiles import Passphrase
+lazy from cora.live.service import Service
+lazy from cora.live.station import results
+lazy from cora.live.station.feeds import Wanted
+lazy from cora.live.station.outlet import Outlet
+lazy from cora.live.station.publishing import OwnBroker
+lazy from cora.live.station.service import StationService, ask
 
 SECONDS = click.FloatRange(min=0, min_open=True)
 service_options = options.together(
@@ -27,12 +32,9 @@ service_options = options.together(
 
 
 def serve(
-    make: Callable[[Folder, Passphrase], Service], folder: Path, passphrase_file: Path | None, protocol: str | None
+    make: Callable[[Folder, Passphrase], Service[Any]], folder: Path, passphrase_file: Path | None, protocol: str | None
 ) -> None:
     """Run the service that `make` gives, and a new one whenever other terms come into force."""
-    from cora.live.files.folder import Folder
-    from cora.live.station.outlet import Outlet
-
     passphrase, logger = passphrase_from(passphrase_file), logging.getLogger("cora")
     with closing(Outlet(sys.__stderr__)) as outlet:
         handler = logging.StreamHandler(outlet)
@@ -51,8 +53,6 @@ def serve(
 @click.option("--deadline", type=SECONDS, help="Seconds to wait for reports.  [default: half an interval; more above]")
 def aggregator(folder: Path, passphrase_file: Path | None, protocol: str | None, deadline: float | None) -> None:
     """Check the reports of each round, and sum them in two secret halves."""
-    from cora.live.aggregator import AggregatorService
-
     serve(lambda own, passphrase: AggregatorService(own, passphrase, deadline), folder, passphrase_file, protocol)
 
 
@@ -98,15 +98,9 @@ def station(
     **settings: Any,
 ) -> None:
     """Announce rounds, and print and store their results."""
-    from cora.live.files.documents import Broker
-    from cora.live.files.folder import Folder
-
     if export or output or report:
         _export(Folder(folder, protocol), export, output, report)
         return
-    from cora.live.station.feeds import Wanted
-    from cora.live.station.publishing import OwnBroker
-    from cora.live.station.service import StationService
 
     own_broker = None
     if publish_to:
@@ -120,7 +114,6 @@ def station(
 
 
 def _export(folder: Folder, to_standard_output: bool, output: Path | None, report: Path | None) -> None:
-    from cora.live.station import results
 
     kept = [*folder.path.glob("state.*"), *folder.path.glob("*.toml"), folder.keys, folder.roster, folder.nodes]
     options.check_outputs([output, report], kept)
@@ -137,8 +130,17 @@ def recalibrate(station: Path) -> None:
 
     Nothing needs a restart. While it learns, results are plain means, so first make sure that the change is real.
     """
-    from cora.live.files.folder import Folder
-    from cora.live.station.service import ask_to_recalibrate
-
-    ask_to_recalibrate(Folder(station))
+    ask(Folder(station), "recalibrate")
     click.echo("The station calibrates anew from its next round on.")
+
+
+@click.command()
+@click.argument("station", type=FOLDER)
+def resume(station: Path) -> None:
+    """Hold rounds again after a failed audit.
+
+    That failure proves that an aggregator has cheated, and each one lets it test a guess about a report. So first have
+    it mended or replaced.
+    """
+    ask(Folder(station), "resume")
+    click.echo("The station holds rounds again from its next interval on.")

@@ -1,24 +1,32 @@
 """The options that set a live task's terms, for `cora init` and `cora offer`."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, get_args
 
 import click
 from click.core import ParameterSource
+from msgspec.structs import asdict
 
 from cora import protocols
+from cora.aggregation.task import Channel, Kind, Task
 from cora.cli import options
-
-if TYPE_CHECKING:
-    from cora.aggregation.task import Channel
-    from cora.live.files.documents import TaskFile
-
+from cora.common.options import offered
+lazy from cora.live.setup.costs import advise
+lazy from cora.parties.terms import Terms
+lazy from cora.protocols.plan import Plan
 
 _DEFAULT_CHANNEL = "temperature:-40:125:0.01"
-_MIN_WIDTH_STEPS = 10
-_PER_CHANNEL = "For one channel, or without CHANNEL= for all."
+_DEFAULT_INTERVAL = 10.0
+_PER_CHANNEL: dict[str, Callable[[str], Any]] = {
+    "kind": click.Choice(get_args(Kind)),
+    "length": options.POSITIVE,
+    "grain": click.FLOAT,
+    "unit": str,
+}
+# Those of `Task` that are no plain options here: services always prove, set their pace by the interval, and keep a key.
+_PLAIN = [name for name in offered(Task) if name not in ("proofs", "min_interval", "interval", "key_bits")]
 
-changeable = options.together(
+_CHANGEABLE = [
     click.option(
         "--channel",
         "channels",
@@ -30,38 +38,34 @@ changeable = options.together(
         "--categories", multiple=True, metavar="NAME=A,B,...", help="A channel whose reading is one of these."
     ),
     click.option("--counter", is_flag=True, help="All channels are running counters; the range is one round's rise."),
-    click.option("--kind", multiple=True, metavar="[CHANNEL=]level|counter|amount", help=_PER_CHANNEL),
+    click.option(
+        "--kind",
+        multiple=True,
+        metavar="[CHANNEL=]level|counter|amount",
+        help="For one channel, or without CHANNEL= for all.",
+    ),
     click.option("--unit", multiple=True, metavar="[CHANNEL=]UNIT", help="Such as kWh."),
     click.option("--length", multiple=True, metavar="[CHANNEL=]N", help="Each reading is a vector of N numbers."),
     click.option(
         "--grain",
         multiple=True,
         metavar="[CHANNEL=]G",
-        help="The finest that results may show of one node's reading.  [default: 1% of the range]",
+        help="The narrowest bin to count readings in, like MIN_WIDTH.  [default: ten steps]",
     ),
     click.option("--group", "groups", multiple=True, metavar="NAME", help="Gets rows of its own, like a building."),
-    click.option("--interval", type=float, default=10.0, help="Seconds from round to round."),
-    click.option("--pace", type=float, help="Seconds between the messages of the slowest device."),
+    click.option("--interval", type=float, default=_DEFAULT_INTERVAL, help="Seconds from round to round."),
     click.option(
         "--protocol",
         metavar="NAME|MODULE:OBJECT",
-        help="[default: guarded; cora with counters; sum with --epsilon; vector with --length; or categories]",
+        help="[default: guarded; sum with counters or --epsilon; vector with --length; or categories]",
     ),
-    click.option(
-        "--epsilon", type=float, default=0.0, help="Add noise for differential privacy, spending this much a round."
-    ),
-    click.option("--max-nodes", type=options.POSITIVE, default=10_000, help="The most that the task will have."),
-    click.option(
-        "--min-half", type=options.POSITIVE, default=3, help="Fewest readings in a half that may be decrypted."
-    ),
-)
-CHANGEABLE = (
-    *("channels", "categories", "counter", "kind", "unit", "length", "grain", "groups", "interval", "pace"),
-    *("protocol", "epsilon", "max_nodes", "min_half"),
-)
+    options.of(Task, *_PLAIN),
+]
+changeable = options.together(*_CHANGEABLE)
+CHANGEABLE = [parameter.name for parameter in changeable(click.Command("")).params]
 
 
-def typed(names: Sequence[str]) -> list[str]:
+def typed(names: Sequence[Any]) -> list[str]:
     """Those of the running command's options that were not left at their defaults."""
     source = click.get_current_context().get_parameter_source
     return [name for name in names if source(name) != ParameterSource.DEFAULT]
@@ -69,12 +73,12 @@ def typed(names: Sequence[str]) -> list[str]:
 
 def _channel_fields(given: str) -> dict[str, Any]:
     name, *texts = given.split(":")
+    if len(texts) not in (3, 4):
+        raise click.UsageError(f"--channel takes NAME:LOW:HIGH:RESOLUTION[:MIN_WIDTH], not {given!r}")
     try:
-        low, high, resolution, *width = map(float, texts)
-        (min_width,) = width or [_MIN_WIDTH_STEPS * resolution]
+        return {"name": name, **dict(zip(("low", "high", "resolution", "min_width"), map(float, texts), strict=False))}
     except ValueError:
         raise click.UsageError(f"--channel takes NAME:LOW:HIGH:RESOLUTION[:MIN_WIDTH], not {given!r}") from None
-    return {"name": name, "low": low, "high": high, "resolution": resolution, "min_width": min_width}
 
 
 def _by_channel[Value](
@@ -94,11 +98,7 @@ def _by_channel[Value](
 
 
 def _channels(given: dict[str, Any], before: Sequence[Channel]) -> tuple[Channel, ...]:
-    """A channel that is given again keeps its kind, length and grain."""
-    from msgspec.structs import asdict
-
-    from cora.aggregation.task import Channel
-
+    """A channel that is given again keeps its other terms."""
     fields = {channel.name: asdict(channel) for channel in before}
     new = [
         _channel_fields(each)
@@ -115,17 +115,10 @@ def _channels(given: dict[str, Any], before: Sequence[Channel]) -> tuple[Channel
     for each in new:
         fields[each["name"]] = fields.get(each["name"], {}) | each
     texts = given | {"kind": ["counter"] * given["counter"] + list(given["kind"])}
-    kinds = click.Choice(["level", "counter", "amount"])
-    for option, convert in (("kind", kinds), ("length", options.POSITIVE), ("grain", click.FLOAT)):
+    for option, convert in _PER_CHANNEL.items():
         for name, value in _by_channel(option, texts[option], list(fields), convert).items():
-            fields[name][option] = value
+            fields[name] |= {"min_width": value or None} if option == "grain" else {option: value}
     return tuple(Channel(**each) for each in fields.values())
-
-
-def _units(given: dict[str, Any], channels: Sequence[Channel], before: dict[str, str]) -> dict[str, str]:
-    names = [channel.name for channel in channels]
-    units = before | _by_channel("unit", given["unit"], names, str)
-    return {name: units[name] for name in names if units.get(name)}
 
 
 def own_protocol(given: dict[str, Any]) -> str | None:
@@ -133,58 +126,36 @@ def own_protocol(given: dict[str, Any]) -> str | None:
     return str(given["protocol"]) if ":" in (given["protocol"] or "") else None
 
 
-def _protocol_name(protocol: str) -> str:
-    return protocols.find(protocol).name
-
-
 def first_terms(given: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `parties.new_task`."""
     if not given["channels"] and (given["counter"] or given["kind"]):
         raise click.UsageError("give the range of one round's rise too, such as --channel energy:0:5:0.001")
     channels = _channels(given, ())
-    protocol = _protocol_name(given["protocol"] or protocols.default_for(channels, given["epsilon"]))
-    as_given = "interval", "pace", "groups", "epsilon", "max_nodes", "min_half", "key_bits"
-    made = {"channels": channels, "units": _units(given, channels, {}), "protocol": protocol}
-    return made | {name: given[name] for name in as_given}
+    protocol = protocols.find(given["protocol"] or protocols.default_for(channels, given["epsilon"])).name
+    as_given = {name: given[name] for name in (*_PLAIN, "interval", "groups", "key_bits")}
+    return {"channels": channels, "protocol": protocol, **as_given}
 
 
-def revised(terms: TaskFile, revision: int, given: dict[str, Any], dropped: Sequence[str]) -> TaskFile:
+def revised(terms: Terms, revision: int, given: dict[str, Any], dropped: Sequence[str]) -> Terms:
     """`terms` with the options that were typed, and without the channels and groups that are `dropped`."""
-    from msgspec.structs import replace
-
-    from cora.live.files.documents import TaskFile
-    from cora.live.setup.parties import least_interval
-
     task = terms.task
-    if unknown := set(dropped) - {"epsilon", *task.groups, *(channel.name for channel in task.channels)}:
+    if unknown := set(dropped) - {"epsilon", *task.groups, *task.channel_names}:
         raise click.UsageError(f"--drop takes a channel, a group or epsilon, and the task has no {min(unknown)!r}")
     kept = [channel for channel in task.channels if channel.name not in dropped]
     if not kept and not given["channels"]:
         raise click.UsageError("a task needs a channel")
-    channels = _channels(given, kept)
-    groups = tuple(dict.fromkeys(name for name in (*task.groups, *given["groups"]) if name not in dropped))
-    changed = {name: given[name] for name in typed(["epsilon", "max_nodes", "min_half"])}
+    changed = {name: given[name] for name in typed([*_PLAIN, "interval"])}
+    changed["channels"] = channels = _channels(given, kept)
+    changed["groups"] = tuple(dict.fromkeys(name for name in (*task.groups, *given["groups"]) if name not in dropped))
     if "epsilon" in dropped:
         changed["epsilon"] = 0.0
     if given["protocol"]:
-        changed["protocol"] = _protocol_name(given["protocol"])
-    interval = terms.interval
-    if typed(["interval"]):
-        interval = given["interval"]
-        changed["min_interval"] = least_interval(interval)
-    return TaskFile(
-        id=terms.id,
-        revision=revision,
-        interval=interval,
-        pace=given["pace"] if typed(["pace"]) else terms.pace,
-        units=_units(given, channels, terms.units),
-        task=replace(task, channels=channels, groups=groups, **changed),
-    )
+        changed["protocol"] = protocols.find(given["protocol"]).name
+    elif task.protocol == protocols.default_for(task.channels, task.epsilon):  # then it follows the other terms
+        changed["protocol"] = protocols.default_for(channels, changed.get("epsilon", task.epsilon))
+    return terms.revised(revision, **changed)
 
 
-def check_cost(made: TaskFile, protocol: str | None, nodes: int | None = None) -> None:
-    from cora.live.files.folder import make_plan
-    from cora.live.setup.costs import advise
-
-    if advice := advise(make_plan(made, protocol), made.interval, nodes):
+def check_cost(task: Task, protocol: str | None, nodes: int | None = None) -> None:
+    if advice := advise(Plan(task, protocol), task.interval or 0, nodes):
         click.echo(advice, err=True)

@@ -1,43 +1,86 @@
-"""What a node and an aggregator share: they are called from above, and answer each round once."""
+"""What the services of a node and an aggregator share: they are called from above, and answer each round once."""
 
 import math
 import time
 from abc import abstractmethod
 from collections import deque
 
+import msgspec
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from cora.aggregation.plan import Question
-from cora.aggregation.wire import HEADER, Reason, Refused
-from cora.live.calls import Call, Note, Times, summed_channels
+from cora.aggregation.task import Dated
+from cora.aggregation.wire import Reason, Refused
 from cora.live.connection import Message
-from cora.live.files.documents import STATION, Card
 from cora.live.files.folder import Folder
 from cora.live.files.keyfiles import Passphrase
 from cora.live.service import Service, sender_of
+from cora.parties.calls import Call
+from cora.parties.cards import STATION, Card
+from cora.parties.party import Heard, MemberParty
 
 _BEHIND = Reason.PAST_ROUND, Reason.OTHER_ANNOUNCEMENT
 _RECENT_CALLS = 4
 _QUIET_INTERVALS = 2
-_NO_RECEIPT = "no_receipt"
+_NOTE_LABEL = b"note"
+_LASTING_REFUSALS = {  # each one's subject, cause and fix
+    Reason.OTHER_TASK: ("terms", "rounds are held under other terms", "read them with `cora accept`"),
+    Reason.NO_RECEIPT: ("receipt", "the station has not enrolled this node", "send its owner this node's card"),
+}
 
 
-class Member(Service):
-    upstream: Card
+class Note(msgspec.Struct, frozen=True, array_like=True):
+    """From a member: its clock, and that it wants to be called or has `missed` a round.
 
+    Only the broker vouches for the sender. A forged note can do no more than the broker can: have a round withheld.
+    """
+
+    missed: bytes = b""  # the hash of an announcement that came too late to be answered
+    sent_at: float = msgspec.field(default_factory=lambda: time.time())
+
+    def __bytes__(self) -> bytes:
+        return _NOTE_LABEL + msgspec.msgpack.encode(self)
+
+    @classmethod
+    def read(cls, message: bytes) -> Note | None:
+        """None for any other message."""
+        if not message.startswith(_NOTE_LABEL):
+            return None
+        try:
+            return msgspec.msgpack.decode(message.removeprefix(_NOTE_LABEL), type=cls)
+        except msgspec.DecodeError, UnicodeError:
+            return None
+
+
+class MemberService[Own: MemberParty](Service[Own]):
     def __init__(self, folder: Folder, passphrase: Passphrase) -> None:
         super().__init__(folder, passphrase)
-        self.pending: Question | None = None  # heard, but not yet taken up
-        self.call = Call(b"", 0.0)  # the last that was accepted
-        self.closes = -math.inf  # when the caller closes that round, by time.monotonic()
-        self.counted: Times = {}  # this and the next are from a node's receipt for the pending round
-        self.released: Times = {}
+        self.pending: Heard | None = None  # but not yet taken up
+        self.closes = -math.inf  # when the caller closes the round that it last called for, by time.monotonic()
         self._lags: deque[float] = deque(maxlen=_RECENT_CALLS)
         self._quiet_since = time.monotonic()
 
+    @property
     @abstractmethod
-    def answered(self) -> tuple[int, bytes, float | None, bytes | None]:
-        """Of the last round taken up: its number, its announcement's hash, the time, and the stored answer."""
+    def last(self) -> Dated:
+        """The round that was last taken up."""
+
+    @property
+    @abstractmethod
+    def last_taken_at(self) -> float | None: ...
+
+    @abstractmethod
+    def is_taken_up(self, heard: Heard) -> bool: ...
+
+    @abstractmethod
+    def reminded(self, heard: Heard) -> None:
+        """Of the round that was last taken up."""
+
+    def called_out_of_turn(self) -> None:
+        """For a round that is not later than the last."""
+
+    @property
+    def upstream(self) -> Card:
+        return self.party.upstream
 
     def topics(self) -> list[tuple[str, SubscribeOptions]]:
         # At QoS 0 no stale calls queue up; a member that connects asks for one.
@@ -65,79 +108,51 @@ class Member(Service):
                 f"{sender} calls this {self.role}, which sends to {self.upstream.name}",
                 f"if it belongs under {sender}, `cora enroll` that card here with --replace",
             )
-        else:
+        elif not self.folder.outdated():  # the service that follows this one will ask to be called
             try:
-                self._take_call(Call.open(message.payload, self.keyring.link_from(self.upstream)))
+                self._take_call(self.party.hear(message.payload))
             except Refused as refused:
-                self.refuse(refused.reason, sender, refused.detail)
-                answer = self.answered()[3]
-                if answer and self.upstream.role == STATION and refused.reason in _BEHIND:
-                    self.send(answer)  # it tells a station that was restored from a backup where to go on
+                self._take_refusal(refused)
+            if self.party.in_force != self.folder.terms:
+                self.pending = None
+                self.folder.put_in_force(self.party.in_force)
 
-    def _take_call(self, call: Call) -> None:
+    def _take_refusal(self, refused: Refused) -> None:
+        self.refuse(refused.reason, self.upstream.name, refused.detail)
+        if refused.reason in _LASTING_REFUSALS:
+            self._note_caller()
+            self.health.problem(*_LASTING_REFUSALS[refused.reason])
+        elif refused.reason in _BEHIND:
+            self.called_out_of_turn()
+
+    def _note_caller(self) -> None:
         self.health.hear(self.upstream.name)
-        self._quiet_since = time.monotonic()
         self.health.solved("upstream")
-        delay = self._delay(call)
-        question = self._read_announcement(call.announcement)
-        if question is None:
-            return
-        last_round, last_digest, _, _ = self.answered()
-        is_new = question.digest != last_digest
-        if is_new and not (self.pending and self.pending.digest == question.digest):
-            self.plan.check_turn(question, self.pending.round if self.pending else last_round, None, 0.0)
+        self._quiet_since = time.monotonic()
+
+    def _take_call(self, heard: Heard) -> None:
+        self._note_caller()
+        for subject, _, _ in _LASTING_REFUSALS.values():
+            self.health.solved(subject)
+        call, question, delay = heard.call, heard.question, self._delay(heard.call)
+        self.compare_clocks(self.upstream.name, time.time() - delay - call.sent_at)
+        is_new = not self.is_taken_up(heard)
+        if is_new and not (self.pending and self.pending.question.digest == question.digest):
+            self.party.plan.check_turn(
+                question, self.pending.question if self.pending else self.last, None, time.time()
+            )
             if self.pending and self.too_soon() > 0:
                 self.refuse(Reason.TOO_SOON, self.upstream.name)
-        if is_new and self.role == "node" and not self._take_receipt(call, question):
-            return
-        self.call, self.closes = call, time.monotonic() + min(call.seconds_left, self.interval) - delay
-        if self.role != "node":
-            self.compare_clocks(self.upstream.name, time.time() - delay - call.sent_at)
+        self.closes = time.monotonic() + min(call.seconds_left, self.interval) - delay
         if is_new:
-            self.pending = question
-            if noise := question.setting.noise if question.setting else question.encryptor.noise:
-                noise.stay_small()  # so few encryptions a round never pay for a large table
+            self.pending = heard
         else:
-            self.reminded()
+            self.reminded(heard)
 
     def _delay(self, call: Call) -> float:
         """How much longer this call was on its way than the quickest before it. That needs no true clock."""
         self._lags.append(time.monotonic() - call.sent_at)
         return self._lags[-1] - min(self._lags)
-
-    def _read_announcement(self, announcement: bytes) -> Question | None:
-        """None if it puts other terms in force, which this party's owner has accepted."""
-        try:
-            question = self.plan.read(announcement)
-        except Refused as refused:
-            if refused.reason != Reason.OTHER_TASK:
-                raise
-            _, _, task_id, _ = HEADER.unpack_from(announcement)
-            if self.folder.outdated() or self.folder.switch_terms(task_id):
-                return None
-            self.health.problem("terms", "rounds are held under other terms", "read them with `cora accept`")
-            raise
-        self.health.solved("terms")
-        return question
-
-    def _take_receipt(self, call: Call, question: Question) -> bool:
-        """Without one, a node cannot tell whether its last amount must be sent again."""
-        if not summed_channels(self.plan.task):
-            return True
-        receipt = call.receipts.get(self.card.name)
-        if receipt is None:
-            self.refuse(_NO_RECEIPT, self.upstream.name)
-            self.health.problem("receipt", "the station has not enrolled this node", "send its owner this node's card")
-            return False
-        receipt.check(self.plan.task.station, question.digest, self.card.name)
-        self.health.solved("receipt")
-        self.counted, self.released = receipt.counted, receipt.released
-        return True
-
-    def reminded(self) -> None:
-        """Of the round that was last taken up."""
-        if answer := self.answered()[3]:
-            self.send(answer)
 
     def before_tick(self) -> None:
         if time.monotonic() - self._quiet_since > _QUIET_INTERVALS * self.interval:
@@ -146,10 +161,9 @@ class Member(Service):
         # A reading that is taken after its round has closed would stand under the wrong time.
         if self.pending and time.monotonic() >= self.closes:
             if self.upstream.role == STATION:
-                self.tell(Note(missed=self.pending.digest))
+                self.tell(Note(missed=self.pending.question.digest))
             self.pending = None
 
     def too_soon(self) -> float:
         """Seconds until the task's pace allows the next round."""
-        last = self.answered()[2]
-        return 0.0 if last is None else self.plan.task.min_interval - abs(time.time() - last)
+        return self.plan.pause_left(self.last_taken_at, time.time())

@@ -9,26 +9,28 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from queue import Empty, SimpleQueue
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
+from msgspec.structs import replace
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from cora.aggregation.plan import Plan
+from cora.aggregation.plan import CLOCK_TOLERANCE, Plan
+from cora.aggregation.task import Task
 from cora.common.errors import CoraError
 from cora.live.connection import IN_FLIGHT, Connection, Events, Message
-from cora.live.files.documents import Role
 from cora.live.files.folder import Folder
 from cora.live.files.health import NOTES_EVERY, Health, write_health
 from cora.live.files.keyfiles import Passphrase
 from cora.live.files.store import Store, StoreError
+from cora.parties.cards import Role
+from cora.parties.party import Party
 
 log = logging.getLogger("cora")
 
 _LONGEST_WAIT = 0.5  # seconds; also how soon a change of keys or roster is seen
 _COUNTS_EVERY = 60.0
 _NEWS_EVERY = 0.5  # how often health is written with news in it
-_CLOCK_TOLERANCE = 30.0
 _BYTES = 1_000_000  # of any message, and so many more for each node, in a release or a roster with its receipts
 _BYTES_PER_NODE, _BYTES_PER_READING = 256, 256
 _BYTES_PER_BIT = 32  # of a plaintext, in a report's proof or in the root's proof for each group
@@ -48,15 +50,16 @@ def longest_message(plan: Plan) -> int:
     return min(_BYTES + for_nodes + for_proofs, _MQTT_BYTES)
 
 
-class Service(ABC):
+class Service[Own: Party](ABC):
+    party: Own
     role: ClassVar[Role]
 
     def __init__(self, folder: Folder, passphrase: Passphrase) -> None:
         self.folder, self._passphrase, self.card = folder, passphrase, folder.card()
         if self.card.role != self.role:
             raise CoraError(f"{folder.path} is for `cora {self.card.role}`")
-        self.plan, self.interval = folder.plan, folder.terms.interval
-        self._stamp, self.keyring = folder.stamp(), folder.keyring(passphrase)
+        self.plan, self.interval = folder.plan, folder.interval
+        self._stamp = folder.stamp()
         self.store = Store(folder.state_file, folder.owner)
         self.store.lock()
         self.events: Events = SimpleQueue()
@@ -93,6 +96,14 @@ class Service(ABC):
     def may_change_terms(self) -> bool:
         return True
 
+    def _make_party(self, kind: type[Own], **stored: Any) -> Own:
+        """From the folder as it now is, and what the store holds of its role."""
+
+        def planner(task: Task) -> Plan:
+            return self.plan if task == self.plan.task else self.folder.plan_for(task)
+
+        return kind.from_state(replace(self.folder.party_state(self._passphrase), **stored), planner=planner)
+
     def stop(self) -> None:
         self.running = False
 
@@ -105,7 +116,7 @@ class Service(ABC):
 
     def compare_clocks(self, peer: str, ahead: float) -> None:
         """`ahead` is this party's clock minus the peer's."""
-        if abs(ahead) <= _CLOCK_TOLERANCE:
+        if abs(ahead) <= CLOCK_TOLERANCE:
             self.health.solved("clock")
         elif "clock" not in self.health.problems:
             self.health.problem(
@@ -141,7 +152,7 @@ class Service(ABC):
             self.folder.broker(),
             self.events,
             self.topics(),
-            login=(name, self.keyring.secrets[-1].password),
+            login=(name, self.party.keyring.secrets[-1].password),
             session="" if is_node else f"cora-{self.card.task}-{name}",
             on_connect=self.connected,
             health=self.health,
@@ -180,7 +191,6 @@ class Service(ABC):
             return
         self._stamp = stamp
         try:
-            self.keyring = self.folder.keyring(self._passphrase)
             self.configure()
         except StoreError:
             raise
@@ -201,7 +211,9 @@ class Service(ABC):
         health, age = self.health, time.monotonic() - self._noted_at
         if age < _NEWS_EVERY and not at_once:
             return
-        news = msgspec.json.encode([health.round, health.problems, len(health.heard), len(health.refusals)])
+        news = msgspec.json.encode(
+            [health.round, health.problems, len(health.uncounted), len(health.heard), len(health.refusals)]
+        )
         if news == self._news and age < NOTES_EVERY and not at_once:
             return
         self._news, self._noted_at = news, time.monotonic()

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import humanize
 
+from cora.aggregation.cohorts import Excuse, Standing
+from cora.common.units import duration
 from cora.live.files import store
-from cora.live.files.documents import STATION, Card
 from cora.live.files.folder import Folder
 from cora.live.files.health import Refusal, complete_until, read_health
+from cora.live.node.readings import max_age
 from cora.live.setup import mosquitto
+from cora.parties.cards import STATION, Card
 
 _SILENT_INTERVALS = 3
 _MOST_NAMED = 10
@@ -43,6 +46,10 @@ _FAULTS = {
     "bad_ciphertext": _TAMPERED,
     "bad_count": _TAMPERED,
     "malformed": _TAMPERED,
+    "broken_cohort": _TAMPERED,
+    "bad_time": Finding(
+        "rounds have times that repeat, or that are ahead of this clock", "compare this clock with the station's"
+    ),
     "bad_signature": Finding(
         "{sender} signs with another key than the one that the station has enrolled, or has been tampered with",
         "compare its fingerprint with the one at the station, and `cora enroll --replace` its card there",
@@ -64,6 +71,26 @@ _FAULTS = {
     ),
     "too_soon": Finding("rounds come faster than the terms allow", "ask the station's owner to check its clock"),
     "late": Finding("{sender} answers after the deadline", "check its load and its network, or raise --deadline here"),
+}
+_EXCUSES = {  # each cause goes on from "X is not counted, since"
+    Excuse.MATE_MISSING: Finding(
+        "another node of its cohort is silent",
+        "it counts again when that one is back, or else is free to get new mates {until}",
+    ),
+    Excuse.RESTING: Finding(
+        "its cohort rests, to take in nodes that are too few for a cohort of their own", "it counts again {until}"
+    ),
+    Excuse.NOT_FREE: Finding(
+        "it was lately counted with other mates, and totals must not tell it from them", "it is free again {until}"
+    ),
+    Excuse.TOO_FEW: Finding(
+        "too few free nodes of its group report to its aggregator to form a cohort",
+        "enroll more there at once; or, if a cohort is running, that rests and takes it in after about {window}",
+    ),
+    Excuse.GATHERING: Finding("cohorts are forming, and some enrolled nodes have not reported", "it counts {until}"),
+    Excuse.BARRED: Finding(
+        "it has kept its mates from being counted, by reporting too seldom", "keep it running; it is free again {until}"
+    ),
 }
 _NOTED_AS = {"other_task": "terms", "unknown_sender": "upstream"}  # a service's own note says more about these
 
@@ -87,7 +114,7 @@ class _Party:
         self.health = read_health(folder.path)
 
     def _is_recent(self, moment: float) -> bool:
-        return self.noted_until - moment <= max(_SILENT_INTERVALS * self.terms.interval, self.terms.max_age)
+        return self.noted_until - moment <= max(_SILENT_INTERVALS * self.folder.interval, max_age(self.terms.task))
 
     def _heard(self, name: str) -> str:
         verb = "counted" if name in self.nodes else "heard"
@@ -122,6 +149,7 @@ class _Party:
             command = f"cora {self.card.role} {self.folder.path}"
             found.append(Finding("the service is not running", f"start `{command}`, or read why it stopped in its log"))
         found += self._noted()
+        found += self._uncounted()
         found += self._refusals()
         if self.running and "broker" not in self.health.problems:
             found += self._silence()
@@ -129,7 +157,7 @@ class _Party:
 
     def _enrolment(self) -> Iterator[Finding]:
         enroll, task = f"`cora enroll {self.folder.path} CARD...`", self.terms.task
-        least = 2 * task.min_half
+        least = task.quorum
         if self.card.role != STATION:
             if self.upstream is None:
                 yield Finding("it has nobody to send to", f"{enroll} with the card of its aggregator or station")
@@ -149,7 +177,7 @@ class _Party:
         for group in task.groups or ():
             if (size := sum(card.group == group for card in self.nodes.values())) < least:
                 yield Finding(
-                    f"{group} has {size} nodes, and below {least} it is withheld and left out of the whole",
+                    f"{group} has {size} nodes, and below {least} it is left out of every total",
                     f"enroll more, or move its nodes with `cora enroll {self.folder.path} CARD... --group NAME`",
                 )
         loose = [name for name, card in self.nodes.items() if not card.group]
@@ -174,6 +202,19 @@ class _Party:
             # A wrong path is the reason why no reading has come from the device.
             if not (subject.startswith("device ") and subject.replace("device", "path", 1) in problems):
                 yield Finding(problem.cause, problem.fix)
+
+    def _uncounted(self) -> Iterator[Finding]:
+        alike: dict[Standing, list[str]] = {}
+        for name, standing in sorted(self.health.uncounted.items()):
+            if standing.excuse in _EXCUSES:  # the silent ones are named apart
+                alike.setdefault(standing, []).append(name)
+        for standing, names in alike.items():
+            cause, fix = _EXCUSES[standing.excuse]
+            last_round, wait = self.health.round + standing.rounds, duration(standing.rounds * self.folder.interval)
+            window = duration(self.terms.task.window * self.folder.interval)
+            subject = f"each of {_named(names)}" if len(names) > 1 else names[0]
+            until = f"by round {last_round:,}, in about {wait}"
+            yield Finding(f"{subject} is not counted, since {cause}", fix.format(until=until, window=window))
 
     def _refusals(self) -> Iterator[Finding]:
         senders: dict[Finding, list[str]] = {}
@@ -208,8 +249,7 @@ class _Party:
         elif uncounted := self._silent(list(self.nodes.values())):
             yield Finding(
                 f"no result has counted {_named(uncounted)} lately",
-                "ask their aggregator's owner to run `cora status`, which names those that are silent; a node "
-                "in a withheld group is not counted either",
+                "`cora status` at their aggregator says why, and until when; a silent node keeps its cohort out",
             )
 
 

@@ -17,10 +17,11 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cora.common.errors import CoraError
 from cora.live.connection import Connection, Events, Message
-from cora.live.files.documents import STATION, Broker
+from cora.live.files.documents import Broker
 from cora.live.files.folder import Folder
 from cora.live.files.health import Health
 from cora.live.setup import mosquitto, parties
+from cora.parties.cards import STATION
 
 BROKER = parties.BROKER
 TAPS = ("tap-1", "tap-2", "tap-3")

@@ -36,6 +36,8 @@ def to_frame(times: Sequence[object], rows: Sequence[Row]) -> pd.DataFrame:
             "uncertainty": pd.array([row.uncertainty for row in rows], dtype="float64"),
         }
     )
+    if any(row.arrears is not None for row in rows):
+        table["arrears"] = pd.array([row.arrears for row in rows], dtype="float64")
     if any(row.group for row in rows):
         table["group"] = [row.group for row in rows]
     if any(row.extras for row in rows):

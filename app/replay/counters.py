@@ -23,10 +23,8 @@ _NEWS = {
 }
 
 
-def increases(
-    source: Source, summary: Sequence[str], min_half: int, groups: Sequence[str] = ()
-) -> tuple[Source, list[str]]:
-    """With the log's `summary`, which then says what was done. `groups` names each sensor's group, if there are any.
+def increases(source: Source, summary: Sequence[str]) -> tuple[Source, list[str]]:
+    """With the log's `summary`, which then says what was done.
 
     The first round only gives the counts to start from. A channel that is no count stays as it is.
     """
@@ -47,9 +45,6 @@ def increases(
             values[:, sensor, index], events = _follow(counts[:, sensor, index], limit)
             for round_index, event in events:
                 places[event].append(f"{name} at {source.times[round_index]}")
-        for group in set(groups) or {""}:
-            members = np.flatnonzero(np.array(groups) == group) if groups else slice(None)
-            values[:, members, index] = _carry(values[:, members, index], 2 * min_half)
     counted = ", ".join(names[index] for index in counters)
     notes.append(f"Each row of {counted} is the increase up to its time, so the first round has none.")
     if others := [name for index, name in enumerate(names) if index not in counters]:
@@ -97,13 +92,3 @@ def _follow(counts: Floats, limit: Limit) -> tuple[Floats, list[tuple[int, Event
         rises[[*doubted, index]] = float(increase / (len(doubted) + 1))
         doubted = []
     return rises[1:], events
-
-
-def _carry(rises: Floats, minimum: int) -> Floats:
-    """Rounds by meters. What a round with too few of them holds is withheld, so they report it again."""
-    carried, owed = rises.copy(), np.zeros(rises.shape[1])
-    for row in carried:
-        present = np.isfinite(row)
-        row += owed
-        owed[present] = row[present] if present.sum() < minimum else 0
-    return carried

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cora.aggregation.aggregator import Aggregator, AggregatorState
-from cora.aggregation.cover import Cover
 from cora.aggregation.halves import RandomBytes
 from cora.aggregation.plan import Plan
 from cora.aggregation.protocol import Values
+from cora.aggregation.receipts import NEVER, Ledger, Receipt
 from cora.common.floats import Floats
 from cora.crypto.links import Link, Signer
+from cora.nodes.books import Books
 from cora.nodes.dishonest import dishonest_report, repeated
 from cora.nodes.node import Node, NodeState
 from cora.nodes.seeds import byte_stream
@@ -36,6 +37,7 @@ class Opening(NamedTuple):
 
     announcement: bytes
     roster: bytes
+    ledger: Ledger | None = None  # for the nodes' receipts; the root is honest, so the station's serves for both
 
 
 @dataclass
@@ -70,7 +72,7 @@ class Branch(NamedTuple):
     upstream: Link
     root: bool
     signing_keys: Sequence[bytes]  # of its nodes, if there are proofs
-    cover: Cover
+    state: AggregatorState  # what a worker needs of its earlier rounds
 
 
 def by_node(readings: Floats, plan: Plan) -> Readings:
@@ -114,21 +116,30 @@ class Leaf:
     def __init__(self, plan: Plan, branch: Branch, memories: list[Sequence[Any]], tally: RunTally) -> None:
         started = time.thread_time()
         self.sensors, self.memories, self.tally = branch.sensors, memories, tally
+        self.books: dict[int, Books] = {}  # only with receipts; `memories` are then those to start from
         self.links = {str(sensor): new_link() for sensor in branch.sensors}
         signers = map(Signer, branch.signing_keys)
         self.nodes = [Node(plan, name, link, next(signers, None)) for name, link in self.links.items()]
         self.aggregator = Aggregator(
-            plan, branch.name, branch.upstream, self.links, root=branch.root, state=AggregatorState(cover=branch.cover)
+            plan, branch.name, branch.upstream, self.links, root=branch.root, state=branch.state
         )
         tally.charge("setup", started)
 
     def report(self, call: Opening, readings: Readings, mischief: Mischief = NO_MISCHIEF) -> list[bytes]:
         """Open the round, and have the nodes answer it."""
-        announcement, lies = call.announcement, mischief.lies
+        announcement, ledger, lies = call.announcement, call.ledger, mischief.lies
         self.aggregator.open(announcement, call.roster)
         started, reports, memories, tally = time.thread_time(), [], self.memories, self.tally
         for index, (node, reading) in enumerate(zip(self.nodes, readings, strict=True)):
-            state, report = node.step(NodeState(memory=memories[index]), announcement, reading)
+            if ledger is None:
+                state, report = node.step(NodeState(memory=memories[index]), announcement, reading)
+            else:
+                before, count = (
+                    NodeState(memory=memories[index], books=self.books.get(index)),
+                    ledger.get(node.id, NEVER),
+                )
+                state, report = node.step(before, announcement, reading, receipt=Receipt(count, count))
+                self.books[index] = state.books or Books()
             if lies and self.sensors[index] in lies:
                 report = dishonest_report(node, node.plan.read(announcement), lies[self.sensors[index]])
             if report is not None:
@@ -141,3 +152,12 @@ class Leaf:
         tally.sent["node"] += sum(map(len, reports))
         tally.reports += len(reports)
         return reports
+
+
+def latest_memories(memories: list[Sequence[Any]], books: dict[int, Books]) -> list[Sequence[Any]]:
+    """Each node's, if its last report has counted."""
+    latest = list(memories)
+    for index, own in books.items():
+        if own.unsettled:
+            latest[index] = list(own.unsettled[max(own.unsettled)].after.statistics.values())
+    return latest

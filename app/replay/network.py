@@ -10,18 +10,28 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from cora import protocols
-from cora.aggregation.aggregator import Aggregator, Child
-from cora.aggregation.cover import Cover
+from cora.aggregation.aggregator import Aggregator, AggregatorState, Child
 from cora.aggregation.plan import Plan
-from cora.aggregation.protocol import Protocol
 from cora.aggregation.roster import Member, Roster
 from cora.aggregation.settings import FULL_CALIBRATION
-from cora.aggregation.task import Channel, Task
+from cora.aggregation.task import Channel, Rules, Task
 from cora.basestation.station import Result, Station
 from cora.common.floats import Floats
+from cora.common.options import names
 from cora.crypto.engines import Decryptor
 from cora.crypto.links import Signer
-from cora.replay.leaf import NO_MISCHIEF, Branch, Leaf, Mischief, Opening, RunTally, by_node, new_link, release
+from cora.replay.leaf import (
+    NO_MISCHIEF,
+    Branch,
+    Leaf,
+    Mischief,
+    Opening,
+    RunTally,
+    by_node,
+    latest_memories,
+    new_link,
+    release,
+)
 from cora.replay.options import Options
 from cora.replay.remote import Job, RandomisersAhead, run_leaf
 from cora.replay.workers import Pool, cores, local_pool
@@ -43,16 +53,13 @@ def wire(
     protocol, signer = protocols.find(options.protocol or protocols.default_for(channels, options.epsilon)), Signer()
     group_of = options.groups_of(sensors)
     task = Task(
-        channels=tuple(_with_grain(channel, options.grain, protocol) for channel in channels),
+        channels=tuple(replace(channel, grain=options.grain) for channel in channels),
         station=signer.public,
         protocol=protocol.name,
         engine=options.engine,
-        key_bits=options.key_bits,
-        min_half=options.min_half,
-        proofs=options.proofs,
         groups=tuple(options.group_patterns()),
-        epsilon=options.epsilon or 0.0,
-        **{"max_nodes": len(sensors), **terms},
+        **{name: getattr(options, name) for name in names(Rules)},
+        **{"max_nodes": len(sensors), "blur": options.cohorts, **terms},
     )
     plan = Plan(task, protocol)
     signers = [Signer() for _ in sensors] if task.proofs else []
@@ -62,12 +69,6 @@ def wire(
     }
     station = Station(plan, signer, key or plan.generate_key(), new_link(), Roster(members), options.settings(rounds))
     return Network(station, options, protocol.memories(sensors, len(channels)), [each.secret for each in signers])
-
-
-def _with_grain(channel: Channel, grain: float, protocol: Protocol) -> Channel:
-    """Weights and categories are not in the readings' unit, so they get a live task's default."""
-    is_weight = channel.name == protocol.weight_channel
-    return replace(channel, grain=None if grain > 0 and (is_weight or channel.categories) else grain)
 
 
 class _Parent(NamedTuple):
@@ -109,7 +110,7 @@ class Network:
                 self.station.root if root else new_link(),
                 root,
                 [] if depth else self._signing_keys[first : last + 1],
-                Cover(),
+                AggregatorState(),
             )
             for index, (first, last) in enumerate(sensors)
         ]
@@ -128,8 +129,8 @@ class Network:
 
     def memories(self) -> list[Sequence[Any]]:
         """Each node's, as it now is."""
-        held = map(pickle.loads, self._pickled) if self._pool else (leaf.memories for leaf in self.leaves)
-        return [memory for each in held for memory in each]
+        held = map(pickle.loads, self._pickled) if self._pool else ((leaf.memories, leaf.books) for leaf in self.leaves)
+        return [memory for each in held for memory in latest_memories(*each)]
 
     def start(self, stack: ExitStack, rounds: int, pool: Pool | None = None) -> None:
         """Prepare for many rounds, with workers put to the use that suits this size: whole leaves, or noise."""
@@ -141,7 +142,7 @@ class Network:
             workers = min(workers, len(self._leaves))
             self._job = Job(plan, key, encryptions // workers, self._options.seed)
             self._pool = pool or Pool(stack.enter_context(local_pool(workers if workers > 1 else 0)), workers)
-            self._pickled = [pickle.dumps(self._own(branch)) for branch in self._leaves]
+            self._pickled = [pickle.dumps((self._own(branch), {})) for branch in self._leaves]
             return
         if plan.task.proofs:
             return  # a proof must know its noise's exponent, so no other process can make it
@@ -156,12 +157,14 @@ class Network:
         started = time.thread_time()
         announcement = self.station.announce()
         self.tally.charge("station", started)
-        return Opening(announcement, self.station.roster_bytes)
+        with_receipts = self.plan.task.in_cohorts or self.plan.meters
+        return Opening(announcement, self.station.roster_bytes, self.station.progress.ledger if with_receipts else None)
 
     def round(self, readings: Floats, mischief: Mischief = NO_MISCHIEF) -> list[Result]:
         """A whole round, for readings by sensor and channel."""
         released, started = self.collect(readings, mischief), time.thread_time()
         results = self.station.conclude(released)
+        self.station.resume()  # a replay is there to show what a cheating root does, round after round
         self.tally.charge("station", started)
         return results
 
@@ -178,14 +181,14 @@ class Network:
             for index, (branch, future) in enumerate(zip(self._leaves, futures, strict=True)):
                 done = future.result()
                 releases[branch.name], self._pickled[index] = done.release, done.memories
-                self._leaves[index] = branch._replace(cover=done.cover)
+                self._leaves[index] = branch._replace(state=done.state)
                 self.tally.add(done.tally)
         else:
             for leaf, share in zip(self.leaves, shares, strict=True):
                 reports = leaf.report(call, by_node(share, self.plan), mischief)
                 releases[leaf.aggregator.name] = release(leaf.aggregator, reports, seed, self.tally, mischief)
         for aggregator, children in self._parents:
-            aggregator.open(*call)
+            aggregator.open(call.announcement, call.roster)
             releases[aggregator.name] = release(
                 aggregator, list(map(releases.pop, children)), seed, self.tally, mischief
             )

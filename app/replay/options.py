@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from cora import protocols
 from cora.aggregation.settings import FULL_CALIBRATION, Judging, Settings, default_calibration
+from cora.aggregation.task import Rules
 from cora.common.errors import CoraError
 from cora.common.options import check_types, names, option
 from cora.common.plugins import Registry
@@ -37,17 +38,16 @@ ATTACKS = Registry(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Judging):
+class Options(Judging, Rules):
     protocol: str | Protocol | None = option(
         None, f"{protocols.HELP}  [default: {protocols.DEFAULT}, or what the options below call for]", metavar="NAME"
     )
     engine: Literal["fast", "phe", "plain"] = option("fast", "The encryption; plain skips it.")
     key_bits: int = option(2048, "Size of the run's throwaway key.")
     calibration: int | None = option(None, f"Rounds to learn from.  [default: a fifth, at most {FULL_CALIBRATION}]")
-    min_half: int = option(3, "Fewest readings in a half that may be decrypted.")
+    cohorts: bool = option(False, "Count whole cohorts only, and blur the halves, as a live task does.")
     proofs: bool = option(False, "Prove every report and audit every total, as a live task does.")
-    grain: float = option(0.0, "Hide each node's reading to about this much, in its unit, as a live task does.")
-    epsilon: float | None = option(None, "Add noise for this much differential privacy per round.")
+    grain: float = option(0.0, "The narrowest bin to count readings in.  [default: ten steps]", show_default=False)
     range: tuple[float, float] | None = option(
         None,
         "Readings saturate outside it.  [default: far wider than the readings; with --epsilon, just as wide]",
@@ -72,11 +72,10 @@ class Options(Judging):
     scheduler: str | None = option(None, "Use this Dask cluster instead.", metavar="ADDRESS")
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Rules.__post_init__(self)
+        Judging.__post_init__(self)
         if self.fanout < 2 or (self.workers is not None and self.workers < 1):
             raise CoraError("fanout must be at least 2, and workers at least 1")
-        if self.epsilon is not None and not self.epsilon > 0:
-            raise CoraError(f"epsilon must be positive, not {self.epsilon}")
         if self.length is not None and self.length < 1:
             raise CoraError(f"a vector has at least one entry, not {self.length}")
         if self.resolution is not None and not 0 < self.resolution < math.inf:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cora.aggregation.cover import Cover
+from cora.aggregation.aggregator import AggregatorState
 from cora.aggregation.plan import Plan
 from cora.common.floats import Floats
 from cora.crypto.randomisers.small import Randomiser
@@ -62,7 +62,7 @@ def forget_run() -> None:
 class LeafRound(NamedTuple):
     release: bytes
     memories: bytes
-    cover: Cover
+    state: AggregatorState
     tally: RunTally
 
 
@@ -73,13 +73,14 @@ def run_leaf(
     tally = RunTally()
     workplace = _Workplace.of(job, tally)
     leaf = workplace.leaves.get(branch.name) or Leaf(workplace.plan, branch, [], tally)
-    leaf.aggregator.state = replace(leaf.aggregator.state, cover=branch.cover)  # its last round may have run elsewhere
+    leaf.aggregator.state = branch.state  # its last round may have run elsewhere
     if len(workplace.leaves) * len(branch.sensors) < _CACHED_NODES:
         workplace.leaves[branch.name] = leaf
-    leaf.memories, leaf.tally = pickle.loads(memories), tally
+    (leaf.memories, leaf.books), leaf.tally = pickle.loads(memories), tally
     reports = leaf.report(call, by_node(readings, job.plan), mischief)
     released = release(leaf.aggregator, reports, job.seed, tally, mischief)
-    return LeafRound(released, pickle.dumps(leaf.memories), leaf.aggregator.state.cover, tally)
+    lasting = replace(leaf.aggregator.state, announcement=None, roster=b"", released=None, unconfirmed=None)
+    return LeafRound(released, pickle.dumps((leaf.memories, leaf.books)), lasting, tally)
 
 
 def _make_randomisers(job: Job, count: int) -> tuple[list[Randomiser], RunTally]:

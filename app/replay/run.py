@@ -87,7 +87,7 @@ class Run:
             what = "were in no category" if counts else "lay outside their channel's range, and saturated"
             remarks.append(f"{saturated:,} readings {what}.")
         if epsilon := self.task.epsilon:
-            spent = self.station.state.cover.spent
+            spent = self.station.progress.epsilon_spent
             rounds = round(spent / epsilon)
             remarks.append(
                 f"Differential privacy: each of {rounds:,} released rounds spent epsilon {epsilon:g}, so a sensor that "

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cora import protocols
-from cora.aggregation.protocol import Protocol
 from cora.aggregation.task import MAX_CATEGORIES, Channel
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
@@ -51,7 +50,7 @@ def shape(source: Source, options: Options) -> Shaped:
     elif has_categories:
         raise CoraError("categories go with protocol categories")
     else:
-        source = _in_range(source, options, protocol, notes)
+        source = _in_range(source, options, notes)
     if weight_channel and weights is not None:
         source = _with_weights(source, weights, weight_channel)
         if options.epsilon:
@@ -71,9 +70,9 @@ def _given(weight: object) -> bool:
     return weight is not None and not (isinstance(weight, tuple) and not weight)
 
 
-def _in_range(source: Source, options: Options, protocol: Protocol, notes: list[str]) -> Source:
-    """Noise grows with the range under epsilon, and under a grain too where readings are multiplied."""
-    if options.range or options.epsilon or (options.grain and protocol.multiplies):
+def _in_range(source: Source, options: Options, notes: list[str]) -> Source:
+    """Noise grows with the range under epsilon."""
+    if options.range or options.epsilon:
         source = source.within(options.range)
         if options.epsilon and not options.range:
             ranges = ", ".join(f"{each.name} {each.low:g} to {each.high:g}" for each in source.channels)

@@ -9,24 +9,22 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from cora.aggregation.aggregator import Aggregator, Child
-from cora.aggregation.disguise import disguise
-from cora.aggregation.halves import added
+from cora.aggregation.halves import disguise
 from cora.aggregation.plan import Plan
 from cora.aggregation.protocol import Slot
 from cora.aggregation.roster import Member, Roster
-from cora.aggregation.sums import Addition, Sums, seal_sums
+from cora.aggregation.sums import Sums, seal_sums
 from cora.aggregation.task import Channel, Task
-from cora.aggregation.wire import CONTEXT_BYTES, Cell, Reason, Refused, sender_id
+from cora.aggregation.wire import CONTEXT_BYTES, Reason, Refused, sender_id
 from cora.basestation.station import Station
 from cora.crypto import CoraError
-from cora.crypto.errors import InvalidProof
 from cora.crypto.links import Signer
-from cora.crypto.proofs import AuditKey, check_bounds
+from cora.crypto.proofs import AuditKey
 from cora.nodes.dishonest import dishonest_report, repeated
 from cora.nodes.node import Node, NodeState
 from cora.protocols.published import Sum
 from cora.replay.leaf import new_link
-from support import TEMPERATURE, Deployment, cora, rows, station_key
+from support import TEMPERATURE, Deployment, cora, rows, shifted_pair, station_key
 
 CO2 = Channel("co2", 0, 5000, 1)
 READINGS = [20, 21, 22, 23, 24, 25, 26]
@@ -44,21 +42,22 @@ def honest_sums(net, readings=READINGS):
 
 def assert_caught(net, sums, cause):
     """Nothing is learned from the round, and the next one is not spoilt."""
-    before = net.station.state.estimators
+    before = net.station.state
     for result in net.conclude(sums):
         assert (result.status, result.alarm, result.mean, result.total) == ("withheld", True, None, None)
         assert cause in result.cause
-    assert (net.station.state.estimators, net.station.counted) == (before, {})
+    assert (net.station.state.estimators, net.station.state.ledger) == (before.estimators, before.ledger)
+    net.station.resume()
 
 
 def shifted(net, sums, first=0, second=0):
     (pair,) = sums.pairs
-    return replace(sums, pairs=[added(pair, {0: first}, {0: second}, net.question.encryptor)])
+    return replace(sums, pairs=[shifted_pair(net, pair, first, second)])
 
 
-def test_a_task_has_proofs_and_a_grain_unless_it_says_otherwise():
+def test_a_task_has_proofs_and_cohorts_unless_it_says_otherwise():
     task = Task(channels=(TEMPERATURE,), station=bytes(32), max_nodes=6)
-    assert (task.proofs, task.channels[0].grain) == (True, 2.0)
+    assert (task.proofs, task.in_cohorts, task.blur) == (True, True, True)
     net = proven()
     with pytest.raises(CoraError, match="Roster"):
         Station(net.plan, net.signer, net.key, net.upstream)
@@ -122,7 +121,8 @@ def test_no_node_can_spoil_the_audit():
     (result,) = net.finish(net.report([*READINGS, 99, 99]))
     assert (result.mean, result.count) == (23, 7)
     assert net.aggregator.refused == {Reason.BAD_SIGNATURE: 1, Reason.UNKNOWN_SENDER: 1}
-    assert net.station.counted == net.aggregator.counted == {"temperature": set(map(sender_id, "0123456"))}
+    assert net.station.state.ledger == net.aggregator.state.unconfirmed
+    assert net.station.state.ledger.keys() == set(map(sender_id, "0123456"))
 
 
 def test_an_aggregator_takes_only_the_roster_that_the_station_signed():
@@ -202,6 +202,7 @@ def test_the_station_counts_only_distinct_nodes_of_its_roster_that_signed():
         "counted twice": lambda counted: [counted[0], *counted[:-1]],
         "not on the station's roster": lambda counted: [replace(counted[0], node=bytes(8)), *counted[1:]],
         "has not signed": lambda counted: [replace(counted[0], commitments=counted[1].commitments), *counted[1:]],
+        "not signed": lambda counted: [replace(counted[0], last_counted=99), *counted[1:]],
         "sizes do not match": lambda counted: counted[1:],
         "do not match its channels": lambda counted: [replace(counted[0], commitments=()), *counted[1:]],
     }
@@ -216,7 +217,7 @@ def test_the_station_counts_only_distinct_nodes_of_its_roster_that_signed():
 def test_the_station_enforces_the_minimum_itself(monkeypatch):
     net = proven()
     sums = net.collect(net.report(READINGS[:5]))
-    assert disguise(sums.pairs[0], net.plan, net.question, net.aggregator.state.cover).handles == ()
+    assert disguise(sums.pairs[0], net.plan, net.question).handles == ()
     net.station.key = net.key._replace(decrypt=lambda *_: pytest.fail("five readings were decrypted"))
     (result,) = net.conclude(sums)
     assert (result.status, result.count, result.mean) == ("withheld", 5, None)
@@ -229,40 +230,20 @@ def test_a_root_cannot_make_one_half_small():
         net.conclude(replace(sums, pairs=[replace(sums.pairs[0], sizes=(3, 5))]))
 
 
-def test_the_roots_cover_is_bounded_by_who_has_changed(monkeypatch):
-    def cheat(net, pieces, amount):
-        """An honest proof, for this much cover where `pieces` are claimed."""
-        sums, (noise,) = net.collect(net.report(READINGS[:6])), net.plan.noise
-        with monkeypatch.context() as patched:
-            patched.setattr(noise, "lasting", lambda key, purpose, levels: [amount])
-            patched.setattr("cora.aggregation.cover.Levels.pieces", pieces)
-            net.aggregator.seal(sums)
-        return net.released()
+def test_no_node_is_counted_on_a_channel_that_it_has_not_reported():
+    net = proven(channels=(TEMPERATURE, CO2))
+    sums = honest_sums(net, [[20, None]] * 7)
+    assert_caught(net, replace(sums, counted=[replace(each, channels=b"\3") for each in sums.counted]), "not reported")
 
-    def after(first_round):
-        net = proven(grain=1.0)
-        net.round(first_round)
-        return net
 
-    net = after(READINGS)
-    assert net.conclude(cheat(net, 100, 600))[0].mean == pytest.approx(23.5, abs=1)
-    net = after(READINGS)
-    assert_caught(net, shifted(net, cheat(net, 100, 600), 1), "not the sum")
-    net = after(READINGS)
-    assert_caught(net, cheat(net, 101, 600), "more cover than the changes call for")
-    net = after(READINGS[:6])
-    assert_caught(net, cheat(net, 1, 1), "more cover than the changes call for")
-    net = after(READINGS)
-    sums = cheat(net, 100, 0)
-    ((addition,),), part = (pair.additions for pair in sums.pairs), net.plan.addition_part(0, [600])
-    check_bounds(part, net.question.addition_context(Cell("", 0)), addition.proof)
-    with pytest.raises(InvalidProof):
-        check_bounds(part, net.question.addition_context(Cell("elsewhere", 0)), addition.proof)
-    net = after(READINGS)
-    sums = cheat(net, 400, 1200)
-    (pair,) = sums.pairs
-    understated = replace(pair, additions=(Addition(100, pair.additions[0].proof),))
-    assert_caught(net, replace(sums, pairs=[understated]), "not proven to be within its bound")
+def test_a_failed_audit_stops_the_station_until_its_owner_goes_on():
+    net = proven()
+    net.conclude(shifted(net, honest_sums(net), 1))
+    net.station = net.restarted_station()
+    with pytest.raises(CoraError, match="audit of round 1 failed"):
+        net.station.announce()
+    net.station.resume()
+    assert net.round(READINGS).mean == 23
 
 
 def tree(net, announcement, reports, cheat=lambda sums: sums):
@@ -281,13 +262,13 @@ def tree(net, announcement, reports, cheat=lambda sums: sums):
 
 
 def test_the_audit_reaches_through_a_tree():
-    net = proven(channels=(TEMPERATURE, CO2), grain=0.5)
+    net = proven(channels=(TEMPERATURE, CO2), blur=True)
     readings = [[20 + node, 400 if node else None] for node in range(7)]
     reports = net.report(readings)
     assert [(each.mean, each.count) for each in tree(net, net.announcement, reports)] == [(23, 7), (400, 6)]
 
     def raised(sums):
-        return replace(sums, pairs=[added(pair, {0: 1}, {}, net.question.encryptor) for pair in sums.pairs])
+        return replace(sums, pairs=[shifted_pair(net, pair, 1) for pair in sums.pairs])
 
     reports = net.report(readings)
     assert {(each.status, each.alarm) for each in tree(net, net.announcement, reports, raised)} == {("withheld", True)}
@@ -314,8 +295,7 @@ def test_a_parent_refuses_a_child_that_would_spoil_its_sums():
 
 @functools.cache
 def open_round():
-    """With cover, so that the release has every part."""
-    net = proven(grain=0.01)
+    net = proven(blur=True)
     net.round(READINGS)
     net.reports, net.opened = net.report(READINGS[:6]), net.aggregator.state
     for report in net.reports:

@@ -8,8 +8,7 @@ import pytest
 from scipy import stats
 
 import cora
-from cora.aggregation import laplace
-from cora.aggregation.noise import DELTA, ChannelNoise
+from cora.aggregation.noise import DELTA, ChannelNoise, SlotNoise, _laplace_mechanism
 from cora.protocols.summed import Mean, VectorSum
 from support import Deployment, rows
 from support import cora as command
@@ -52,7 +51,7 @@ def test_opendps_own_map_finds_the_stated_epsilon(protocol, channels, epsilon):
             places = [index for index, place in enumerate(block.places) if place.slot == number]
             values = reports[:, places]
             moves = np.abs(values[:, None] - values)
-            spent += laplace._mechanism(slot.scale).map(int(moves.sum(axis=2).max()))
+            spent += _laplace_mechanism(slot.scale).map(int(moves.sum(axis=2).max()))
             delta += len(places) * 2 * stats.dlaplace(1 / slot.scale).cdf(-(slot.cut - int(moves.max())))
     assert 0.9 * epsilon < spent <= epsilon * (1 + 1e-15)
     assert 0 < delta <= DELTA
@@ -89,7 +88,7 @@ def test_the_guarantee_holds_when_one_party_adds_no_noise(lazy, monkeypatch):
         with monkeypatch.context() as patch:
             if lazy == "station":
                 deployment.aggregator.release()
-            patch.setattr(laplace, "draw", lambda scale, count: [0] * count)
+            patch.setattr(SlotNoise, "draw_laplace", lambda _, count: [0] * count)
             release = deployment.aggregator.release()
             if lazy == "root":
                 patch.undo()
@@ -113,8 +112,9 @@ def test_a_roots_noise_beyond_its_bound_fails_the_audit(excess, status, monkeypa
         deployment.aggregator.receive(report)
     (slot,) = deployment.plan.noise[0].slots
     with monkeypatch.context() as patch:
-        patch.setattr(ChannelNoise, "for_halves", lambda *_: ([slot.cut], [slot.cut + excess]))
-        patch.setattr(ChannelNoise, "bounds", lambda *_: [2 * slot.cut + excess])
+        draws = iter([[slot.cut], [slot.cut + excess]])
+        patch.setattr(ChannelNoise, "laplace", lambda _: next(draws))
+        patch.setattr(deployment.plan.noise[0], "bounds", [2 * slot.cut + excess])
         release = deployment.aggregator.release()
     (result,) = deployment.station.conclude(release)
     assert (result.status, result.alarm) == (status, bool(excess))
@@ -144,8 +144,8 @@ def test_only_released_rounds_spend_and_a_restart_forgets_nothing():
     deployment = Deployment(6, [LEVEL], protocol="sum", epsilon=0.25)
     for readings in ([1] * 6, [1] * 5, [1] * 6):
         deployment.round(readings)
-    assert deployment.restarted_station().state.cover.spent == 0.5
-    assert deployment.restarted_aggregator().state.cover.spent == 0.5
+    assert deployment.restarted_station().state.epsilon_spent == 0.5
+    assert deployment.restarted_aggregator().state.epsilon_spent == 0.5
 
 
 def test_a_replay_says_what_it_spent_and_whether_its_range_is_private():

@@ -1,54 +1,33 @@
+import copy
+import gc
 import subprocess
 import sys
+import tracemalloc
 
 import msgspec
 import pytest
 
 import cora
+from cora import protocols
 from cora.aggregation.wire import HEADER
-from cora.party import Card
-from support import ROOT
+from cora.parties.cards import Card
+from support import ROOT, Parties, restarted
 
 HEAT = cora.Channel("heat", 0, 50, 0.01)
 
 
-class Parties:
-    def __init__(self, channels=HEAT, count=7, **terms):
-        self.station, self.aggregator = cora.StationParty(), cora.AggregatorParty()
-        self.nodes = [cora.NodeParty(f"n{number}") for number in range(count)]
-        self.cards = [node.card for node in self.nodes]
-        self.terms = self.station.offer(channels, self.aggregator.card, self.cards, key_bits=2048, **terms)
-
-    def joined(self):
-        self.aggregator.join(self.terms, self.cards)
-        for node in self.nodes:
-            node.join(self.terms, self.aggregator.card)
-        return self
-
-    def round(self, reading):
-        calls = self.aggregator.open(self.station.announce())
-        for node in self.nodes:
-            if node.name in calls:
-                self.aggregator.receive(node.report(calls[node.name], reading))
-        return self.station.conclude(self.aggregator.release())
-
-
-def restarted(party):
-    return type(party).from_bytes(bytes(party))
-
-
 @pytest.fixture(scope="module")
 def offered():
-    return Parties()
+    return Parties(HEAT, proofs=True)
 
 
 def test_every_party_can_restart_in_a_round_and_nothing_is_answered_twice():
-    parties = Parties().joined()
+    parties = Parties(proofs=True)
     call = parties.station.announce()
     station, calls = restarted(parties.station), parties.aggregator.open(call)
     aggregator = restarted(parties.aggregator)
-    reports = [node.report(calls[node.name], 20) for node in parties.nodes]
-    assert restarted(parties.nodes[0]).report(calls["n0"], 40) == reports[0]
+    reports = [node.report(calls[node.name], 20) for node in parties.nodes.values()]
+    assert restarted(parties.nodes["n0"]).report(calls["n0"], 40) == reports[0]
     assert list(map(aggregator.receive, [*reports[1:], None])) == [None] * 7
     assert list(aggregator.open(station.announce())) == ["n0"]
     aggregator.receive(reports[0])
@@ -60,25 +39,107 @@ def test_every_party_can_restart_in_a_round_and_nothing_is_answered_twice():
     with pytest.raises(cora.Refused, match="late"):
         restarted(station).conclude(release)
 
-    announcement = aggregator._aggregator.state.announcement
+    announcement = aggregator.role.state.announcement
     for sealed in (call, *calls.values()):
         assert announcement[: HEADER.size] not in sealed
-    for stranger, sealed in ((parties.nodes[1], calls["n0"]), (parties.nodes[0], call)):
+    for stranger, sealed in ((parties.nodes["n1"], calls["n0"]), (parties.nodes["n0"], call)):
         with pytest.raises(cora.Refused, match="bad_seal"):
             stranger.report(sealed, 20)
 
 
-def test_a_node_counts_only_while_both_have_its_card_and_changes_are_covered():
-    state = cora.Channel.of_categories("state", ["off", "on"])
-    parties = Parties(state, count=6).joined()
+def test_a_node_counts_only_while_both_have_its_card():
+    parties = Parties(cora.Channel.of_categories("state", ["off", "on"]), count=6)
     assert parties.round("ON")[0].total == [0, 6]
-    parties.nodes.append(late := cora.NodeParty("late"))
-    late.join(parties.station.terms, parties.aggregator.card)
-    parties.aggregator.enroll([*parties.cards, late.card])
+    late = {name: cora.NodeParty(name) for name in "abc"}
+    for node in late.values():
+        node.join(parties.station.terms, parties.aggregator.card, accept_weaker=True)
+    parties.nodes |= late
+    cards = [node.card for node in parties.nodes.values()]
+    parties.aggregator.enroll(cards)
     assert parties.round("on")[0].count == 6
-    parties.station.enroll([*parties.cards, late.card])
-    (result,) = parties.round("on")
-    assert (result.count, result.uncertainty > 0) == (7, True)
+    parties.station.enroll(cards)
+    assert parties.round("on")[0].count == 9
+
+
+def test_parties_form_a_tree():
+    station, root = cora.StationParty(), cora.AggregatorParty("root")
+    nodes = {leaf: [cora.NodeParty(f"{leaf}{number}") for number in range(3)] for leaf in "ab"}
+    cards = {leaf: [node.card for node in own] for leaf, own in nodes.items()}
+    terms = station.offer(HEAT, root.card, cards["a"] + cards["b"], key_bits=2048)
+    leaves = {leaf: cora.AggregatorParty(leaf) for leaf in nodes}
+    for name, leaf in leaves.items():
+        leaf.join(terms, cards[name], parent=root.card)
+        for node in nodes[name]:
+            node.join(terms, leaf.card)
+    root.join(terms, [leaf.card for leaf in leaves.values()])
+    for reading in (20, 21):
+        for name, call in root.open(station.announce()).items():
+            calls = leaves[name].open(call)
+            for node in nodes[name]:
+                leaves[name].receive(node.report(calls[node.name], reading))
+            assert root.receive(leaves[name].release()) is None
+        assert [(each.mean, each.count) for each in station.conclude(root.release())] == [(reading, 6)]
+
+
+def test_new_terms_apply_to_those_who_accept_them_from_the_stations_first_round_under_them():
+    parties = Parties(HEAT, count=6)
+    parties.round(20)
+    offer = parties.station.revise(channels=(cora.Channel("heat", 0, 100, 0.01),))
+    holdout = parties.mates("n0")
+    for party in (parties.aggregator, *(node for name, node in parties.nodes.items() if name != "n0")):
+        party.accept(offer)
+    assert parties.round(80)[0].mean == 50
+    parties.station.accept(offer)
+    with pytest.raises(cora.Refused, match="other_task"):
+        parties.nodes["n0"].report(parties.open()["n0"], 80)
+    (result,) = parties.round(parties.all_but(*holdout, reading=80))
+    assert (result.round, result.mean, result.count) == (3, 80, 3)
+
+    with pytest.raises(cora.CoraError, match="no cohorts"):
+        parties.nodes["n1"].accept(parties.station.revise(cohorts=False))
+    with pytest.raises(cora.CoraError, match="in force already"):
+        parties.aggregator.accept(offer)
+    with pytest.raises(cora.CoraError, match="another task"):
+        parties.nodes["n0"].accept(Parties(count=3).station.revise(window=200))
+
+
+def test_joiners_read_what_a_protocol_discloses_and_the_narrowest_bin(offered):
+    own = protocols.find("histogram")._replace(name="mine", discloses="who is warmest")
+    terms = cora.Terms.from_bytes(offered.terms).revised(
+        2, protocol="mine", channels=(cora.Channel("t", 0, 9, 0.01, 0),)
+    )
+    said = " ".join(line for lines in terms.describe(own).values() for line in lines)
+    assert "it learns who is warmest" in said
+    assert "bins as narrow as 0.04" in said
+
+
+def test_recalibrating_ends_a_lasting_alarm():
+    parties = Parties(HEAT, count=6, protocol="cora", settings=cora.Settings(calibration=8))
+    for _ in range(8):
+        parties.round(20)
+    changed = {name: 45 * (name == "n0") for name in parties.nodes}
+    assert parties.round(changed)[0].alarm
+    parties.station.recalibrate()
+    assert parties.round(changed)[0].status == "calibrating"
+
+
+def test_enrolling_before_each_round_takes_no_more_memory():
+    parties = Parties(count=3)
+
+    def held_after(rounds):
+        for _ in range(rounds):
+            parties.aggregator.enroll(parties.cards)
+            parties.round(20)
+        return tracemalloc.get_traced_memory()[0]
+
+    held_after(10)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert held_after(15) < 1_000_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 @pytest.mark.parametrize(
@@ -87,11 +148,14 @@ def test_a_node_counts_only_while_both_have_its_card_and_changes_are_covered():
         ({"min_half": 1}, "as few as 1"),
         ({"proofs": False}, "no proofs"),
         ({"channels": (cora.Channel("heat", 0, 50, 0.01, grain=1e-9),)}, "grain of heat"),
+        ({"cohorts": False}, "no cohorts"),
+        ({"window": 99}, "only 99 rounds"),
+        ({"blur": False}, "not blurred"),
     ],
 )
 def test_weaker_terms_need_consent(offered, change, cause):
     terms = cora.Terms.from_bytes(offered.terms)
-    weaker = bytes(cora.Terms(msgspec.structs.replace(terms.task, **change), terms.station))
+    weaker = bytes(terms.revised(1, **change))
     for party, peers in ((cora.NodeParty("n0"), offered.aggregator.card), (cora.AggregatorParty(), offered.cards)):
         with pytest.raises(cora.CoraError, match=cause):
             party.join(weaker, peers)
@@ -102,7 +166,8 @@ def test_weaker_terms_need_consent(offered, change, cause):
 
 def test_mistakes_are_named_and_change_nothing(offered):
     node, terms = cora.NodeParty("n0"), cora.Terms.from_bytes(offered.terms)
-    unencrypted = cora.Terms(msgspec.structs.replace(terms.task, engine="plain", proofs=False), terms.station)
+    plain = copy.replace(terms.task, engine="plain", proofs=False)
+    unencrypted = msgspec.json.encode({"format": 3, "station": terms.station, "task": plain})
     twin = bytes(msgspec.structs.replace(Card.from_bytes(offered.cards[0]), name="twin"))
     before = bytes(node)
     for cause, mistake in {
@@ -112,6 +177,8 @@ def test_mistakes_are_named_and_change_nothing(offered):
         "does not encrypt": lambda: node.join(bytes(unencrypted), offered.aggregator.card, accept_weaker=True),
         "same name or the same key": lambda: cora.AggregatorParty().join(offered.terms, [*offered.cards, twin]),
         "role 'node', not 'station'": lambda: cora.StationParty.from_bytes(before),
+        "a release must be of type bytes": lambda: offered.station.conclude(None),
+        "a call must be of type bytes": lambda: offered.nodes["n0"].report(None, 20),
         "did you mean 'epsilon'": lambda: cora.StationParty().offer(HEAT, b"", [], epsilom=1),
     }.items():
         with pytest.raises(cora.CoraError, match=cause):

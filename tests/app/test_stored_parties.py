@@ -11,15 +11,15 @@ import cora
 HELD = json.loads(Path(__file__).with_name("format-2-parties.json").read_text())
 
 
-def test_stored_parties_remember_the_last_round_and_go_on():
+def test_stored_parties_go_on_in_cohorts_with_no_gap():
     station = cora.StationParty.from_bytes(b64decode(HELD["station"]))
     aggregator = cora.AggregatorParty.from_bytes(b64decode(HELD["aggregator"]))
     nodes = [cora.NodeParty.from_bytes(b64decode(each)) for each in HELD["nodes"]]
     assert cora.Terms.from_bytes(station.terms) == cora.Terms.from_bytes(b64decode(HELD["terms"]))
-    assert nodes[0].report(b64decode(HELD["last_call"]), 40) == b64decode(HELD["last_report"])
-    assert aggregator.release() == b64decode(HELD["last_release"])
-    with pytest.raises(cora.Refused, match="late"):
-        station.conclude(b64decode(HELD["last_release"]))
+    for call in (lambda: nodes[0].report(b64decode(HELD["last_call"]), 40), aggregator.release):
+        with pytest.raises(cora.CoraError):  # messages of the old format are never answered anew
+            call()
+    station.enroll([b64decode(card) for card in (HELD["cards"][node.name] for node in nodes)])
 
     calls = aggregator.open(station.announce())
     for number, node in enumerate(nodes):

@@ -5,10 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cora.aggregation.task import Channel
-from cora.nodes.counter import Balance, Count, Event, Limit, Register, exact
-
-ENERGY = Channel("energy", 0, 5, 0.01)
+from cora.nodes.counter import Count, Event, Limit, Register, exact
 
 
 def follow(values, times=None):
@@ -56,22 +53,3 @@ def test_glitches_to_zero_change_no_total(uses):
     for watt_hours, glitch in uses:
         values += [Decimal(0)] * glitch + [max(values) + Decimal(watt_hours) / 1000]
     assert sum(follow(values)[0]) == pytest.approx(float(values[-1] - values[0]))
-
-
-@given(st.lists(st.tuples(st.integers(0, 20_000), st.booleans()), max_size=40))
-def test_what_counted_adds_up_to_what_was_measured(rounds):
-    balance, measured, counted = Balance(), Decimal(0), Decimal(0)
-    for time, (watt_hours, lost) in enumerate(rounds + [(0, False)] * 6 * len(rounds)):
-        measured += Decimal(watt_hours) / 1000
-        reading = balance.pay(measured, ENERGY, time)
-        assert 0 <= reading <= 5
-        assert exact(reading) % exact(0.01) == 0
-        counted += 0 if lost else exact(reading)
-        balance.settle(again=lost)
-    assert abs(measured - counted) <= exact(0.005)
-
-
-def test_a_node_that_is_behind_reports_no_value_that_others_can_guess():
-    readings = {Balance().pay(Decimal(1000), ENERGY, 0) for _ in range(100)}
-    assert len(readings) > 30
-    assert min(readings) >= 3.75

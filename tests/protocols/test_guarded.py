@@ -244,7 +244,7 @@ def test_recalibration_accepts_a_lasting_change(protocol):
 @pytest.mark.parametrize("protocol", ["guarded", "histogram"])
 def test_restarts_change_nothing(protocol):
     values = Offset(victims=2, start=30, offset=30).apply(field(50, nodes=10)).tolist()
-    steady, restarted = (Deployment(10, protocol=protocol, calibration=20, grain=0) for _ in range(2))
+    steady, restarted = (Deployment(10, protocol=protocol, calibration=20) for _ in range(2))
     for readings in values:
         restarted.station = restarted.restarted_station()
         restarted.states = [NodeState.from_bytes(bytes(state)) for state in restarted.states]

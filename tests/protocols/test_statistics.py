@@ -169,7 +169,6 @@ def test_a_mistake_is_named(options, cause):
     [
         ("weighted", [LEVEL], "a channel named weight"),
         ("weighted", [LEVEL, cora.Channel("weight", -1, 1, 1)], "begins at 0"),
-        ("weighted", [cora.Channel("level", 0, 9, 1, grain=0), WEIGHT], "would show the weights"),
         ("guarded", [cora.Channel.of_categories("state", ["on", "off"])], "holds categories"),
     ],
 )

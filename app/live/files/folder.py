@@ -1,6 +1,5 @@
 """A party's folder: the task, its own card and keys, and the cards of its peers."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -8,68 +7,22 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cora.aggregation.task import Task
 from cora.common.errors import CoraError
-from cora.crypto.errors import BadSeal
-from cora.crypto.links import Identity, Link, Signer
-from cora.live.files.documents import (
-    STATION,
-    Broker,
-    Card,
-    Offer,
-    OwnProtocols,
-    TaskFile,
-    from_fields,
-    parse_fields,
-    read_toml,
-    write_toml,
-)
-from cora.live.files.keyfiles import Passphrase, Secrets, read_secrets
+from cora.live.files.documents import Broker, OwnProtocols, from_fields, parse_fields, read_toml, write_toml
+from cora.live.files.keyfiles import Passphrase, read_secrets
 from cora.live.topics import Topics
+from cora.parties.cards import STATION, Card, Keyring, Secrets
+from cora.parties.party import PartyState
+from cora.parties.terms import Offer, Terms
 from cora.protocols.plan import Plan
 
 _MAX_OFFER_BYTES = 200_000  # enough for the most channels and groups
 
 
-class _AnyLink(Link):
-    """Opens what any of several links would, for as long as either end has two keys."""
-
-    def __init__(self, links: Sequence[Link]) -> None:
-        self._links = links
-
-    def open(self, sealed: bytes, context: bytes) -> bytes:
-        try:
-            return self._links[0].open(sealed, context)
-        except BadSeal:
-            if len(self._links) == 1:
-                raise
-            return _AnyLink(self._links[1:]).open(sealed, context)
-
-
-class Keyring(NamedTuple):
-    """A party sends with its oldest key to its peer's newest, so both ends may rotate at their own pace."""
-
-    secrets: list[Secrets]
-    identities: list[Identity]
-    locked: bool
-
-    @property
-    def signer(self) -> Signer:
-        secret = self.secrets[-1].signing
-        if secret is None:
-            raise CoraError("these keys hold no signing key")
-        return Signer(secret)
-
-    def link_to(self, peer: Card) -> Link:
-        return self.identities[0].link_to(peer.keys[-1])
-
-    def link_from(self, peer: Card) -> Link:
-        links = [identity.link_from(key) for identity in self.identities for key in peer.keys]
-        return links[0] if len(links) == 1 else _AnyLink(links)
-
-
-def make_plan(terms: TaskFile, source: str | None) -> Plan:
-    """`source` is MODULE:OBJECT, from the owner of this party and from nobody else."""
-    return Plan(terms.task, source)
+class Keys(NamedTuple):
+    secrets: tuple[Secrets, ...]  # oldest first
+    locked: bool  # with a passphrase
 
 
 def _version(path: Path) -> tuple[int, int] | None:
@@ -100,11 +53,11 @@ class Folder:
         self._terms_version: tuple[int, int] | None = None
 
     @cached_property
-    def terms(self) -> TaskFile:
+    def terms(self) -> Terms:
         self._terms_version = _version(self.task_file)
         if self._terms_version is None:
             raise CoraError(f"{self.path} is not a party's folder; `cora init` or `cora join` makes one")
-        return read_toml(self.task_file, TaskFile)
+        return read_toml(self.task_file, Terms)
 
     def own_protocols(self) -> dict[str, str]:
         return read_toml(self.protocol_file, OwnProtocols).sources if self.protocol_file.exists() else {}
@@ -112,9 +65,19 @@ class Folder:
     def name_protocol(self, name: str, source: str) -> None:
         write_toml(self.protocol_file, OwnProtocols(sources=self.own_protocols() | {name: source}))
 
+    def plan_for(self, task: Task) -> Plan:
+        """Only this party's owner names code to import."""
+        named_now = self._protocol if task.protocol == self.terms.task.protocol else None
+        return Plan(task, named_now or self.own_protocols().get(task.protocol))
+
     @cached_property
     def plan(self) -> Plan:
-        return make_plan(self.terms, self._protocol or self.own_protocols().get(self.terms.task.protocol))
+        return self.plan_for(self.terms.task)
+
+    @property
+    def interval(self) -> float:
+        assert self.terms.task.interval  # or the file would have been refused
+        return self.terms.task.interval
 
     @property
     def topic(self) -> str:
@@ -178,20 +141,36 @@ class Folder:
             raise CoraError(f"{self.keys} holds no key")
         return files
 
-    def keyring(self, passphrase: Passphrase) -> Keyring:
+    def read_keys(self, passphrase: Passphrase) -> Keys:
         secrets, locked = zip(*(read_secrets(path, passphrase) for path in self.key_files()), strict=True)
-        return Keyring(list(secrets), [Identity(each.link) for each in secrets], any(locked))
+        return Keys(secrets, any(locked))
+
+    def keyring(self, passphrase: Passphrase) -> Keyring:
+        return Keyring(self.read_keys(passphrase).secrets)
+
+    def party_state(self, passphrase: Passphrase) -> PartyState:
+        """All of it but the role's own state, which is in the store."""
+        card = self.card()
+        return PartyState(
+            card=card,
+            secrets=self.read_keys(passphrase).secrets,
+            terms=self.terms,
+            accepted=tuple(read_toml(path, Terms) for path in sorted(self.accepted.glob("*.toml"))),
+            upstream=None if card.role == STATION else self.upstream(),
+            members=tuple(self.members().values()),
+            nodes=tuple(self.node_cards().values()),
+        )
 
     def stamp(self) -> object:
         """Changes whenever a key, a peer, the terms or an offer does."""
         watched = self.keys, self.roster, self.nodes, self.upstream_file, self.card_file, self.task_file
-        return [_version(path) for path in (*watched, self.offer_file)]
+        return [_version(path) for path in (*watched, self.offer_file, self.accepted)]
 
     def outdated(self) -> bool:
         """Whether other terms have come into force since `terms` was read. A new `Folder` has them."""
         return self._terms_version not in (None, _version(self.task_file))
 
-    def offered(self) -> TaskFile | None:
+    def offered(self) -> Terms | None:
         """Terms that the station has offered, and that are not in force here yet."""
         if not self.offer_file.exists():
             return None
@@ -212,11 +191,6 @@ class Folder:
     def accepted_file(self, task_id: bytes) -> Path:
         return self.accepted / f"{task_id.hex()}.toml"
 
-    def switch_terms(self, task_id: bytes) -> bool:
-        """The station now announces rounds under `task_id`. Follow it, if the owner has accepted those terms."""
-        path = self.accepted_file(task_id)
-        if not path.exists() or read_toml(path, TaskFile).revision <= self.terms.revision:
-            return False
-        write_toml(self.task_file, read_toml(path, TaskFile))
-        path.unlink()
-        return True
+    def put_in_force(self, terms: Terms) -> None:
+        write_toml(self.task_file, terms)
+        self.accepted_file(terms.task.id).unlink(missing_ok=True)

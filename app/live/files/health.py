@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from cora.aggregation.cohorts import Standing
 from cora.common.files import writing
 
 NOTES_EVERY = 10.0  # seconds for which new times and counts may wait to be written
@@ -38,6 +39,7 @@ class Health(msgspec.Struct):
     epsilon_spent: float = 0.0  # the sum of the task's epsilon over all rounds that it answered or released
     heard: dict[str, float] = {}  # when each peer last sent something that was accepted
     refusals: dict[str, Refusal] = {}  # since the service started, the latest last
+    uncounted: dict[str, Standing] = {}  # by name: the nodes that the last round left out, and why
     problems: dict[str, Problem] = {}  # those that last, by subject, such as "clock"
 
     def hear(self, peer: str) -> None:

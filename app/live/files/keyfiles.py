@@ -10,20 +10,11 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from cora.common.files import write_file
 from cora.crypto.errors import BadSeal, InvalidKey
 from cora.crypto.links import Link
+from cora.parties.cards import Secrets
 
 FORMAT = 1
 
 Passphrase = Callable[[], str]  # asked only if a file needs one
-
-
-class Secrets(msgspec.Struct, frozen=True, omit_defaults=True):
-    link: bytes
-    password: str  # for the broker
-    signing: bytes | None = None  # of a node or the station; it stays the same through rotations
-    paillier: str | None = None  # as pheutil writes it
-
-    def __repr__(self) -> str:
-        return "<Secrets>"
 
 
 class _KeyFile(msgspec.Struct, omit_defaults=True):

@@ -5,7 +5,7 @@ import math
 import sqlite3
 import time
 import zlib
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -15,14 +15,14 @@ import msgspec
 from cora.basestation.results import Row, split_label
 from cora.common.errors import CoraError
 from cora.common.files import write_file
-
-FORMAT = 2
+from cora.parties.formats import FORMAT
 
 _RESULTS = """
 CREATE TABLE results (
     round INTEGER NOT NULL, time REAL NOT NULL, channel TEXT NOT NULL, estimate REAL, mean REAL,
     status TEXT NOT NULL, alarm INTEGER NOT NULL, count INTEGER NOT NULL, extras TEXT,
-    total REAL, uncertainty REAL, "group" TEXT NOT NULL, cause TEXT NOT NULL, UNIQUE (time, channel, "group")
+    total REAL, uncertainty REAL, "group" TEXT NOT NULL, cause TEXT NOT NULL, arrears REAL, missed TEXT,
+    UNIQUE (time, channel, "group")
 )"""
 _SCHEMA = f"""
 CREATE TABLE state (owner TEXT NOT NULL, value BLOB NOT NULL, crc INTEGER NOT NULL);
@@ -31,11 +31,12 @@ CREATE TABLE inbox (message BLOB NOT NULL, crc INTEGER NOT NULL);
 PRAGMA user_version = {FORMAT};
 """
 _COLUMNS = [name for name in Row._fields if name != "entry"]  # the column `channel` holds the label
-_INSERT = f"INSERT INTO results VALUES (:{', :'.join(_COLUMNS)})"
+_UPDATES = ", ".join(f'"{name}" = :{name}' for name in _COLUMNS)
+# A late row takes the place of the withheld one.
+_INSERT = f"INSERT INTO results VALUES (:{', :'.join(_COLUMNS)}) ON CONFLICT DO UPDATE SET {_UPDATES}"
 _NO_FRESH_START = "Cora never starts afresh, since that could answer or split a round twice; see docs/live.md"
 _BUSY_SECONDS = 60
 _PROBE_SECONDS = 0.2  # `in_use` holds the lock for far less than this
-_FORMAT_1_ROUND = slice(10, 18)  # in an announcement
 
 
 class StoreError(CoraError):
@@ -48,21 +49,13 @@ class Columns(NamedTuple):
     rows: int
     extras: dict[str, bool]  # by name, whether it is text
     groups: bool
+    arrears: bool
     fractions: bool  # of a second, in some time
 
 
-class _Format1State(msgspec.Struct):
-    """As much of any role's state as outlasts the upgrade. The rest belongs to announcements of format 1."""
-
-    round: int = 0
-    answered_at: float | None = None
-    announcement: bytes | None = None
-    station: _Format1State | None = None
-
-
 def _to_record(row: Row) -> dict[str, Any]:
-    extras = msgspec.json.encode(row.extras).decode() if row.extras else None
-    return row._asdict() | {"channel": row.label, "extras": extras}
+    extras, missed = (msgspec.json.encode(each).decode() if each else None for each in (row.extras, row.missed))
+    return row._asdict() | {"channel": row.label, "extras": extras, "missed": missed}
 
 
 def _to_row(record: Sequence[Any], channels: Container[str]) -> Row:
@@ -70,6 +63,7 @@ def _to_row(record: Sequence[Any], channels: Container[str]) -> Row:
     if fields["channel"] not in channels:
         fields["channel"], fields["entry"] = split_label(fields["channel"])
     fields["extras"] = fields["extras"] and msgspec.json.decode(fields["extras"])
+    fields["missed"] = fields["missed"] and msgspec.json.decode(fields["missed"], type=dict[int, int])
     return Row(**fields)
 
 
@@ -78,13 +72,6 @@ def create(path: Path, owner: str) -> None:
     with closing(sqlite3.connect(path)) as database, database:
         database.executescript(f"BEGIN;{_SCHEMA}")
         database.execute("INSERT INTO state VALUES (?, ?, ?)", (owner, b"null", zlib.crc32(b"null")))
-
-
-def migrate(path: Path, owner: str) -> None:
-    """From format 1, in one transaction; a second time it does nothing. The results and the round number stay."""
-    with closing(Store(path, owner, oldest=1)) as store:
-        store.lock()
-        store.upgrade()
 
 
 def _lock_file(path: Path) -> Path:
@@ -193,6 +180,11 @@ class Store:
             database.execute("DELETE FROM inbox")
             database.executemany(_INSERT, map(_to_record, results))
 
+    def rename_cause(self, causes: Sequence[str], new: str, since: float, until: float) -> None:
+        query = "UPDATE results SET cause = ? WHERE cause = ? AND time > ? AND time <= ?"
+        with self._writing() as database:
+            database.executemany(query, [(new, cause, since, until) for cause in causes])
+
     def keep(self, messages: Sequence[bytes]) -> None:
         with self._writing() as database:
             database.executemany("INSERT INTO inbox VALUES (?, ?)", [(each, zlib.crc32(each)) for each in messages])
@@ -224,29 +216,29 @@ class Store:
     def columns(self) -> Columns:
         """From here on, this store reads the results as they are now."""
         extras = "SELECT DISTINCT key, type = 'text' FROM results, json_each(extras) WHERE type != 'null'"
-        others = """SELECT count(*), max("group" != ''), max(round(1000 * time) % 1000 != 0) FROM results"""
+        others = (
+            """SELECT count(*), max("group" != ''), count(arrears), max(round(1000 * time) % 1000 != 0) FROM results"""
+        )
         with self._reading():
             self._database.execute("BEGIN")
-            rows, groups, fractions = self._database.execute(others).fetchone()
-            return Columns(rows, dict(self._database.execute(extras)), bool(groups), bool(fractions))
+            rows, groups, arrears, fractions = self._database.execute(others).fetchone()
+            return Columns(rows, dict(self._database.execute(extras)), bool(groups), bool(arrears), bool(fractions))
 
-    def upgrade(self) -> None:
+    def upgrade(self, migrated: Callable[[Any, dict[float, int]], object]) -> None:
+        """In one transaction; a second time it does nothing. `migrated` gets the state, and each time's round."""
         if self._format == FORMAT:
             return
-        old = self.load(_Format1State) or _Format1State()
-        if announcement := (old.station or old).announcement:
-            old.round = int.from_bytes(announcement[_FORMAT_1_ROUND])
+        # The sums of format 1 were exact.
+        added = "mean * count, 0.0 * abs(mean), '', '', NULL, NULL" if self._format == 1 else "NULL, NULL"
         with self._writing() as database:
+            state = migrated(self.load(dict), dict(database.execute("SELECT time, round FROM results")))
             database.execute("BEGIN")
             database.execute("ALTER TABLE results RENAME TO old")
             database.execute(_RESULTS)
-            # Those sums were exact.
-            database.execute(
-                "INSERT INTO results SELECT *, mean * count, 0.0 * abs(mean), '', '' FROM old ORDER BY rowid"
-            )
+            database.execute(f"INSERT INTO results SELECT *, {added} FROM old ORDER BY rowid")
             database.execute("DROP TABLE old")
             database.execute(f"PRAGMA user_version = {FORMAT}")
-            self.save({"round": old.round, "answered_at": old.answered_at})
+            self.save(state)
 
     def close(self) -> None:
         self._database.close()

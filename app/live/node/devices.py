@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import msgspec
 
-from cora.common.errors import CoraError
 from cora.live.files.health import Health
 from cora.live.node.clocks import Clock
 from cora.live.node.measurements import Lookup, Measurement, Reader, Value
@@ -43,17 +42,17 @@ class Devices:
         self._topics: dict[str, _Topic] = {}
         self.channels = {lookup.channel.name: self._channel(lookup) for lookup in reader.lookups}
         self.meters = [each for each in self.channels.values() if isinstance(each, Meter)]
-        state.tallies = {meter.channel.name: meter.tally for meter in self.meters}
+        for name in state.tallies.keys() - {meter.channel.name for meter in self.meters}:
+            state.tallies[name].registers = {}  # should the channel come back, it goes on from its count then
 
     def _channel(self, lookup: Lookup) -> Level | Meter:
         channel = lookup.channel
         if channel.kind == "level":
             return Level(channel, self._timing)
-        if channel.length:
-            raise CoraError(f"channel {channel.name!r}: a live node cannot keep a vector of counters")
-        tally = self.state.tallies.get(channel.name)
-        if tally is None or (tally.unit, tally.scale) != (lookup.unit, lookup.scale):
-            tally = Tally(lookup.unit, lookup.scale)  # counts in another unit cannot be compared with the new ones
+        tally = self.state.tallies.setdefault(channel.name, Tally(lookup.unit, lookup.scale))
+        if tally.scale != lookup.scale or (tally.unit and lookup.unit and tally.unit != lookup.unit):
+            tally.registers = {}  # counts in another unit cannot be compared with the new ones
+        tally.unit, tally.scale = lookup.unit, lookup.scale
         # A register that is no longer read must begin afresh, should it ever be read again.
         paths = {"", *(path.text for path in lookup.paths)}
         tally.registers = {path: each for path, each in tally.registers.items() if path in paths}
@@ -149,14 +148,7 @@ class Devices:
         self._health.problem(f"path {name}", f"{cause}. The device sends: {', '.join(self._reader.keys)}", fix)
 
     def check(self, now: float, listening_since: float) -> None:
-        """Note which channels lack readings or lag behind, and why."""
-        for meter in self.meters:
-            name = meter.channel.name
-            if meter.is_behind:
-                cause = f"more {name} is due than one round's range holds, so it is spread over the next rounds"
-                self._health.problem(f"range {name}", cause, "if that lasts, check --scale or ask for a wider range")
-            else:
-                self._health.solved(f"range {name}")
+        """Note which channels lack readings, and why."""
         for lookup in self._reader.lookups:
             name = lookup.channel.name
             series = self.channels[name].series

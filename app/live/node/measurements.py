@@ -23,6 +23,8 @@ _MAX_KEYS = 60  # that are remembered, to show beside a path that finds nothing
 _MAX_KEY_LENGTH = 80
 _TOPIC_FILTER = re.compile(r"(([^+#/]*|\+)/)*([^+#/]*|[+#])")
 
+NAMES_A_CHANNEL = re.compile(r"[^\[]*=")  # an option that begins with CHANNEL=; a JSONPath has its = in brackets
+
 
 class Value(NamedTuple):
     channel: str
@@ -68,7 +70,7 @@ def _by_channel(option: str, given: Sequence[str], names: Sequence[str]) -> dict
     chosen: dict[str, list[str]] = {name: [] for name in names}
     for each in given:
         name = next((name for name in names if each.startswith(f"{name}=")), None)
-        if name is None and (len(names) > 1 or re.match(r"[^\[]*=", each)):
+        if name is None and (len(names) > 1 or NAMES_A_CHANNEL.match(each)):
             raise CoraError(f"--{option} takes CHANNEL={form}, for one of {', '.join(names)}; not {each!r}")
         chosen[name or names[0]].append(each.removeprefix(f"{name}="))
     return chosen
@@ -112,7 +114,7 @@ class Reader:
             if not scale:
                 raise CoraError(f"--scale takes a number other than 0, not {scales_of[name][-1]!r}")
             unit = units_of[name][-1] if units_of[name] else (task_units or {}).get(name, "")
-            own_paths = [Path(text) for text in dict.fromkeys(paths_of[name] or [name])]
+            own_paths = [Path(text) for text in dict.fromkeys(paths_of[name])] or [Path.of_name(name)]
             self.lookups.append(Lookup(channel, own_paths, topics_of[name], unit, scale))
         self.topics = list(dict.fromkeys(self._shared_topics + [each for own in topics_of.values() for each in own]))
         if not all(topic and _TOPIC_FILTER.fullmatch(topic) for topic in self.topics):

@@ -24,6 +24,8 @@ _DECIMAL_COMMA = re.compile(r"[-+]?(\d+,(?!\d{3}$)|0,|\d{4,},)\d+")  # 1,234 may
 _STRING_OR_BARE_NAN = re.compile(r'("(?:\\.|[^"\\])*+"?)|-?\b(?:nan|inf|infinity)\b', re.IGNORECASE)
 _P1_LINE = re.compile(r"^(\d+-\d+:\d+\.\d+\.\d+)(?:\([^()\n]*\))*\((-?[\d.]+)\*(\w+)\)\r?$", re.MULTILINE)
 
+_IS_QUERY = re.compile(r"""[*?'"]|\.\.|\[[^\]]*[:,]""")
+
 
 class Unreadable(CoraError):
     """A message that gives no reading. The text holds no value from it, as it goes into the log."""
@@ -60,7 +62,7 @@ class Path:
         self.text = text
         steps = re.findall(r"[^.\[\]]+", text.removeprefix("$"))
         self.dotted = ".".join(steps).casefold()
-        if re.search(r"""[*?'"]|\.\.|\[[^\]]*[:,]""", text):
+        if _IS_QUERY.search(text):
             query = text if text.startswith("$") else "$" + ("" if text.startswith(("[", ".")) else ".") + text
         else:
             query = "$" + "".join(map(self._selector, steps))
@@ -68,6 +70,15 @@ class Path:
             self.query = jsonpath.compile(query)
         except jsonpath.JSONPathError as error:
             raise CoraError(f"--path {text} is no JSONPath: {error.args[0]}") from None
+
+    @classmethod
+    def of_name(cls, name: str) -> Path:
+        """A channel's name is one key, if it would not be a plain path."""
+        if not _IS_QUERY.search(name):
+            return cls(name)
+        path = cls(f"$[{json.dumps(name)}]")
+        path.text, path.dotted = name, name.casefold()
+        return path
 
     @staticmethod
     def _selector(step: str) -> str:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from cora.aggregation.task import Channel
+from cora.aggregation.task import Channel, Task
 from cora.live.node.measurements import Reading, Value
 from cora.live.node.payloads import Unreadable
-from cora.nodes.counter import Balance, Count, Event, Limit, Register, exact
+from cora.nodes.balance import Use
+from cora.nodes.counter import Count, Event, Limit, Register, exact
 
 _FRESH_INTERVALS = 2  # for which a measurement waits for its first round
 _HELD_PACES = 2.5  # so that one lost message leaves no gap
@@ -27,6 +28,11 @@ _NEWS = {
     Event.REPLACED: "the meter goes on from another count; the step between the two is not counted",
 }
 _log = logging.getLogger("cora")
+
+
+def max_age(task: Task) -> float:
+    """Seconds for which a device's last reading stands, so that one lost message costs no round."""
+    return _FRESH_INTERVALS * max(task.interval or 0, task.pace or 0)
 
 
 class Timing(NamedTuple):
@@ -113,8 +119,7 @@ class Level:
     def has_news(self, now: float) -> bool:
         return not self.series.is_silent(now) and self.series.entries[-1] is not self._reported
 
-    def report(self, time: float, round_time: float) -> Reading | None:
-        """`time` is the round's, by this machine's clock."""
+    def report(self, time: float) -> Reading | None:
         entry = self._entry_for(time)
         self._reported = entry or self._reported
         return entry.value if entry else None
@@ -127,16 +132,16 @@ class Tally(msgspec.Struct):
     scale: float = 1.0
     measured: Decimal = Decimal(0)
     measured_at: float | None = None
-    balance: Balance = msgspec.field(default_factory=Balance)
     registers: dict[str, dict[str, Register]] = {}  # by path, then by place
     stamp: float | None = None  # the device's time on the latest amount
 
 
 class Meter:
-    """A counter, or amounts that add up to one: a round gets what was measured by its time and is not yet reported."""
+    """A counter, or amounts that add up to one: a round gets all that was measured by its time."""
 
     def __init__(self, channel: Channel, timing: Timing, tally: Tally) -> None:
         self.channel, self.series, self.tally = channel, Series[Decimal](timing), tally
+        self._reported = Decimal(0)
         self.unsaved = False  # whether a crash now would lose something that the meter will not tell again
         self._limit = Limit(exact(max(channel.high, -channel.low)), timing.interval)
         if tally.measured_at is not None:
@@ -175,39 +180,26 @@ class Meter:
 
     def _entry_for(self, time: float) -> Entry[Decimal] | None:
         entry = self.series.before(time)
-        if entry and (time - entry.time <= self.series.max_age or self._is_due(entry.value)):
-            return entry
-        return self.series.just_after(time)
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether more is due than one round can hold."""
-        return self.tally.balance.due(self.tally.measured, self.channel) * self.channel.resolution > self.channel.high
-
-    def _is_due(self, measured: Decimal) -> bool:
-        due = self.tally.balance.due(measured, self.channel)
-        return due > 0 or (due < 0 and self.channel.low < 0)
+        # A meter that has fallen silent must not report 0, which would leave its mates with less to hide among.
+        return entry if entry and time - entry.time <= self.series.max_age else self.series.just_after(time)
 
     def has_reading(self, time: float) -> bool:
         return self._entry_for(time) is not None
 
     def has_news(self, now: float) -> bool:
-        return self._is_due(self.tally.measured)
+        return not self.series.is_silent(now) and self.tally.measured != self._reported
 
-    def report(self, time: float, round_time: float) -> Reading | None:
-        entry = self._entry_for(time)
-        return self.tally.balance.pay(entry.value, self.channel, round_time) if entry else None
-
-    def settle(self, counted: float | None, released: float | None) -> float | None:
-        """Take the times of the last rounds in which the station counted this node, and the root released it.
-
-        An amount is reported again only if both say that it was left out. The root's word alone would let it inflate
-        totals, and the station's alone would let it drive nodes to known readings. If an amount is lost, this returns
-        its round's time.
-        """
-        balance = self.tally.balance
-        time, amount = balance.unsettled_time, balance.unsettled
-        if time is None:
+    def report(self, time: float) -> Use | None:
+        if (entry := self._entry_for(time)) is None:
             return None
-        balance.settle(again=time not in (counted, released))
-        return time if amount and time == released != counted else None
+        self._reported = entry.value
+        return Use(entry.value, self._measured_by(min(time, entry.time) - self._limit.interval, time, entry))
+
+    def _measured_by(self, before: float, time: float, last: Entry[Decimal]) -> Decimal:
+        """What the round before has got or would have. A rise across a gap in the counts is split by time."""
+        earlier = self.series.before(time - self._limit.interval) or self.series.entries[0]
+        later = next((entry for entry in self.series.entries if entry.time > earlier.time), last)
+        if earlier.time >= before or later.time <= earlier.time:
+            return min(earlier, last).value
+        share = min(1.0, (before - earlier.time) / (later.time - earlier.time))
+        return earlier.value + (later.value - earlier.value) * Decimal(share)

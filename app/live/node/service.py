@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 import msgspec
@@ -17,21 +17,22 @@ from cora.aggregation.plan import Question
 from cora.aggregation.wire import Refused
 from cora.common.errors import CoraError
 from cora.live.connection import Connection, Message
-from cora.live.files.documents import STATION, Broker
+from cora.live.files.documents import Broker
 from cora.live.files.folder import Folder
 from cora.live.files.keyfiles import Passphrase
-from cora.live.member import Member
-from cora.live.node.clocks import Clock
+from cora.live.member import MemberService
 from cora.live.node.command import Command
 from cora.live.node.devices import Devices, DeviceState
 from cora.live.node.lines import StandardInput
-from cora.live.node.measurements import Reader, fixed_readings
-from cora.live.node.readings import Timing
+from cora.live.node.measurements import NAMES_A_CHANNEL, Reader, fixed_readings
+from cora.live.node.readings import Timing, max_age
 from cora.live.service import log
-from cora.nodes.node import Node, NodeState
+from cora.nodes.books import Books
+from cora.nodes.node import NodeState
+from cora.parties.node import NodeParty
+from cora.parties.party import Heard
 
 _PATIENCE = 1 / 8  # of an interval, for channels whose messages come apart
-_CLOCK_TOLERANCE = 5.0
 _CHECK_EVERY = 10.0
 
 
@@ -51,20 +52,33 @@ class Inputs:
     standard_input: StandardInput = field(default_factory=StandardInput)  # it outlasts a change of terms
 
 
-class Stored(msgspec.Struct):
-    """Under other terms, or after an upgrade, all but `node` still holds."""
-
-    round: int = 0
-    answered_at: float | None = None
-    task: bytes = b""
-    node: NodeState | None = None
+class StoredNode(msgspec.Struct):
+    node: NodeState = NodeState()
     devices: DeviceState = msgspec.field(default_factory=DeviceState)
-    epsilon_spent: float = 0.0
+    channels: list[str] = []  # all that it has had, beginning with the first that it measured
+
+
+def _under_later_terms(inputs: Inputs, earlier: Sequence[str], names: Sequence[str]) -> Inputs:
+    """Options outlast a change of terms. One without CHANNEL= stays with its channel, and goes when that goes."""
+    if not earlier or set(earlier) == set(names):
+        return inputs
+    dropped = tuple(f"{name}=" for name in earlier if name not in names)
+
+    def kept(options: Sequence[str]) -> list[str]:
+        return [each for each in options if not each.startswith(dropped)]
+
+    def named(options: Sequence[str]) -> list[str]:
+        if len(names) == 1:
+            return kept(options)
+        return kept([each if NAMES_A_CHANNEL.match(each) else f"{earlier[0]}={each}" for each in options])
+
+    options = {name: named(getattr(inputs, name)) for name in ("paths", "units", "scales")}
+    return replace(inputs, topics=kept(inputs.topics), fixed=kept(inputs.fixed), **options)  # type: ignore[arg-type]
 
 
 @dataclass
 class _Turn:
-    """The pending round, by this machine's clock."""
+    """The pending round."""
 
     round: int
     time: float
@@ -72,32 +86,43 @@ class _Turn:
     is_measuring: bool = False  # the command is running
 
 
-class NodeService(Member):
+class NodeService(MemberService[NodeParty]):
     role = "node"
 
     def __init__(self, folder: Folder, passphrase: Passphrase, inputs: Inputs) -> None:
         super().__init__(folder, passphrase)
-        terms, self._inputs = folder.terms, inputs
-        self._stored = stored = self.store.load(Stored) or Stored()
-        under_these_terms = stored.node if stored.task == terms.task.id else None
-        self._state = under_these_terms or NodeState(round=stored.round, answered_at=stored.answered_at)
-        self.health.round, self.health.epsilon_spent = stored.round, stored.epsilon_spent
-        self._timing = Timing(self.interval, inputs.max_age or (terms.max_age if terms.pace else None))
-        self._fixed = fixed_readings(inputs.fixed, terms.task.channels)
-        measured = [channel for channel in terms.task.channels if channel.name not in self._fixed]
-        self._reader = Reader(measured, inputs.paths, inputs.topics, inputs.units, inputs.scales, terms.units)
+        task, self._inputs = folder.terms.task, inputs
+        self._stored = stored = self.store.load(StoredNode) or StoredNode()
+        self.health.round, self.health.epsilon_spent = stored.node.round, stored.node.epsilon_spent
+        self._timing = Timing(self.interval, inputs.max_age or (max_age(task) if task.pace else None))
+        inputs = _under_later_terms(inputs, stored.channels, task.channel_names)
+        self._fixed = fixed_readings(inputs.fixed, task.channels)
+        measured = [channel for channel in task.channels if channel.name not in self._fixed]
+        self._reader = Reader(measured, inputs.paths, inputs.topics, inputs.units, inputs.scales, task.units)
+        if new := [name for name in task.channel_names if name not in stored.channels]:
+            stored.channels = [*stored.channels, *sorted(new, key=self._fixed.__contains__)]
+            self.store.save(stored)
         self.devices = Devices(self._reader, self._timing, stored.devices, self.health, self._skip)
-        self._station_clock = Clock(min(self._timing.grace, _CLOCK_TOLERANCE))
         self._turn_taken = _Turn(0, 0.0, 0.0)
         self._started = self._checked = time.time()
 
     def configure(self) -> None:
-        upstream = self.folder.upstream()
-        self._node = Node(self.plan, self.card.name, self.keyring.link_to(upstream), self.keyring.signer)
-        self.upstream = upstream
+        self.party = self._make_party(NodeParty, node=self._stored.node)
 
-    def answered(self) -> tuple[int, bytes, float | None, bytes | None]:
-        return self._state.round, self._state.digest, self._state.answered_at, self._state.report
+    @property
+    def last(self) -> NodeState:
+        return self.party.answered
+
+    @property
+    def last_taken_at(self) -> float | None:
+        return self.last.answered_at
+
+    def is_taken_up(self, heard: Heard) -> bool:
+        return heard.question.digest == self.last.digest
+
+    def reminded(self, heard: Heard) -> None:
+        if self.last.report:
+            self.send(self.last.report)
 
     def start(self, stack: ExitStack) -> None:
         if self._inputs.device_broker:
@@ -180,12 +205,11 @@ class NodeService(Member):
             log.info("standard input has ended")
             self.stop()
             return 0.0
-        question = self.pending
-        if question is None:
+        heard = self.pending
+        if heard is None:
             return math.inf
-        if question.round != self._turn_taken.round:
-            self._take_turn(question, now)
-        self._settle()
+        if heard.question.round != self._turn_taken.round:
+            self._take_turn(heard.question, now)
         turn = self._turn_taken
         ready = [each.has_reading(turn.time) for each in channels]
         if turn.is_measuring or not any(ready):
@@ -193,17 +217,14 @@ class NodeService(Member):
         patience = 0.0 if all(ready) or self._inputs.command else turn.heard + _PATIENCE * self.interval - now
         if (wait := max(patience, self.too_soon())) > 0:
             return wait
-        self._answer(question, turn)
+        self._answer(heard, turn)
         return 0.0
 
     def _take_turn(self, question: Question, now: float) -> None:
-        self.health.round = question.round
-        late = self._station_clock.age(question.time, now)
-        # No round stays open for longer than its interval, so more than that is the clock's doing.
-        self.compare_clocks(
-            f"the {STATION}", now - question.time if late > self.interval else self._station_clock.behind
-        )
-        turn = self._turn_taken = _Turn(question.round, now - late, now)
+        """Readings are those of the round's time by this machine's clock, which the station cannot hold still."""
+        self.health.round, late = question.round, now - question.time
+        self.health.uncounted = {self.card.name: self.party.standing} if self.party.standing else {}
+        turn = self._turn_taken = _Turn(question.round, question.time, now)
         if not self._inputs.command:
             return
         for channel in self.devices.channels.values():
@@ -215,35 +236,48 @@ class NodeService(Member):
             arguments = self._inputs.command, turn, self.closes - time.monotonic()
             threading.Thread(target=self._run_command, args=arguments, daemon=True).start()
 
-    def _settle(self) -> None:
-        """The pending round's receipt tells what became of the last report."""
-        for meter in self.devices.meters:
-            name = meter.channel.name
-            if (lost := meter.settle(self.counted.get(name), self.released.get(name))) is not None:
-                when = datetime.fromtimestamp(lost, UTC).isoformat(timespec="seconds")
-                cause = f"this node's {name} of {when} is in no total: the root released it, but the station lacks it"
-                self.health.problem(f"shortfall {name}", cause, "it cannot be sent again; see the station's log")
-
-    def _answer(self, question: Question, turn: _Turn) -> None:
-        before, stored, task = self._state, self._stored, self.plan.task
-        measured = {name: each.report(turn.time, question.time) for name, each in self.devices.channels.items()}
-        readings = [measured.get(channel.name, self._fixed.get(channel.name)) for channel in task.channels]
+    def _answer(self, heard: Heard, turn: _Turn) -> None:
+        before, task = self.last, self.plan.task
+        measured = {name: each.report(turn.time) for name, each in self.devices.channels.items()}
+        readings = [measured.get(name, self._fixed.get(name)) for name in task.channel_names]
         self.pending = None
         try:
-            state, report = self._node.step(before, question.announcement, readings, time.time())
+            report = self.party.answer(heard, readings, time.time())
         except Refused as refused:
-            self.refuse(refused.reason, self.upstream.name)
+            self.refuse(refused.reason, self.upstream.name, refused.detail)
             return
-        self._state = stored.node = state
-        stored.round, stored.answered_at, stored.task = state.round, state.answered_at, task.id
-        stored.epsilon_spent += task.epsilon or 0.0
+        state = self._stored.node = self.last
         self._save()
         if report:
             self.send(report)
-        self.health.epsilon_spent = stored.epsilon_spent
+        self.health.epsilon_spent = state.epsilon_spent
+        self._note_books(state.books or Books())
         if state.saturated > before.saturated:
             log.warning("round %d: a reading outside its range saturated (%d so far)", state.round, state.saturated)
-        for channel in set(state.filtered) ^ set(before.filtered):
-            change = "is being filtered; check this sensor" if channel in state.filtered else "is no longer filtered"
-            log.warning("round %d: %s %s", state.round, task.channels[channel].name, change)
-        self._node.prepare(question)
+        for number, name in enumerate(task.channel_names):
+            if number in state.filtered:
+                self.health.problem(f"filtered {name}", f"{name} is being filtered as unusual", "check this sensor")
+            else:
+                self.health.solved(f"filtered {name}")
+        self.party.prepare()
+
+    def _note_books(self, books: Books) -> None:
+        if books.doubt is None:
+            self.health.solved("doubt")
+        else:
+            self.health.problem(
+                "doubt",
+                "this node, the station and the root do not agree on when it was last counted, so it keeps silent",
+                f"that ends by itself in round {books.silent_until:,}; tell their owners if nothing was restored",
+            )
+        if books.written_off:
+            when = datetime.fromtimestamp(books.written_off, UTC).isoformat(timespec="seconds")
+            cause = f"this node's use up to {when} may be in no total, since its count was disputed for a whole window"
+            self.health.problem("shortfall", cause, "it is written off, so that it cannot be counted twice")
+        for meter in self.devices.meters:
+            name, balance = meter.channel.name, books.agreed.balances.get(meter.channel.name)
+            if balance and balance.instalments <= 0 and balance.measured - balance.paid > meter.channel.high:
+                cause = f"more {name} is due than one round's range holds, so it is spread over the next rounds"
+                self.health.problem(f"range {name}", cause, "if that lasts, check --scale or ask for a wider range")
+            else:
+                self.health.solved(f"range {name}")

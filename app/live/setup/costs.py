@@ -16,7 +16,7 @@ def advise(plan: Plan, interval: float, nodes: int | None = None) -> str:
         return ""
     if cost.size > longest_message(plan):
         raise CoraError(f"the reports are too long for MQTT: {cost}. Choose a shorter vector or a coarser resolution")
-    least, capacity = 2 * task.min_half, int((_LEAF_SHARE * interval - cost.proving) / cost.verifying)
+    least, capacity = task.quorum, int((_LEAF_SHARE * interval - cost.proving) / cost.verifying)
     if capacity < least:
         needed = cost.of_round(least) / _LEAF_SHARE
         raise CoraError(

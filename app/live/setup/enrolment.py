@@ -11,9 +11,12 @@ from msgspec.structs import replace
 from cora.aggregation.task import Task
 from cora.common.errors import CoraError
 from cora.common.files import make_subfolder
-from cora.live.files.documents import STATION, Card, write_toml
+from cora.common.units import duration
+from cora.live.files.documents import write_toml
 from cora.live.files.folder import Folder
+from cora.live.files.health import read_health
 from cora.live.setup import mosquitto
+from cora.parties.cards import STATION, Card, check_distinct
 
 
 def broker_of(folder: Folder) -> Folder | None:
@@ -145,7 +148,7 @@ def _enroll_at_station(folder: Folder, cards: Sequence[Card], replacing: bool, g
     if root and root.name in nodes:
         raise CoraError(f"{root.name} cannot be the name of both the root and a node")
     _check_room(len(nodes), task)
-    _check_distinct_signers(nodes)
+    check_distinct(nodes.values())
     make_subfolder(folder.nodes)
     for path, card in writes.items():
         write_toml(path, card)
@@ -166,29 +169,44 @@ def check_group(group: str, task: Task) -> None:
         raise CoraError(f"the task has no group {group!r}; {known}")
 
 
-def _check_distinct_signers(nodes: Mapping[str, Card]) -> None:
-    """A card that was copied under a second name would count as two of the minimum."""
-    owners: dict[bytes | None, str] = {}
-    for name, card in nodes.items():
-        if owners.setdefault(card.signing, name) != name:
-            raise CoraError(f"{owners[card.signing]} and {name} have the same signing key, so one card is a copy")
-
-
 def _check_room(nodes: int, task: Task) -> None:
     if nodes > task.max_nodes:
         raise CoraError(f"that makes {nodes:,} nodes, and the task has room for {task.max_nodes:,}")
 
 
 def _summarised(own: Card, members: Mapping[str, Card], task: Task) -> Card:
-    """An aggregator's card lists the nodes below it, so that its parent can keep the rosters disjoint."""
-    nodes = Counter(name for card in members.values() for name in ([card.name] if card.role == "node" else card.nodes))
-    if twice := [name for name, count in nodes.items() if count > 1]:
-        raise CoraError(
-            f"node {twice[0]} would be on two rosters; revoke it at one aggregator, and enroll that one again"
+    card = own.above(members.values())
+    check_distinct(members.values())
+    _check_room(len(card.nodes), task)
+    return card
+
+
+def places(folder: Folder) -> dict[str, str]:
+    """Each node that the folder's party has enrolled, with its group."""
+    return {name: card.group for name, card in (folder.members() | folder.node_cards()).items() if card.role == "node"}
+
+
+def cost_of_change(folder: Folder, before: dict[str, str]) -> list[str]:
+    """In reports that will not count, once rounds have begun. `before` has the nodes' earlier `places`."""
+    task, after = folder.terms.task, places(folder)
+    if not (task.in_cohorts and read_health(folder.path).round):
+        return []
+    window, fewest = f"{task.window:,} rounds ({duration(task.window * folder.interval)})", task.min_half
+    sentences = []
+    if left := [name for name in before if after.get(name) != before[name]]:
+        sentences.append(
+            f"The cohort of {', '.join(left)} is no longer whole. Its other nodes are not counted for {window}, and "
+            f"then get new mates. If fewer than {fewest} are left, another cohort rests for as long, to take them in."
         )
-    _check_room(len(nodes), task)
-    height = max((card.height + 1 for card in members.values() if card.role != "node"), default=0)
-    return replace(own, nodes=tuple(sorted(nodes)), height=height)
+    arrivals = Counter(group for name, group in after.items() if name not in before)
+    if any(count < fewest for count in arrivals.values()):
+        sentences.append(
+            f"Fewer than {fewest} new nodes of one group and aggregator cannot form a cohort. Unless more join them, a "
+            f"running cohort rests for {window} to take them in, and neither is counted until then."
+        )
+    if sentences and any(channel.is_meter for channel in task.channels):
+        sentences.append("What the meters measure meanwhile is not lost; it goes into the totals of later rounds.")
+    return sentences
 
 
 def add_reader(folder: Folder, name: str) -> str | None:
@@ -217,6 +235,8 @@ def revoke(folder: Folder, names: Sequence[str]) -> None:
     broker = broker_of(folder)
     logins = mosquitto.logins(broker) if broker else {}
     enrolled = set() if broker is folder else _enrolled(folder)
+    if broker is not folder and folder.card().name in names:
+        raise CoraError(f"{folder.card().name} cannot revoke itself")
     if unknown := [name for name in names if name not in enrolled and name not in logins]:
         raise CoraError(f"{unknown[0]} is not enrolled in {folder.path}")
     for name in enrolled.intersection(names):

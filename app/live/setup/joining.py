@@ -6,11 +6,13 @@ from msgspec.structs import replace
 
 from cora.common.errors import CoraError
 from cora.common.files import make_subfolder
-from cora.live.files.documents import STATION, Broker, Invitation, Offer, TaskFile, read_toml, write_toml
+from cora.live.files.documents import Broker, Invitation, read_toml, write_toml
 from cora.live.files.folder import Folder
 from cora.live.files.keyfiles import Passphrase
 from cora.live.setup import enrolment, parties
 from cora.live.setup.certificates import only_certificates
+from cora.parties.cards import STATION
+from cora.parties.terms import Offer, Terms
 
 
 def invite(folder: Folder, *, aggregator: bool = False) -> Invitation:
@@ -54,7 +56,7 @@ def next_revision(folder: Folder) -> int:
     return (folder.offered() or folder.terms).revision + 1
 
 
-def offer(folder: Folder, terms: TaskFile, passphrase: Passphrase, protocol: str | None = None) -> None:
+def offer(folder: Folder, terms: Terms, passphrase: Passphrase, protocol: str | None = None) -> None:
     """Sign `terms` for the members, in place of any earlier offer. The station's service sends them out."""
     if folder.card().role != STATION:
         raise CoraError(f"{folder.path} is not the station's folder, and only the station offers terms")
@@ -65,37 +67,31 @@ def offer(folder: Folder, terms: TaskFile, passphrase: Passphrase, protocol: str
     write_toml(folder.offer_file, signed)
 
 
-def read_offer(folder: Folder, path: Path | None = None) -> TaskFile:
+def read_offer(folder: Folder, path: Path | None = None) -> Terms:
     """The terms in the offer at `path`, or else in the one that the folder's service has received."""
     if path is None:
         if offered := folder.offered():
             return offered
         raise CoraError(f"{folder.path} holds no new terms; start its service to get them, or name the offer's file")
-    given = read_toml(path, Offer)
-    given.check(folder.terms)
-    if given.terms.revision <= folder.terms.revision:
-        raise CoraError(f"{path} is revision {given.terms.revision}, and {folder.terms.revision} is in force already")
-    return given.terms
+    return read_toml(path, Offer).later_than(folder.terms)
 
 
-def _check_fit(folder: Folder, terms: TaskFile, protocol: str | None) -> None:
+def _check_fit(folder: Folder, terms: Terms, protocol: str | None) -> None:
     card, task = folder.card(), terms.task
-    if (task.key_bits, task.engine) != (folder.terms.task.key_bits, folder.terms.task.engine):
-        raise CoraError("new terms keep the station's key, so they cannot change its size or the engine")
     enrolled = len(folder.node_cards() if card.role == STATION else card.nodes)
     if enrolled > task.max_nodes:
         raise CoraError(f"{card.name} has {enrolled:,} nodes, and the new terms have room for {task.max_nodes:,}")
-    parties.check_able(terms, card.role, protocol or folder.own_protocols().get(task.protocol))
+    parties.check_able(task, card.role, protocol or folder.own_protocols().get(task.protocol))
 
 
-def accept(folder: Folder, terms: TaskFile, protocol: str | None = None) -> bool:
+def accept(folder: Folder, terms: Terms, protocol: str | None = None) -> bool:
     """Whether `terms` are in force at once. If not, they are from the station's first round under them."""
     _check_fit(folder, terms, protocol)
     if protocol:
         folder.name_protocol(terms.task.protocol, protocol)
     at_once = folder.card().role == STATION or terms.task.id == folder.terms.task.id
     if at_once:
-        write_toml(folder.task_file, terms)
+        folder.put_in_force(terms)
     else:
         make_subfolder(folder.accepted)
         write_toml(folder.accepted_file(terms.task.id), terms)

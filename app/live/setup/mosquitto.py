@@ -15,10 +15,11 @@ from typing import NamedTuple
 from cora.common.errors import CoraError
 from cora.common.files import write_file
 from cora.live.connection import address, is_loopback
-from cora.live.files.documents import STATION, Broker
+from cora.live.files.documents import Broker
 from cora.live.files.folder import Folder
 from cora.live.setup import certificates
 from cora.live.topics import DISCOVERY, Topics
+from cora.parties.cards import STATION
 
 CONFIG, RULES, PASSWORDS, PID, AUTHORITY = "mosquitto.conf", "acl", "passwords", "mosquitto.pid", "ca.pem"
 INSTALL = "install it with `apt install mosquitto` or `brew install mosquitto`"

@@ -8,19 +8,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from cora.aggregation.laplace import require_opendp
+from cora.aggregation.noise import require_opendp
 from cora.aggregation.task import Task
 from cora.common.errors import CoraError
 from cora.common.files import make_subfolder, write_file
-from cora.crypto import generate_keypair, pheutil
 from cora.crypto.links import Identity, Signer
 from cora.live.connection import address
 from cora.live.files import store
-from cora.live.files.documents import STATION, Broker, Card, Role, TaskFile, check_name, read_toml, write_toml
-from cora.live.files.folder import Folder, make_plan
-from cora.live.files.keyfiles import Passphrase, Secrets, write_secrets
+from cora.live.files.documents import Broker, check_name, read_toml, write_toml
+from cora.live.files.folder import Folder
+from cora.live.files.keyfiles import Passphrase, write_secrets
 from cora.live.setup import mosquitto
 from cora.live.setup.enrolment import check_group, enroll
+from cora.parties.cards import STATION, Card, Role, Secrets
+from cora.parties.terms import Terms
+from cora.protocols.plan import Plan
 
 BROKER = "broker"  # the name of its folder in a trial
 
@@ -30,7 +32,7 @@ def check_empty(path: Path) -> None:
         raise CoraError(f"{path} is not empty, and keys are never overwritten")
 
 
-def _new_folder(path: Path, terms: TaskFile) -> Folder:
+def _new_folder(path: Path, terms: Terms) -> Folder:
     check_empty(path)
     path.mkdir(0o700, parents=True, exist_ok=True)
     folder = Folder(path)
@@ -38,34 +40,23 @@ def _new_folder(path: Path, terms: TaskFile) -> Folder:
     return folder
 
 
-def check_able(terms: TaskFile, role: Role, protocol: str | None) -> None:
+def check_able(task: Task, role: Role, protocol: str | None) -> None:
     """Raise now for what would otherwise stop the party's service at its start."""
-    make_plan(terms, protocol)
-    if terms.task.epsilon and role != "node":
+    task.check_fit_for_services()
+    Plan(task, protocol)
+    if task.epsilon and role != "node":
         require_opendp()
 
 
-def _paillier(terms: TaskFile) -> str:
-    return pheutil.dumps(generate_keypair(terms.task.key_bits)[1])
-
-
-def least_interval(interval: float) -> float:
-    """Nodes accept rounds at twice the planned pace, which leaves room for delays."""
-    return interval / 2
-
-
-def new_task(
-    interval: float, *, pace: float | None = None, units: dict[str, str] | None = None, **terms: Any
-) -> tuple[TaskFile, Signer]:
+def new_task(interval: float, **terms: Any) -> tuple[Terms, Signer]:
     """`terms` are those of `Task`."""
     signer = Signer()
-    task = Task(station=signer.public, min_interval=least_interval(interval), **terms)
-    return TaskFile(id=secrets.token_hex(8), interval=interval, pace=pace, units=units or {}, task=task), signer
+    return Terms(task=Task(station=signer.public, interval=interval, **terms)), signer
 
 
 def create(
     path: Path,
-    terms: TaskFile,
+    terms: Terms,
     role: Role,
     name: str,
     broker: Broker,
@@ -81,7 +72,7 @@ def create(
     if group and role != "node":
         raise CoraError("only a node belongs to a group")
     address(broker)
-    check_able(terms, role, protocol)
+    check_able(terms.task, role, protocol)
     folder, identity, password = _new_folder(path, terms), Identity(), secrets.token_urlsafe(24)
     own = Secrets(identity.secret, password)
     card = Card(task=terms.id, role=role, name=name, keys=(identity.public,), login=mosquitto.password_hash(password))
@@ -89,7 +80,7 @@ def create(
         signer = Signer()
         own, card = replace(own, signing=signer.secret), replace(card, signing=signer.public, group=group)
     elif signer:
-        own = replace(own, signing=signer.secret, paillier=_paillier(terms))
+        own = replace(own, signing=signer.secret).with_paillier(terms.task.key_bits)
     make_subfolder(folder.keys, 0o700)
     write_secrets(folder.keys / "1.key", own, passphrase)
     if role != "node":
@@ -102,9 +93,7 @@ def create(
     return folder
 
 
-def create_broker(
-    path: Path, terms: TaskFile, broker: Broker, certificate: mosquitto.Certificate | None = None
-) -> Folder:
+def create_broker(path: Path, terms: Terms, broker: Broker, certificate: mosquitto.Certificate | None = None) -> Folder:
     if certificate and not address(broker)[2]:
         raise CoraError("a certificate is for a broker with TLS, whose address begins with mqtts://")
     address(broker)
@@ -136,7 +125,7 @@ def adopt_broker(folder: Folder, broker: Folder) -> None:
 
 def create_trial(
     path: Path,
-    terms: TaskFile,
+    terms: Terms,
     signer: Signer,
     broker: Broker,
     nodes: int,
@@ -148,10 +137,11 @@ def create_trial(
 ) -> None:
     """A folder for each party and the broker, all enrolled. A single aggregator is itself the root."""
     task = terms.task
-    if not (leaves <= nodes and 2 * task.min_half <= nodes <= task.max_nodes):
-        raise CoraError(f"a trial needs {2 * task.min_half} to {task.max_nodes} nodes, and no more aggregators")
+    least = task.quorum * max(1, len(task.groups)) * leaves if task.in_cohorts else max(task.quorum, leaves)
+    if not least <= nodes <= task.max_nodes:
+        raise CoraError(f"a trial with these groups and aggregators needs {least} to {task.max_nodes} nodes")
     check_empty(path)
-    check_able(terms, STATION, protocol)
+    check_able(terms.task, STATION, protocol)
     server = create_broker(path / BROKER, terms, broker, certificate)
     path.chmod(0o700)
     write_toml(Folder(path).task_file, terms)
@@ -173,7 +163,7 @@ def create_trial(
     station, root = party("station", STATION), party("aggregator", "root")
     below = [party("aggregator", f"aggregator-{number + 1}") for number in range(leaves)] if leaves > 1 else []
     groups = task.groups or ("",)
-    sensors = [party("node", f"node-{number + 1}", groups[number % len(groups)]) for number in range(nodes)]
+    sensors = [party("node", f"node-{number + 1}", groups[number // leaves % len(groups)]) for number in range(nodes)]
     for number, leaf in enumerate(below):
         connect(leaf, sensors[number::leaves])
     connect(root, below or sensors)
@@ -184,15 +174,15 @@ def create_trial(
 
 def rotate(folder: Folder, passphrase: Passphrase, *, finish: bool = False) -> None:
     """Adds a key beside the current one or, to `finish`, deletes the older of the two."""
-    card, files, keyring = folder.card(), folder.key_files(), folder.keyring(passphrase)
+    card, files, keyring = folder.card(), folder.key_files(), folder.read_keys(passphrase)
     if (len(files) > 1) != finish:
         raise CoraError("no rotation is under way" if finish else "finish the last rotation first, with --finish")
-    keys = [identity.public for identity in keyring.identities]
+    keys = [Identity(each.link).public for each in keyring.secrets]
     if finish:
         write_toml(folder.card_file, replace(card, keys=(keys[-1],)))
         files[0].unlink()
         return
     identity, (old,) = Identity(), keyring.secrets
-    new = replace(old, link=identity.secret, paillier=old.paillier and _paillier(folder.terms))
+    new = replace(old.with_paillier(folder.terms.task.key_bits) if old.paillier else old, link=identity.secret)
     write_secrets(folder.keys / f"{int(files[0].stem) + 1}.key", new, passphrase() if keyring.locked else None)
     write_toml(folder.card_file, replace(card, keys=(*keys, identity.public)))

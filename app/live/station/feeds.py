@@ -70,7 +70,8 @@ class Feeds:
 
     def show(self, rows: Sequence[Row]) -> None:
         """Of one or more whole rounds, once they are stored."""
-        self._latest = [row for row in rows if row.time == rows[-1].time]
+        if not self._latest or rows[-1].time >= self._latest[0].time:  # a late round is no news
+            self._latest = [row for row in rows if row.time == rows[-1].time]
         self._metrics.show(self._latest)
         self._print(rows)
         if self._connection:
@@ -79,7 +80,9 @@ class Feeds:
 
     def _print(self, rows: Sequence[Row]) -> None:
         table = to_table([row._replace(extras=None) for row in rows])  # the columns must not change on the way
-        self._output.write(to_csv(table, header=self._first, fractions=bool(self._folder.terms.interval % 1)))
+        if self._folder.plan.in_arrears and "arrears" not in table:
+            table.insert(table.columns.get_loc("uncertainty") + 1, "arrears", None)
+        self._output.write(to_csv(table, header=self._first, fractions=bool(self._folder.interval % 1)))
         if failure := self._output.failure:
             self._health.problem("output", f"cannot write to standard output: {failure}", "results are still stored")
         else:

@@ -35,7 +35,7 @@ class OwnBroker(NamedTuple):
 
 class Publisher:
     def __init__(self, folder: Folder) -> None:
-        self._terms, self._topic = folder.terms, folder.topics.results
+        self._terms, self._topic, self._interval = folder.terms, folder.topics.results, folder.interval
         self._channels = {channel.name: channel for channel in folder.terms.task.channels}
 
     def catch_up(self, connection: Connection, latest: Sequence[Row]) -> None:
@@ -45,17 +45,16 @@ class Publisher:
             connection.publish(self._last_topic(row), payload, retain=True)
 
     def publish(self, connection: Connection, rows: Sequence[Row], latest: Sequence[Row], first: bool) -> None:
-        """`rows` are new, and end with the `latest` round."""
+        """`rows` are new, but may be of a late round, before the `latest`."""
         if first:
             self._discover(connection, latest)
-        payloads = self._payloads(rows[-len(latest) - _MAX_PAST_ROWS :])
-        for payload in payloads:
+        for payload in self._payloads(rows[-len(latest) - _MAX_PAST_ROWS :]):
             connection.publish(self._topic, payload)
-        for row, payload in zip(latest, payloads[-len(latest) :], strict=True):
+        for row, payload in zip(latest, self._payloads(latest), strict=True):
             connection.publish(self._last_topic(row), payload, retain=True)
 
     def _payloads(self, rows: Sequence[Row]) -> list[bytes]:
-        return to_json(with_causes(rows), fractions=bool(self._terms.interval % 1)) if rows else []
+        return to_json(with_causes(rows), fractions=bool(self._interval % 1)) if rows else []
 
     def _last_topic(self, row: Row) -> str:
         names = [row.label, row.group] if row.group else [row.label]
@@ -74,7 +73,7 @@ class Publisher:
         series = hashlib.sha256(msgspec.json.encode([row.label, row.group])).hexdigest()[:12]
         shared: _Config = {
             "state_topic": self._last_topic(row),
-            "expire_after": math.ceil(_SILENT_INTERVALS * self._terms.interval) + _SILENT_SECONDS,
+            "expire_after": math.ceil(_SILENT_INTERVALS * self._interval) + _SILENT_SECONDS,
             "device": {"identifiers": [device], "name": f"Cora {self._terms.id[:6]}"},
             "origin": {"name": "Cora"},
         }
@@ -88,7 +87,7 @@ class Publisher:
             yield f"{DISCOVERY}/{component}/{device}/{series}_{column}/config", shared | named | config
 
     def _columns(self, channel: Channel) -> dict[str, _Config]:
-        unit = self._terms.units.get(channel.name)
+        unit = self._terms.task.units.get(channel.name)
         level: _Config = {
             "state_class": "measurement",
             "unit_of_measurement": unit,

@@ -13,11 +13,11 @@ import pandas as pd
 from cora.aggregation.protocol import Status
 from cora.basestation.results import Result, Row
 from cora.common.errors import CoraError
-from cora.live.files.documents import STATION
 from cora.live.files.folder import Folder
 from cora.live.files.store import Columns, Store
 from cora.output.report import Findings, Refresh, to_page, with_entries, write_report
 from cora.output.tables import to_frame, write_tables
+from cora.parties.cards import STATION
 
 _PART_ROWS = 10_000
 _PAGE_ROUNDS = 1000
@@ -54,6 +54,7 @@ def _tables(store: Store, columns: Columns) -> Iterator[pd.DataFrame]:
     """All with the same columns, which they take from a row that has every one."""
     extras = {name: "" if is_text else 0.0 for name, is_text in columns.extras.items()}
     fullest = Row(0, 0.0, "", None, None, Status.OK, 0, 0, extras, group="any" if columns.groups else "")
+    fullest = fullest._replace(arrears=0.0 if columns.arrears else None)
     for part in _in_parts(store.results()):
         yield to_table([fullest, *part]).iloc[1:]
 
@@ -89,7 +90,7 @@ def _channels(folder: Folder) -> set[str]:
 def _findings(folder: Folder, rows: Iterable[Row], zone: str, summary: str) -> Findings:
     parts = (with_entries(with_causes(part), part) for part in _in_parts(rows))
     tables = (table.assign(time=table["time"].dt.tz_convert(zone)) for table in parts)
-    return Findings(f"Cora: task {folder.terms.id}", folder.plan, tables, [summary], units=folder.terms.units)
+    return Findings(f"Cora: task {folder.terms.id}", folder.plan, tables, [summary], units=folder.terms.task.units)
 
 
 def report(folder: Folder, path: Path) -> None:

@@ -106,7 +106,7 @@ class Site:
                 began = time.thread_time()
                 least, most = _REFRESH_SECONDS
                 problems = [f"Problem: {each.cause}; {each.fix}." for each in list(self._health.problems.values())]
-                refresh = Refresh(min(max(self._folder.terms.interval, least), most), problems)
+                refresh = Refresh(min(max(self._folder.interval, least), most), problems)
                 self._page = recent_page(self._folder, refresh)
                 self._fresh_until = time.monotonic() + _RESTING * (time.thread_time() - began)
             return self._page

@@ -9,10 +9,11 @@ import subprocess
 import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from cora.live.files.documents import STATION, Broker
+from cora.live.files.documents import Broker
 from cora.live.files.folder import Folder
 from cora.live.setup import mosquitto as configuration
 from cora.live.trial import BROKER, Tap, Trial, free_port
+from cora.parties.cards import STATION
 from support import cora
 
 pytestmark = pytest.mark.usefixtures("mosquitto")

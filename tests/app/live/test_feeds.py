@@ -19,15 +19,16 @@ from simulation import INTERVAL, START
 
 from cora.aggregation.task import Channel
 from cora.basestation.results import Row
-from cora.live.files.documents import STATION, Broker, write_toml
+from cora.live.files.documents import Broker, write_toml
 from cora.live.files.store import Store
 from cora.live.station import results
 from cora.live.station.feeds import Wanted
 from cora.live.trial import free_port
+from cora.parties.cards import STATION
 from support import ROOT, cora, rows
 
-ENERGY = Channel("energy", 0, 10, 0.001, kind="counter", grain=0)
-ODD = Channel("<b>=a/b+#", 0, 100, 0.01, grain=0)
+ENERGY = Channel("energy", 0, 10, 0.001, kind="counter")
+ODD = Channel("<b>=a/b+#", 0, 100, 0.01)
 COMMUNITY = {"nodes": 12, "channels": (ENERGY, ODD), "groups": ("north", "south"), "units": {"energy": "kWh"}}
 
 
@@ -175,7 +176,7 @@ def test_an_export_holds_one_part_at_a_time_and_all_parts_have_every_column(make
 
 
 def test_a_vector_has_rows_for_its_elements_and_is_drawn(make_world, tmp_path):
-    world = make_world(channels=(Channel("load", 0, 10, 1, grain=0, length=3),), protocol="sum")
+    world = make_world(channels=(Channel("load", 0, 10, 1, length=3),), protocol="sum")
     world.read = lambda name: [1, 2, 3] if world.elapsed >= INTERVAL else None
     world.run(2)
     cora("station", world.path / STATION, "--output", tmp_path / "all.parquet", "--report", tmp_path / "page.html")

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from simulation import START
 
-from cora.live.files.documents import STATION
 from cora.live.node.service import Inputs, NodeService
+from cora.parties.cards import STATION
 from support import cora
 
 HELD = json.loads(Path(__file__).with_name("format-2.json").read_text())
@@ -40,7 +40,7 @@ def reopen(make_world, monkeypatch):
 
 def assert_whole(world, held):
     station = world.folder(STATION)
-    assert station.terms.fingerprint == held["terms"]
+    assert len({world.folder(name).terms.fingerprint for name in world.everyone}) == 1
     assert {name: world.folder(name).card().fingerprint for name in world.everyone} == held["fingerprints"]
     assert {name: list(world.folder(name).members()) for name in held["rosters"]} == held["rosters"]
     assert {name: card.group for name, card in station.node_cards().items()} == held["groups"]
@@ -59,12 +59,12 @@ def test_a_tree_with_groups_goes_on_and_keeps_its_offer(reopen):
     measure(world, held["readings"], 1)
     new = world.rows()[len(held["rows"]) :]
     assert [(row.group, row.count, row.mean, row.status) for row in new] == [
-        ("", 12, 21.375, "ok"),
-        ("north", 6, 21.25, "ok"),
-        ("south", 6, 21.5, "ok"),
+        ("", 12, 21.375, "calibrating"),
+        ("north", 6, 21.25, "calibrating"),
+        ("south", 6, 21.5, "calibrating"),
     ]
     assert new[0].round == held["rows"][-1]["round"] + 1
-    assert {world.folder(name).offered().fingerprint for name in world.everyone} == {held["offered"]}
+    assert {world.folder(name).offered().revision for name in world.everyone} == {2}
     assert [name for name in world.everyone if any(world.folder(name).accepted.glob("*"))] == held["accepted_by"]
 
 

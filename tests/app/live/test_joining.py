@@ -7,10 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from cora.crypto.links import Signer
-from cora.live.files.documents import Offer, read_toml, write_toml
+from cora.live.files.documents import read_toml, write_toml
 from cora.live.files.folder import Folder
 from cora.live.service import longest_message
 from cora.live.setup import mosquitto
+from cora.parties.terms import Offer
 from support import cora
 
 ENERGY = "--channel", "energy:0:5:0.001", "--counter", "--unit", "kWh", "--interval", 900

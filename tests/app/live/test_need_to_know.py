@@ -5,17 +5,19 @@ import math
 
 import pytest
 from msgspec.structs import replace
-from simulation import INTERVAL, START
+from simulation import INTERVAL
 
+from cora.aggregation.receipts import NEVER
 from cora.aggregation.task import Channel
 from cora.aggregation.wire import CONTEXT_BYTES, VERSION, Refused, sender_id
 from cora.crypto.errors import BadSeal
-from cora.live.calls import Call, Note
-from cora.live.files.documents import STATION
+from cora.live.member import Note
 from cora.nodes.dishonest import dishonest_report, repeated
+from cora.parties.calls import Call
+from cora.parties.cards import STATION
 from support import cora
 
-ENERGY = Channel("energy", 0, 10, 0.001, kind="counter", grain=0)
+ENERGY = Channel("energy", 0, 10, 0.001, kind="counter")
 
 
 def link(world, sender, receiver):
@@ -44,8 +46,7 @@ def test_a_reader_of_the_broker_learns_nothing_from_calls_when_a_node_drops_out(
     world = make_world(nodes=7, protocol="guarded", channels=(Channel("level", 0, 100, 0.01),))
     world.read = lambda name: None if name == "node-7" and world.elapsed >= 2 * INTERVAL else 20 + int(name[-1])
     world.run(4)
-    assert [row.count for row in world.rows()] == [7, 7, 6, 6]
-    assert [row.uncertainty > 0 for row in world.rows()] == [False, False, True, True]
+    assert [row.count for row in world.rows()] in ([7, 7, 3, 3], [7, 7, 4, 4])
 
     # No call shows a part of its announcement, or a node's id, and no two are alike.
     sealed = world.messages("/down/")
@@ -84,23 +85,27 @@ def test_a_receipt_tells_a_node_whether_it_was_counted_and_nothing_of_others(mak
     world.kill("root", STATION)
     world.start("root", STATION)
     world.run(1)
-    first, second = {"energy": START}, {"energy": START + INTERVAL}
-    assert world.services["node-3"].receipts == [({}, {}), (first, first), (second, second), (second, second)]
-    assert world.services["node-1"].receipts[-1] == (first, first)
-    assert all(call.receipts.keys() == {"node-3"} for call in calls(world, "aggregator-1", "node-3"))
-    assert calls(world, "root", "aggregator-2")[-1].receipts.keys() == {"node-2", "node-4", "node-6"}
+
+    def told(name):
+        return [(each.stored.round, each.released.round) for each in world.services[name].receipts]
+
+    assert told("node-4") == [(0, 0), (1, 1), (2, 2), (2, 2)]
+    assert told("node-3")[-1] == told("node-1")[-1] == (1, 1)
+    assert all(call.receipts.keys() == {sender_id("node-3")} for call in calls(world, "aggregator-1", "node-3"))
+    below = calls(world, "root", "aggregator-2")[-1].receipts
+    assert below.keys() == {sender_id(f"node-{number}") for number in (2, 4, 6)}
 
 
 @pytest.mark.parametrize("trick", ["changed", "old", "another's", "none"])
 def test_an_aggregator_cannot_have_a_node_send_an_amount_twice(make_world, trick):
     world = make_world(nodes=7, channels=(ENERGY,))
-    world.read = lambda name: 1 if name != "node-2" else None
+    world.read = lambda name: 1
     world.run(1)
-    old = calls(world, "root", "node-1")[0].receipts
+    old, node = calls(world, "root", "node-1")[0].receipts, sender_id("node-1")
 
     def never_counted(call):
-        changed = {"node-1": replace(call.receipts["node-1"], counted={})}
-        anothers = {"node-1": world.services["root"].call.receipts["node-2"]}
+        changed = {node: replace(call.receipts[node], stored=NEVER, released=NEVER)}
+        anothers = {node: calls(world, STATION, "root")[-1].receipts[sender_id("node-2")]}
         return replace(call, receipts={"changed": changed, "old": old, "another's": anothers, "none": {}}[trick])
 
     change_calls(world, "root", "node-1", never_counted)
@@ -113,18 +118,19 @@ def test_nor_can_the_station(make_world):
     world = make_world(channels=(ENERGY,))
     world.read = lambda name: 1
     world.run(1)
-    world.services[STATION]._counted = {}
+    world.services[STATION].party.role.progress.ledger.clear()
     world.run(1)
-    assert world.services["node-1"].receipts[-1] == ({}, {"energy": START})
+    assert [row.total for row in world.rows()] == [6, None]
+    assert "keeps silent" in world.services["node-1"].health.problems["doubt"].cause
 
 
 def test_a_forger_is_named_and_the_rest_count(make_world, caplog):
-    world = make_world(nodes=7)
+    world = make_world(nodes=7, cohorts=False)
     forger = world.services["node-7"]
 
     def forge(topic, payload):
         if topic.endswith("/node-7") and payload[0] == VERSION:
-            return dishonest_report(forger.node, forger.plan.read(forger.call.announcement), {0: [10**6]})
+            return dishonest_report(forger.party._node, forger.party._question, {0: [10**6]})
         return payload
 
     world.on_the_way = forge
@@ -135,24 +141,27 @@ def test_a_forger_is_named_and_the_rest_count(make_world, caplog):
     assert world.services[STATION].health.heard.keys() == {"root", *world.names[:6]}
 
 
-def test_a_failed_audit_is_logged_with_its_cause_and_counts_nobody(make_world, caplog):
+def test_a_failed_audit_is_logged_with_its_cause_and_stops_the_rounds_until_resumed(make_world, caplog):
     world = make_world(channels=(ENERGY,))
     world.read = lambda name: 1
-    root = world.services["root"].aggregator
+    root = world.services["root"].party.role
     honest = root.collect
-    root.collect = lambda chance: repeated(honest(chance), root.plan, root._question, {0: [5]})
+    root.collect = lambda chance: repeated(honest(chance), root.plan, root.question, {0: [5]})
     world.run(1)
     assert "round 1 is withheld, since the audit failed" in caplog.text
     assert "audit" in world.services[STATION].health.problems
     del root.collect
+    world.run(2)
+    assert "`cora resume`" in world.rows()[-1].cause
+    assert world.services["root"].last.round == 1
+    cora("resume", world.path / STATION)
     world.run(1)
-    assert [(row.total, row.alarm) for row in world.rows()] == [(None, 1), (6, 0)]
-    assert world.services["node-1"].receipts[-1] == ({}, {"energy": START})
+    assert [(row.count, row.alarm) for row in world.rows()] == [(0, 1), (0, 0), (0, 0), (6, 0)]
     assert not world.services[STATION].health.problems
 
 
 def test_strangers_and_junk_are_refused_by_name(make_world):
-    world = make_world(nodes=7)
+    world = make_world(nodes=7, cohorts=False)
     topics = world.folder("root").topics
     cora("revoke", world.path / STATION, "node-7")
     world.run(0.1)
@@ -173,7 +182,7 @@ def test_only_the_root_can_say_that_it_has_missed_a_round(make_world):
     world = make_world()
     world.read = lambda name: 1 if world.elapsed > 10 else None
     world.run(0.1)
-    missed = Note(missed=world.services["root"].aggregator.digest)
+    missed = Note(missed=world.services["root"].party.role.question.digest)
     world.publish(world.folder("root").topics.up(STATION, "node-1"), bytes(missed))
     world.run(0.3)
     assert world.means() == [1]
@@ -194,24 +203,21 @@ def test_no_round_is_lost_to_rotation_or_revocation(make_world):
         world.run(1)
     cora("revoke", world.path / "aggregator-1", "node-7")
     world.run(1)
-    assert [row.count for row in world.rows()] == [7] * 5 + [6]
+    assert [row.count for row in world.rows()] == [7] * 5 + [3]
     assert world.folder(STATION).keyring(str).secrets[0].paillier != before
 
 
-def test_changed_terms_keep_the_round_number_and_the_cover(make_world):
+def test_changed_terms_keep_the_round_number_and_the_cohorts(make_world):
     world = make_world(nodes=7, channels=(Channel("level", 0, 100, 0.01),))
     world.read = lambda name: None if name == "node-7" and world.elapsed >= INTERVAL else 20
     world.run(1)
-    roots_key = world.services["root"].aggregator.state.cover.key
     cora("offer", world.path / STATION, "--channel", "level:0:200:0.01")
     world.run(0.1)
     for name in world.everyone:
         cora("accept", world.path / name, "--yes")
     world.run(2.9)
     assert world.services["node-1"].plan.task.channels[0].high == 200
-    assert [(row.round, row.count) for row in world.rows()] == [(1, 7), (2, 6), (3, 6), (4, 6)]
-    assert all(row.uncertainty > 0 for row in world.rows()[1:])
-    assert world.services["root"].aggregator.state.cover.key == roots_key
+    assert [(row.round, row.count) for row in world.rows()] in ([(1, 7), (2, n), (3, n), (4, n)] for n in (3, 4))
 
 
 def test_changed_terms_do_not_let_a_round_be_split_again(make_world):
@@ -225,4 +231,6 @@ def test_changed_terms_do_not_let_a_round_be_split_again(make_world):
     world.kill(STATION)
     world.start(STATION)
     world.run(0.1)
-    assert (STATION, "past_round") in refusals(world, "root")
+    assert world.services["root"].last.round == 2
+    world.run(1)
+    assert world.services["root"].last.round == 3

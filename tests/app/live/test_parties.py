@@ -8,9 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from cora.crypto import pheutil
-from cora.live.files.documents import Card, read_toml, write_toml
+from cora.live.files.documents import read_toml, write_toml
 from cora.live.files.folder import Folder
 from cora.live.files.store import Store
+from cora.parties.cards import Card
 from support import cora
 
 

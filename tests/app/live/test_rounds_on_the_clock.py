@@ -7,9 +7,9 @@ import sqlite3
 import pytest
 from simulation import INTERVAL, START
 
-from cora.live.files.documents import STATION
 from cora.live.files.store import Store
 from cora.live.station import service as station
+from cora.parties.cards import STATION
 from support import cora
 
 DAY = 86_400
@@ -38,7 +38,21 @@ def test_after_an_outage_the_open_round_takes_no_later_readings(make_world):
     world.read = lambda name: world.elapsed // INTERVAL
     world.start(*world.everyone)
     world.run(1.5)
-    assert world.means() == [0, None, None, None, None, 5, 6]
+    assert world.means() == [0, None, None, None, 4, None, 6]  # the root still had its last release
+    assert ["restored from a backup" in row.cause for row in world.rows()[:5]] == [False, True, True, True, False]
+    assert "restored" in world.services[STATION].health.problems
+
+
+def test_a_release_that_is_lost_or_stalled_is_stored_late_in_place_of_the_withheld_row(make_world):
+    world = make_world()
+    world.run(1)
+    world.on_the_way = lambda topic, payload: None if topic.endswith("/to/station/root") else payload
+    world.run(1.4)
+    assert world.means() == [0, None]
+    world.on_the_way = lambda topic, payload: payload
+    world.run(1.6)
+    assert [row.round for row in world.rows()] == [1, 2, 3, 4]
+    assert world.means() == [0, 1, 2, 3]
     assert {row.status for row in world.rows()[1:5]} == {"withheld"}
 
 
@@ -57,7 +71,7 @@ def test_a_node_does_not_answer_a_round_that_has_closed(make_world):
 
 @pytest.mark.parametrize("pause", [0.7, 1.0])
 def test_reports_that_queue_while_the_root_is_paused_are_counted(make_world, pause):
-    world = make_world(nodes=7)
+    world = make_world(nodes=7, cohorts=False)
     world.read = lambda name: 0 if world.elapsed > 10 and name != "node-7" else None
     world.run(0.1)
     world.paused = {"root"}
@@ -149,11 +163,25 @@ def test_a_station_restored_from_a_backup_goes_on_after_the_root(make_world):
     world.folder(STATION).state_file.write_bytes(backup)
     world.start(STATION)
     world.run(2)
-    assert world.means() == [0, None, None, None, None, 5, 6]
+    assert world.means() == [0, None, None, None, 4, None, 6]  # the root still had its last release
+    assert ["restored from a backup" in row.cause for row in world.rows()[:5]] == [False, True, True, True, False]
+    assert "restored" in world.services[STATION].health.problems
+
+
+def test_a_release_that_is_lost_or_stalled_is_stored_late_in_place_of_the_withheld_row(make_world):
+    world = make_world()
+    world.run(1)
+    world.on_the_way = lambda topic, payload: None if topic.endswith("/to/station/root") else payload
+    world.run(1.4)
+    assert world.means() == [0, None]
+    world.on_the_way = lambda topic, payload: payload
+    world.run(1.6)
+    assert [row.round for row in world.rows()] == [1, 2, 3, 4]
+    assert world.means() == [0, 1, 2, 3]
 
 
 def test_a_tree_allows_for_each_level(make_world):
-    world = make_world(nodes=7, leaves=2)
+    world = make_world(nodes=7, leaves=2, cohorts=False)
     world.read = lambda name: 0 if world.elapsed % INTERVAL > 0.35 * INTERVAL and name != "node-7" else None
     world.run(2)
     assert [row.count for row in world.rows()] == [6, 6]

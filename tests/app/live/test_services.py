@@ -17,18 +17,18 @@ import pytest
 from cora.aggregation.task import Channel
 from cora.benchmarks import live as benchmark
 from cora.benchmarks.crowd import Crowd
-from cora.live.files.documents import STATION
 from cora.live.files.health import read_health
 from cora.live.files.store import in_use
 from cora.live.setup.enrolment import revoke
 from cora.live.station.results import stored_rows
 from cora.live.trial import BROKER, TAPS, Tap, Trial, free_port, trial
 from cora.nodes.attacks import Offset
+from cora.parties.cards import STATION
 from support import ROOT, cora
 
 pytestmark = pytest.mark.usefixtures("mosquitto")
 
-LEVEL, DAMP = Channel("level", 0, 2000, 0.01, grain=0), Channel("damp", 0, 100, 1)
+LEVEL, DAMP = Channel("level", 0, 2000, 0.01), Channel("damp", 0, 100, 1)
 NODES = [f"node-{number}" for number in range(1, 8)]
 
 

@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 
 from cora.aggregation.task import Channel
-from cora.live.files.documents import STATION
 from cora.live.files.health import Health, write_health
 from cora.live.setup import mosquitto as configuration
 from cora.live.trial import BROKER, free_port, trial
+from cora.parties.cards import STATION
 from support import cora
 
 DAY_BEHIND = "import time; now = time.time; time.time = lambda: now() - 86400; from cora.cli import main; main()"

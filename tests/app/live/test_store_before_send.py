@@ -3,14 +3,14 @@
 import base64
 import contextlib
 import sqlite3
-import time
+import threading
 
 from cora.aggregation.wire import VERSION
-from cora.live.calls import Call
 from cora.live.node.service import Inputs, NodeService
+from cora.parties.calls import Call
 
 
-def test_whatever_a_party_sends_is_stored_by_then(make_world):
+def test_whatever_a_party_sends_is_stored_by_then(make_world, monkeypatch):
     world, checked = make_world(started=False), set()
 
     def check(topic, payload):
@@ -28,12 +28,8 @@ def test_whatever_a_party_sends_is_stored_by_then(make_world):
         return payload
 
     world.on_the_way = check
-    world.make_node = lambda folder: NodeService(folder, str, Inputs(command="true"))
+    world.make_node = lambda folder: NodeService(folder, str, Inputs(command="echo 20"))
+    monkeypatch.setattr(threading.Thread, "start", threading.Thread.run)  # so a command is done when its turn is
     world.start(*world.everyone)
-    for name in world.names:
-        node = world.services[name]
-        node._run_command = lambda _, turn, __, node=node: node.events.put(lambda: node._from_command(turn, b"20"))
-    for _ in range(3):
-        world.run(0.1)
-        time.sleep(0.05)
+    world.run(0.3)
     assert checked == {("station", "down"), ("root", "down"), ("node", "to"), ("root", "to")}

@@ -23,10 +23,11 @@ import pytest
 
 from cora.crypto.links import Link
 from cora.live.files import keyfiles, store
-from cora.live.files.documents import STATION, Broker, write_toml
+from cora.live.files.documents import Broker, write_toml
 from cora.live.files.folder import Folder
 from cora.live.setup import mosquitto as configuration
 from cora.live.trial import BROKER, Tap, Trial, free_port
+from cora.parties.cards import STATION
 from support import cora
 
 PASSPHRASE = "correct horse"
