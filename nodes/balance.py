@@ -36,6 +36,7 @@ class Balance(msgspec.Struct, frozen=True):
     paid: Decimal = _ZERO  # the difference is the backlog
     instalments: int = 0  # the rounds over which the backlog is still to be paid
     shared: bool = False  # whether the node's mates were counted in that round too
+    forgotten: bool = False  # the node cannot know what it has paid
 
     def pay(self, use: Use, now: Dated, scale: FixedPoint, task: Task, *, with_arrears: bool) -> Payment:
         """Use from intervals in which the whole cohort was out is paid at once, as arrears.
@@ -56,6 +57,8 @@ class Balance(msgspec.Struct, frozen=True):
         paid_now = self.paid + scale.decimal(current + arrears)
         return Payment(current, arrears, replace(after, measured=use.total, paid=paid_now))
 
-    def written_off(self, measured: Decimal) -> Balance:
-        """With all that was `measured` taken for paid."""
-        return replace(self, measured=measured, paid=measured, instalments=0)
+    def written_off(self, measured: Decimal | None) -> Balance:
+        """With all that was `measured` taken for paid or, without that, all that the next reading shows."""
+        if measured is None:
+            return replace(self, forgotten=True)
+        return replace(self, measured=measured, paid=measured, instalments=0, forgotten=False)

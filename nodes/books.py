@@ -52,7 +52,7 @@ class Books(msgspec.Struct, frozen=True):
     agreed: Memories = Memories()
     unsettled: dict[int, Unsettled] = {}  # by round, for each report since
     meters: dict[str, Measured] = {}
-    doubt: dict[str, Decimal] | None = None  # while the node keeps silent: its meters' totals when that began
+    doubt: dict[str, Decimal] | None = None  # while the node keeps silent: each meter's first total since that began
     silent_until: int = 0  # a round
     written_off: float | None = None  # the time of the last round whose amounts may be in no total
 
@@ -61,11 +61,11 @@ class Books(msgspec.Struct, frozen=True):
         books, latest = replace(self, doubt=None, silent_until=0), receipt.latest
         if latest.round > self.last_counted:
             sent = self.unsettled.get(latest.round)
-            totals = {name: each.total for name, each in self.meters.items()} if self.doubt is None else self.doubt
+            totals = self.doubt or {}
             if not (sent and receipt.stored == receipt.released):
                 if round_number - latest.round < window:
                     return replace(self, doubt=totals, silent_until=latest.round + window)
-                books = replace(books, written_off=latest.time if totals else None)
+                books = replace(books, written_off=latest.time if self.meters else None)
             agreed = sent.outcome(latest) if sent else self._without_debts(totals)
             books = replace(books, last_counted=latest.round, agreed=agreed, unsettled={})
         if round_number - books.last_counted >= window:
@@ -76,7 +76,7 @@ class Books(msgspec.Struct, frozen=True):
     def _without_debts(self, totals: dict[str, Decimal]) -> Memories:
         """For a node that was counted in a round which it does not remember, and so cannot know what it has paid."""
         balances = self.agreed.balances
-        return Memories(balances=balances | {n: balances[n].written_off(totals[n]) for n in balances.keys() & totals})
+        return Memories(balances={name: each.written_off(totals.get(name)) for name, each in balances.items()})
 
     def sent(self, round_number: int, unsettled: Unsettled, window: int) -> Books:
         """The station takes no round that is a window old, so nothing older is kept."""

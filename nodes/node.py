@@ -148,6 +148,7 @@ class Node:
         """What the meters have measured goes into the books, whatever becomes of the round."""
         plan, task = self.plan, self.plan.task
         meters, balances, payments = dict(books.meters), dict(books.agreed.balances), {}
+        doubt = books.doubt
         for channel in plan.meters:
             name, scale = task.channels[channel].name, plan.statistics[channel].scale
             last = meters.get(name) or Measured(question.round - 1, question.time - (task.interval or 0), Decimal(0))
@@ -158,9 +159,13 @@ class Node:
                 rounds = max(1, task.rounds_between(last, question))
                 use = Use(last.total + rise, last.total + rise - rise / rounds)  # a rise across a gap is split by time
             meters[name] = Measured(question.round, question.time, use.total)
+            if doubt is not None:
+                doubt = {name: use.total} | doubt
             balance = balances.setdefault(name, Balance(last.round, last.time))
+            if balance.forgotten:
+                balance = balances[name] = balance.written_off(use.total)
             payments[channel] = balance.pay(use, question, scale, task, with_arrears=channel in plan.in_arrears)
-        return replace(books, meters=meters, agreed=replace(books.agreed, balances=balances)), payments
+        return replace(books, meters=meters, doubt=doubt, agreed=replace(books.agreed, balances=balances)), payments
 
     def report(self, question: Question, values: Mapping[int, Values], last_counted: int = NO_RECEIPT) -> bytes:
         """Pack, encrypt, prove and seal the values of some channels. Only `step` keeps to one answer per round."""

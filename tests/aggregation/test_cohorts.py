@@ -61,7 +61,7 @@ def test_all_who_report_at_first_are_counted_in_cohorts_of_three_to_five(nodes):
 def test_survivors_form_anew_after_a_window():
     leaf = Leaf(7)
     leaf.round()
-    assert leaf.counts(WINDOW + 1, absent=leaf.cohort(4)[:1]) == [3] * (WINDOW - 1) + [6, 6]
+    assert leaf.counts(WINDOW + 1, absent=leaf.cohort(4)[:1]) == [3] * (WINDOW - 1) + [3, 6]
 
 
 def test_too_few_survivors_have_a_cohort_rest_early_and_it_resumes_if_the_absent_one_returns():
@@ -75,7 +75,7 @@ def test_too_few_survivors_have_a_cohort_rest_early_and_it_resumes_if_the_absent
         Excuse.RESTING: 3,
     }
     assert leaf.counts(2) == [9, 9]
-    assert leaf.counts(WINDOW + 3, absent=gone)[-3:] == [3, 8, 8]
+    assert leaf.counts(WINDOW + 4, absent=gone)[-3:] == [3, 8, 8]
 
 
 def test_a_late_starter_costs_no_window_and_one_that_never_starts_costs_a_brief_wait():

@@ -9,7 +9,7 @@ from scipy import stats
 
 import cora
 from cora.aggregation.noise import DELTA, ChannelNoise, SlotNoise, _laplace_mechanism
-from cora.protocols.summed import Mean, VectorSum
+from cora.protocols.summed import VECTOR, Mean, VectorSum
 from support import Deployment, rows
 from support import cora as command
 
@@ -21,7 +21,7 @@ CHANCE = 1e-7
 def long_vectors():
     """Each entry has an epsilon of 1, so one round is many trials."""
     channel = cora.Channel("load", 0, SPAN, 1, length=ENTRIES)
-    return Deployment(NODES, [channel], protocol="vector", epsilon=ENTRIES)
+    return Deployment(NODES, [channel], protocol=VECTOR._replace(uses_halves=True), epsilon=ENTRIES)
 
 
 @pytest.mark.parametrize("epsilon", [0.1, 0.3, 7])

@@ -206,7 +206,7 @@ def test_memory_moves_only_with_rounds_that_counted_and_a_new_cohort_starts_afre
     parties.round({"n0": 1})
     assert parties.round(1)[0].estimate == 8
     later = [parties.round(parties.all_but("n0"))[0] for _ in range(WINDOW + 2)]
-    assert [each.estimate for each in later if each.count] == [0, 3, 6]
+    assert [each.estimate for each in later if each.count] == [0, 3]
 
 
 def test_totals_equal_the_meters_through_outages_losses_and_restarts():

@@ -191,3 +191,19 @@ def test_federated_averaging_runs_without_numpy(tmp_path):
     example = [sys.executable, ROOT / "examples" / "federated_averaging.py"]
     said = subprocess.check_output(example, text=True, timeout=100, env={"PYTHONPATH": str(tmp_path)})
     assert said == "After 4 rounds: slope 1.48, intercept -0.50\n"
+
+
+def test_a_station_cannot_bring_back_terms_that_a_later_revision_has_replaced():
+    parties = Parties(count=3)
+    first, backup = parties.station.revise(max_nodes=50), bytes(parties.station)
+    second = parties.station.revise(max_nodes=60)
+    for party in (parties.aggregator, *parties.nodes.values()):
+        party.accept(first)
+        party.accept(second)
+    parties.station.accept(second)
+    assert parties.round(20)[0].count == 3
+    parties.station = cora.StationParty.from_bytes(backup)
+    parties.station.accept(first)
+    parties.station.role.close(5)
+    with pytest.raises(cora.Refused, match="other_task"):
+        parties.open()

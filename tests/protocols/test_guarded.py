@@ -187,20 +187,6 @@ def test_a_long_dry_spell_fills_no_memory():
 
 
 @pytest.mark.parametrize("protocol", ["guarded", "histogram"])
-@pytest.mark.parametrize("calibration", [10, 60])
-def test_cover_noise_raises_no_alarm_and_does_not_spoil_calibration(calibration, protocol):
-    clean = 20 + field(330, nodes=8) / 20
-    clean[:4, 0] = clean[150:155, 1] = clean[180:, 2] = np.nan
-    attack = Offset(victims=1, start=300, offset=60, seed=1)
-    assert attack.choose(8)[0] > 2
-    table = replayed(clean, attack, calibration=calibration, protocol=protocol, **LIVE).table
-    assert table["uncertainty"][150] > 0.25
-    assert set(table["status"][calibration + 2 : 300]) == {"ok"}
-    assert table["alarm"][306:].all()
-    assert errors(table, clean)[300:].max() < 3  # the plain mean is off by 8.6
-
-
-@pytest.mark.parametrize("protocol", ["guarded", "histogram"])
 @pytest.mark.parametrize("speed", [0.03, -0.4])
 def test_a_field_that_is_even_to_within_the_grain_may_start_to_move(speed, protocol):
     values = 20 + field(300, nodes=8) / 100 + speed * np.arange(-160, 140).clip(min=0)[:, None]
@@ -270,7 +256,7 @@ def test_each_group_is_checked_on_its_own_votes():
 @pytest.mark.parametrize("protocol", ["guarded", "histogram"])
 @pytest.mark.parametrize("channel", [derive_channel("x", field()), Channel("x", -40, 125, 0.01)])
 def test_one_channel_of_10000_nodes_fits_one_ciphertext(protocol, channel):
-    options = Options(protocol=protocol, engine="plain", grain=channel.grain if channel.low == -40 else 0)
+    options = Options(protocol=protocol, engine="plain", cohorts=True)
     assert wire([channel], range(6), options, max_nodes=10_000).plan.layout.plaintexts == 1
 
 

@@ -17,7 +17,7 @@ from cora.protocols.guarded import ABSTAIN_ABOVE, BINS, EDGES, Ballot, GuardedSt
 from cora.protocols.histogram import HistogramStatistic, Window
 from support import Deployment
 
-LIVE = Channel("temperature", -40, 125, 0.01)
+LIVE = Channel("temperature", -40, 125, 0.01, min_width=1.65)
 GRAIN_STEPS = 165
 
 
@@ -29,7 +29,7 @@ def test_one_node_that_sends_its_slots_greatest_value_is_outvoted(protocol, flag
     for readings in values[25:].tolist():
         verdict = fleet.conclude([(fleet.statistic.scale.highest, flag), *fleet.reports(readings)[1:]])
         assert verdict.mean > 23
-        assert (verdict.estimate, verdict.status) == (pytest.approx(20, abs=LIVE.grain / 2), "filtered")
+        assert (verdict.estimate, verdict.status) == (pytest.approx(20, abs=LIVE.min_width / 2), "filtered")
     assert verdict.alarm
 
 

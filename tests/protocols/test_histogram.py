@@ -47,7 +47,7 @@ def test_a_node_that_sets_no_flag_blocks_nothing():
 
 def test_noisy_counts_still_give_quantiles():
     values, random = field(8, nodes=600), np.random.default_rng(0)
-    fleet = Fleet(Channel("x", 0, 50, 0.01), "histogram")
+    fleet = Fleet(Channel("x", 0, 50, 0.01, min_width=0.5), "histogram")
     for readings in values:
         steps, flags = zip(*fleet.reports(readings.tolist()), strict=True)
         noisy = np.bincount(flags, minlength=fleet.flags) + random.laplace(0, 4, fleet.flags)

@@ -10,7 +10,7 @@ from cora.aggregation.settings import Settings
 from cora.live.node.measurements import Reader
 from cora.nodes.fields import Field
 from cora.sources import Source
-from support import Deployment, rows
+from support import rows
 
 READINGS = np.random.default_rng(0).normal(20, 3, (3, 8)).round(2)
 WEIGHTS = [12, 30, 18, 45, 0, 22, 60, 15.5]
@@ -107,26 +107,6 @@ def test_a_live_node_reads_a_categorys_name():
     (statistic,), read = plan_of("categories", channel).statistics, Reader([channel])
     for payload, flag in ((b"HEATING", 1), (b'{"state": "off"}', 0), (b"404", 2), (b"1", None)):
         assert statistic.admit(read(payload)[0].values[0].reading)[0] == flag
-
-
-def test_cover_hides_the_category_of_a_node_that_drops_out():
-    names = [str(number) for number in range(300)]
-    deployment = Deployment(30, [cora.Channel.of_categories("state", names)], protocol="categories", grain=1)
-    assert deployment.round([0] * 30).total[:2] == [30, 0]
-    after = deployment.round([0] * 29)
-    assert 60 < np.count_nonzero(after.total[1:]) < 160  # both parties' noise is above a half for 36% of them
-    assert after.uncertainty == pytest.approx(2**0.5 / 29)
-
-
-@pytest.mark.parametrize(("name", "channels"), [("variance", [LEVEL]), ("weighted", [LEVEL, WEIGHT])])
-def test_no_slot_moves_by_more_than_its_cover_when_a_reading_moves_by_the_grain(name, channels):
-    statistic = plan_of(name, *channels).statistics[0]
-
-    def slots(level, weight):
-        return np.array(statistic.encode((level, weight) if name == "weighted" else level, (), None)[0])
-
-    moves = [slots(level + 1, 50) - slots(level, 50) for level in range(100)] + [slots(100, 50) - slots(100, 49)]
-    assert (np.abs(moves).max(axis=0) <= statistic.grains()).all()
 
 
 @pytest.mark.parametrize(

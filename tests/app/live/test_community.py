@@ -41,7 +41,7 @@ class Guide:
             "cora.example.org:8883": f"localhost:{free_port()}",
             "127.0.0.1:1883": f"127.0.0.1:{self.device_port}",
             "--metrics 9464": f"--metrics {self.page_port}",
-            "--interval 900": f"--interval {INTERVAL} --grain 0",
+            "--interval 900": f"--interval {INTERVAL}",
         }
         for written, used in here.items():
             assert written in script
@@ -142,7 +142,7 @@ def set_up(guide):
         name, building = f"home-{number}", BUILDINGS[2 * number // HOUSEHOLDS]
         own = {example: name} | dict.fromkeys(BUILDINGS, building)
         guide.send("trustee", "root/invitation.toml", name)
-        assert "grain of 0" in guide.run(name, f"cora join invitation.toml {example}", own, answer="y\n")
+        assert "your cohort" in guide.run(name, f"cora join invitation.toml {example}", own, answer="y\n")
         guide.run(name, f"cora node {example}", own)
         for owner in ("trustee", "operator"):
             guide.send(name, f"{name}.card.toml", owner, "cards")
@@ -172,9 +172,6 @@ def test_the_totals_add_up_to_the_meters_through_kills_and_new_terms(guide):
 
         guide.wait_for(is_there, "a round of all households")
 
-    def status(name):
-        return guide.run(name, "cora status", {"root": name})
-
     def used(building):
         return sum(meter.total - began[name] for name, (where, meter) in households.items() if where == building)
 
@@ -183,9 +180,8 @@ def test_the_totals_add_up_to_the_meters_through_kills_and_new_terms(guide):
         return Decimal(f"{table.loc[table['group'] == building, 'total'].sum():.3f}")
 
     def accounted_for(building):
-        members = [name for name, (where, _) in households.items() if where == building]
         assert reported(building) <= used(building)
-        return reported(building) == used(building) or all("shortfall" in status(name) for name in members)
+        return reported(building) == used(building)
 
     with publishing(guide, [meter for _, meter in households.values()], in_use):
         full_round()

@@ -51,9 +51,9 @@ class Home:
             self._store()
 
     def report(self, at):
-        reading = self.channel.report(START + at * INTERVAL, at)
+        reading = self.channel.report(START + at * INTERVAL)
         self._store()
-        return reading
+        return float(reading.total) if reading and self._channel.is_meter else reading
 
 
 def test_a_round_never_gets_a_later_reading():
@@ -147,8 +147,8 @@ def test_a_mistyped_path_is_shown_with_the_devices_keys():
     assert "no recent reading of energy" in home.health.problems["device energy"].cause
 
 
-def test_a_day_of_two_tariffs_through_outages_restarts_and_lost_rounds():
-    meter, counted, total = Dsmr("flat"), None, 0
+def test_a_day_of_two_tariffs_through_outages_and_restarts():
+    meter, total = Dsmr("flat"), 0
     home = Home(COUNTER, paths=["electricity_delivered_1", "electricity_delivered_2"])
     first = meter.total
     for at in range(96):
@@ -159,10 +159,7 @@ def test_a_day_of_two_tariffs_through_outages_restarts_and_lost_rounds():
         if 20 <= at < 40:
             continue
         home.send(at - 0.1, json.loads(meter.payload()) | {"timestamp": START + (at - 0.1) * INTERVAL})
-        home.channel.settle(counted, counted)
-        reading = home.report(at)
-        if reading is not None and at % 7:
-            counted, total = at, total + reading
+        total = home.report(at) or total
     assert total == pytest.approx(float(meter.total - first), abs=0.005)
 
 
@@ -171,21 +168,27 @@ def test_registers_on_topics_of_their_own_are_added():
     for at, (day, night) in enumerate([(100, 9000), (101, 9000), (101.5, 9002)]):
         home.send(at - 0.2, day, "dsmr/reading/electricity_delivered_1")
         home.send(at - 0.1, night, "dsmr/reading/electricity_delivered_2")
-    assert [home.report(at) for at in range(3)] == [None, 1, 2.5]
+    assert [home.report(at) for at in range(3)] == [None, 1, 3.5]
 
 
-@pytest.mark.parametrize(
-    ("counted", "released", "again", "lost"),
-    [(1, 1, 0, None), (0, None, 2, None), (1, 0, 0, None), (0, 1, 0, 1)],
-    ids=["counted", "left out", "only the root says left out", "only the station says left out"],
-)
-def test_an_amount_is_reported_again_only_on_two_parties_word(counted, released, again, lost):
-    home = Home(AMOUNT)
-    home.send(0.5, 2)
-    assert home.report(1) == 2
+def test_a_rise_across_a_gap_is_split_by_time_and_a_silent_meter_reports_nothing():
+    home = Home(COUNTER)
+    for at, count in ((0, 100), (1, 101)):
+        home.send(at, count)
+    assert home.report(5) is None
+    home.send(9, 117)
+    assert home.channel.report(START + 9 * INTERVAL) == (17, 15)
+
+
+def test_a_unit_that_is_named_later_loses_nothing():
+    home = Home(COUNTER)
+    for at, count in ((0, 100), (1, 101)):
+        home.send(at, count)
+    home.report(1)
+    home._options["task_units"] = {"energy": "kWh"}
     home.restart()
-    assert home.channel.settle(counted, released) == lost
-    assert home.report(2) == again
+    home.send(2, 103)
+    assert home.report(2) == 3
 
 
 def test_every_amount_counts_once():
@@ -199,7 +202,7 @@ def test_every_amount_counts_once():
         home.restart()
     home.send(20.3, 4294967.295)
     for at in range(21, 27):
-        total += home.report(at) or 0
+        total = home.report(at) or total
     assert total == pytest.approx(14)
     assert home.refused == {"repeated_measurement": 3, "stale_measurement": 1, "no_reading": 1}
 

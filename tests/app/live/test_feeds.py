@@ -27,9 +27,9 @@ from cora.live.trial import free_port
 from cora.parties.cards import STATION
 from support import ROOT, cora, rows
 
-ENERGY = Channel("energy", 0, 10, 0.001, kind="counter")
+ENERGY = Channel("energy", 0, 10, 0.001, kind="counter", unit="kWh")
 ODD = Channel("<b>=a/b+#", 0, 100, 0.01)
-COMMUNITY = {"nodes": 12, "channels": (ENERGY, ODD), "groups": ("north", "south"), "units": {"energy": "kWh"}}
+COMMUNITY = {"nodes": 12, "channels": (ENERGY, ODD), "groups": ("north", "south")}
 
 
 @pytest.fixture
@@ -151,7 +151,9 @@ def test_an_export_has_the_columns_of_a_replay(community, tmp_path):
     exported = cora("station", community.path / STATION, "--export", "--report", tmp_path / "page.html").stdout
     table = pd.read_csv(io.StringIO(exported))
     replayed = rows("simulate", "--nodes", 6, "--rounds", 1, "--engine", "plain")
-    assert [name for name in table if name != "group"] == [name for name in replayed if name not in ("truth", "group")]
+    assert [name for name in table if name not in ("group", "arrears")] == [
+        name for name in replayed if name not in ("truth", "group")
+    ]
     assert table["total"].tolist() == [6, 6, 3, 3, 3, 3] * 2
     assert "<script" not in (tmp_path / "page.html").read_text()
 

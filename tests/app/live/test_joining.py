@@ -1,5 +1,6 @@
 """Invitations, terms and offers, through the command line."""
 
+import copy
 import sys
 from pathlib import Path
 
@@ -65,7 +66,7 @@ def test_a_household_reads_the_terms_before_anything_is_made(invited):
         "Every 15 minutes",
         "how much the meter has risen since the round before, from 0 to 5 kWh",
         "each group (north, south)",
-        "a grain of 0.05 kWh",
+        "only together with your cohort",
         "must have different owners",
         folder("station").terms.fingerprint,
         folder("root").card().fingerprint,
@@ -138,7 +139,7 @@ def test_an_invitation_cannot_waive_tls():
 
 @pytest.mark.parametrize(
     ("terms", "protocol"),
-    [((), "guarded"), (ENERGY, "cora"), (("--epsilon", 1), "sum"), (("--length", 4), "vector")],
+    [((), "guarded"), (ENERGY, "sum"), (("--epsilon", 1), "sum"), (("--length", 4), "vector")],
 )
 def test_the_default_protocol_suits_the_terms(terms, protocol):
     station(*terms)
@@ -154,7 +155,9 @@ def test_the_default_protocol_suits_the_terms(terms, protocol):
         (("--grain", "co2=1"), "the channels are temperature"),
         (("--grain", "fine"), "not a valid float"),
         ((*ENERGY, "--kind", "gauge"), "level"),
-        (("--pace", 0), "positive"),
+        (("--pace", 0), "between 0.001 s and a year"),
+        (("--interval", 1e12), "between 0.001 s and a year"),
+        ((*ENERGY, "--length", 3), "no vector"),
         (("--unit", "\x1b[2J"), "printable"),
         (("--length", 20_000, "--interval", 1), "measured here"),
     ],
@@ -176,9 +179,9 @@ def test_a_report_that_set_up_allows_is_not_too_long_for_the_services(public):
     assert 1_000_000 < plan.statement(plan.presence([0])).size(public) < longest_message(plan)
 
 
-def test_a_grain_of_0_is_explained():
-    station("--grain", 0)
-    assert "can then work out your reading" in words(cora("status", "station").stdout)
+def test_going_without_cohorts_is_explained():
+    station("--no-cohorts")
+    assert "can work out your reading" in words(cora("status", "station").stdout)
 
 
 def test_only_its_owner_makes_a_party_import_a_protocol(monkeypatch, tmp_path):
@@ -205,7 +208,7 @@ def test_new_terms_wait_for_the_owner_and_then_for_the_station(joined):
     assert "only the station" in refusal("offer", "root", "--min-half", 1)
     cora("offer", "station", "--channel", "energy:0:8:0.001", "--drop", "north")
     new = folder("station").offered()
-    assert (new.id, new.revision, new.units, new.task.groups) == (old.id, 2, {"energy": "kWh"}, ("south",))
+    assert (new.id, new.revision, new.task.units, new.task.groups) == (old.id, 2, {"energy": "kWh"}, ("south",))
     assert new.task.channels[0].kind == "counter"
 
     running = folder("flat")
@@ -213,10 +216,11 @@ def test_new_terms_wait_for_the_owner_and_then_for_the_station(joined):
     assert "waits for your answer" in words(cora("status", "flat").stdout)
     shown = words(cora("accept", "flat", stdin="n\n", ok=False).stdout)
     assert shown.index("0 to 5 kWh") < shown.index("From now on") < shown.index("0 to 8 kWh")
-    assert not running.switch_terms(new.task.id)
+    assert not running.party_state(str).accepted
     cora("accept", "flat", stdin="y\n")
     assert not running.outdated()
-    assert running.switch_terms(new.task.id)
+    assert running.party_state(str).accepted == (new,)
+    running.put_in_force(new)
     assert running.outdated()
     assert folder("flat").terms == new
     assert Path("flat/keys/1.key").read_bytes() == keys
@@ -238,7 +242,7 @@ def test_only_the_stations_latest_offer_is_taken(joined):
     true, stranger = read_toml(Path("station/offer.toml"), Offer), Signer()
 
     def changed(**terms):
-        return replace(true.terms, fingerprint="", revision=9, task=replace(true.terms.task, **terms))
+        return replace(true.terms, fingerprint="", revision=9, task=copy.replace(true.terms.task, **terms))
 
     forgeries = {
         "not signed": replace(true, terms=changed(min_half=1)),
@@ -254,5 +258,6 @@ def test_only_the_stations_latest_offer_is_taken(joined):
     for payload in (*offers, offers[0], b"", b"\xff", b"format = 2", b"a = " + b"[" * 100_000):
         folder("flat").keep_offer(payload)
     assert folder("flat").offered() == true.terms
-    assert folder("flat").switch_terms(true.terms.task.id)
-    assert not folder("flat").switch_terms(first.task.id)
+    assert set(folder("flat").accepted.iterdir()) == {
+        folder("flat").accepted_file(each.task.id) for each in (first, true.terms)
+    }

@@ -81,7 +81,7 @@ def test_the_station_keeps_its_own_roster(parties):
     )
     slow = Path("a/card.toml").read_text().replace("$7$101$", "$7$2000000000$")
     Path("slow.toml").write_text(slow)
-    assert "login or height is malformed" in refusal("enroll", "station", "slow.toml")
+    assert "login is malformed" in refusal("enroll", "station", "slow.toml")
     assert "one aggregator" in refusal("enroll", "station", "east", "west", "--replace")
     cora("revoke", "station", "a")
     assert not Folder(parties / "station").node_cards()
@@ -153,7 +153,7 @@ DAMAGE = {
     "one changed byte": lambda path: path.write_bytes(path.read_bytes().replace(b'"round":7', b'"round":1')),
     "another's": lambda path: shutil.copy(path.parents[1] / "east" / "state.db", path),
     "emptied": execute("DELETE FROM state"),
-    "newer": execute("PRAGMA user_version = 3"),
+    "newer": execute("PRAGMA user_version = 4"),
 }
 
 
@@ -161,9 +161,9 @@ DAMAGE = {
 def test_damaged_state_is_an_error_and_never_a_fresh_start(parties, damage):
     folder = Folder(parties / "a")
     with contextlib.closing(Store(folder.state_file, f"{folder.card().task}/a")) as store:
-        store.save({"round": 7})
+        store.save({"node": {"round": 7}})
     DAMAGE[damage](folder.state_file)
-    assert ("has format 3" if damage == "newer" else "never starts afresh") in refusal("node", "a")
+    assert ("has format 4" if damage == "newer" else "never starts afresh") in refusal("node", "a")
 
 
 def test_stored_keys_have_3072_bits_by_default(tmp_path):

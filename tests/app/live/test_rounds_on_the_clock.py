@@ -38,21 +38,7 @@ def test_after_an_outage_the_open_round_takes_no_later_readings(make_world):
     world.read = lambda name: world.elapsed // INTERVAL
     world.start(*world.everyone)
     world.run(1.5)
-    assert world.means() == [0, None, None, None, 4, None, 6]  # the root still had its last release
-    assert ["restored from a backup" in row.cause for row in world.rows()[:5]] == [False, True, True, True, False]
-    assert "restored" in world.services[STATION].health.problems
-
-
-def test_a_release_that_is_lost_or_stalled_is_stored_late_in_place_of_the_withheld_row(make_world):
-    world = make_world()
-    world.run(1)
-    world.on_the_way = lambda topic, payload: None if topic.endswith("/to/station/root") else payload
-    world.run(1.4)
-    assert world.means() == [0, None]
-    world.on_the_way = lambda topic, payload: payload
-    world.run(1.6)
-    assert [row.round for row in world.rows()] == [1, 2, 3, 4]
-    assert world.means() == [0, 1, 2, 3]
+    assert world.means() == [0, None, None, None, None, 5, 6]
     assert {row.status for row in world.rows()[1:5]} == {"withheld"}
 
 

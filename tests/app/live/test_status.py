@@ -61,7 +61,18 @@ def test_the_usual_mistakes_are_found(mosquitto):
 def test_what_set_up_has_left_undone_is_found(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     groups = "--group", "north", "--group", "south"
-    cora("init", "t", "--nodes", 11, "--key-bits", 2048, *groups, "--broker", f"mqtt://127.0.0.1:{free_port()}")
+    cora(
+        "init",
+        "t",
+        "--nodes",
+        11,
+        "--no-cohorts",
+        "--key-bits",
+        2048,
+        *groups,
+        "--broker",
+        f"mqtt://127.0.0.1:{free_port()}",
+    )
     assert "south has 5 nodes" in problems("t/station")
     assert "north has" not in problems("t/station")
     cora("revoke", "t/station", "node-3")
@@ -82,3 +93,22 @@ def test_what_set_up_has_left_undone_is_found(tmp_path, monkeypatch):
     assert "node-2?[2J sends messages that break the rules" in problems("t/root")
     assert "node-4" not in problems("t/root")
     assert "1 × bad_seal from node-4, last 2 hours ago" in status("t/root")
+
+
+def test_owners_read_why_a_node_is_not_counted_and_what_a_change_will_cost(make_world):
+    world = make_world(nodes=4)
+    world.run(1)
+    world.read = lambda name: None if name == "node-4" else 20
+    world.run(1.9)
+    world.read = lambda name: None
+    for name in ("node-1", "root", "station"):
+        world.services[name].health.started = 0
+        write_health(world.path / name, world.services[name].health)
+    at_node, at_root = problems(world.path / "node-1"), problems(world.path / "root")
+    assert "node-1 is not counted, since another node of its cohort is silent" in at_node
+    assert "by round 102, in about 1 hour and 39 minutes" in at_node
+    assert "node-4" not in at_node
+    assert "each of node-1, node-2, node-3 is not counted" in at_root
+    assert "not counted for 100 rounds (1 hour and 40 minutes)" in cora("revoke", world.path / "root", "node-4").stdout
+    assert "a running cohort rests" in cora("enroll", world.path / "root", world.path / "node-4").stdout
+    assert "cannot revoke itself" in cora("revoke", world.path / "station", "station", ok=False).stderr

@@ -65,7 +65,7 @@ def exported(station):
 
 
 def kept_secrets(folder):
-    keyring = Folder(folder).keyring(lambda: PASSPHRASE)
+    keyring = Folder(folder).read_keys(lambda: PASSPHRASE)
     return keyring.locked, [(each.link, each.password, each.paillier) for each in keyring.secrets]
 
 
@@ -179,9 +179,9 @@ def test_a_crash_at_any_step_is_mended_by_running_it_again(monkeypatch):
 
     def outcome(path):
         station, cellar = Folder(path / STATION), Folder(path / "cellar")
-        (signing,) = {each.signing for each in cellar.keyring(lambda: PASSPHRASE).secrets}
+        (signing,) = {each.signing for each in cellar.read_keys(lambda: PASSPHRASE).secrets}
         assert signing
-        assert cellar.keyring(lambda: PASSPHRASE).signer.public == cellar.card().signing
+        assert cellar.read_keys(lambda: PASSPHRASE).signer.public == cellar.card().signing
         assert station.node_cards()["cellar"] == cellar.card()
         assert Folder(path / "aggregator-2").members()["cellar"].signing == cellar.card().signing
         texts = {
