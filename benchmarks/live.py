@@ -30,7 +30,7 @@ from cora.parties.cards import STATION
 ROUND_SECONDS = 60
 SOAK_SECONDS = 0.4  # the interval under kills
 
-_ROUND_TIME = 1_800_000_000.0  # any will do
+_INTAKE_INTERVAL = 3600  # so that the round's time is still recent once all its reports are proven
 _ONE_FORGER_IN = 100
 _MODULUS, _ABSENT_BELOW = 1009, 101  # a tenth of the readings are missing
 
@@ -39,7 +39,7 @@ class Round(NamedTuple):
     seconds: float  # from the station's call to its stored, audited result
     forgers: int
     named: int  # of them, in the aggregator's log
-    lost: int  # honest reports
+    lost: int  # honest reports; with forgers, one cohort's worth waits for them
     sum_is_right: bool | None  # None for a protocol whose total may mean something else
 
 
@@ -66,13 +66,14 @@ class _TimedStation(StationService):
     """The service itself, for one round. Its clock stands at that round's time until it is running."""
 
     def start(self, stack: ExitStack) -> None:
-        self._began = time.monotonic()
+        assert self.party.open_round
+        self._round_time, self._began = self.party.open_round.time, time.monotonic()
 
     def now(self) -> float:
-        return _ROUND_TIME + time.monotonic() - self._began
+        return self._round_time + time.monotonic() - self._began
 
     def show(self, rows: Sequence[Row]) -> None:
-        self.row, self.seconds = rows[0], self.now() - _ROUND_TIME
+        self.row, self.seconds = rows[0], self.now() - self._round_time
         self.stop()
 
 
@@ -81,11 +82,11 @@ def intake(nodes: int, key_bits: int = 3072, protocol: str = protocols.DEFAULT) 
     size = nodes - 1
     terms = {"channels": (Channel("value", 0, nodes, 1),), "max_nodes": nodes, "key_bits": key_bits}
     own = protocol if ":" in protocol else None
-    with trial(6, 1, ROUND_SECONDS, own, protocol=protocols.find(protocol).name, **terms) as live:
+    with trial(6, 1, _INTAKE_INTERVAL, own, protocol=protocols.find(protocol).name, **terms) as live:
         folders = [live.folder(STATION), live.folder("root")]
         for folder in folders:
             revoke(folder, [f"node-{number}" for number in range(2, 7)])
-        crowd = Crowd(live, size, _ROUND_TIME)
+        crowd = Crowd(live, size, time.time())
         reports, forged = crowd.reports(), crowd.forged(range(1, size, _ONE_FORGER_IN))
         for folder in folders:
             shutil.copy(folder.state_file, _copy_of_state(folder))
@@ -105,7 +106,7 @@ def _copy_of_state(folder: Folder) -> Path:
 
 def _round(live: Trial, crowd: Crowd, reports: list[bytes], forged: dict[int, bytes]) -> Round:
     connections, calls = live.log("root").count("connected") if forged else 0, crowd.calls()
-    live.start("root")
+    live.start("root", "--deadline", ROUND_SECONDS)
     live.wait_for(lambda: live.log("root").count("connected") > connections, "the aggregator")
 
     def answer() -> None:
@@ -121,7 +122,8 @@ def _round(live: Trial, crowd: Crowd, reports: list[bytes], forged: dict[int, by
     honest = [0, *(number for number in range(len(reports)) if number not in forged)]
     named = {int(number) for number in re.findall(r"refused the report of n(\d+)", live.log("root"))}
     row = station.row
-    sum_is_right = row.total is not None and round(row.total) == sum(honest)
+    counted = [int(name[1:]) for name in station.party.counted() if name != "node-1"]
+    sum_is_right = row.total is not None and round(row.total) == sum(counted) and forged.keys().isdisjoint(counted)
     checked = sum_is_right if station.plan.protocol.plain_mean else None
     return Round(station.seconds, len(forged), len(named & forged.keys()), len(honest) - row.count, checked)
 

@@ -46,7 +46,7 @@ def _verification(rig: Rig, last: Round, others: dict[str, Library], effort: Eff
     for node, report in zip(rig.leaf.nodes, last.reports, strict=True):
         context = report[:CONTEXT_BYTES]
         body = node.link.open(report[CONTEXT_BYTES:], context)
-        received.append((context, body[rig.plan.presence_bytes : -SIGNATURE_BYTES]))
+        received.append((context, body[rig.plan.head_bytes : -SIGNATURE_BYTES]))
 
     def verify(forgers: range) -> None:
         batch = [(context, proofs.Proven.from_bytes(setting, statement, data)) for context, data in received]

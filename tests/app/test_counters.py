@@ -16,7 +16,7 @@ def run(counts):
 
 
 def totals(table):
-    return (table["mean"] * table["count"]).where(table["status"] != "withheld", 0)
+    return table["total"].fillna(0)
 
 
 def test_a_lone_zero_is_a_glitch(tmp_path):
@@ -60,4 +60,4 @@ def test_a_households_real_spike_is_not_filtered_by_default():
     uses[80:84, 0] = 5
     table = library.run(100 + uses.cumsum(axis=0), counter=True, engine="plain", seed=1)
     assert "filtered" not in set(table["status"])
-    assert table.equals(library.run(100 + uses.cumsum(axis=0), counter=True, engine="plain", seed=1, protocol="cora"))
+    assert table.equals(library.run(100 + uses.cumsum(axis=0), counter=True, engine="plain", seed=1, protocol="sum"))

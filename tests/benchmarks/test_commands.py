@@ -41,7 +41,7 @@ def test_the_tradeoff_has_live_figures_first_and_labels_what_it_projects(tmp_pat
     }
     assert found["costs"][0] == costs[True, 6]
     assert [costs[True, nodes]["projected"] for nodes in (6, 12, 1000)] == [False, False, True]
-    assert costs[False, 1000]["report_bytes"] == 58 + 28 + 1 + 512 < costs[True, 1000]["report_bytes"]
+    assert costs[False, 1000]["report_bytes"] == 58 + 28 + 9 + 512 < costs[True, 1000]["report_bytes"]
     assert costs[False, 1000]["round_bytes"] - costs[False, 12]["round_bytes"] == pytest.approx(988 * 599, rel=0.02)
     guarded, mean = (found["quality"][method]["errors"] for method in ("guarded", "plaintext mean"))
     assert guarded["average"] < mean["average"]

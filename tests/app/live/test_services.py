@@ -158,7 +158,7 @@ def test_sums_stay_exact_while_every_role_is_killed():
 def test_the_intake_benchmark():
     found = benchmark.intake(20, key_bits=2048)
     assert found.honest[1:] == (0, 0, 0, True)
-    assert found.with_forgers[1:] == (1, 1, 0, True)
+    assert found.with_forgers[1:] == (1, 1, 3, True)
 
 
 def test_the_live_demo(tmp_path):

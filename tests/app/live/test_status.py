@@ -21,7 +21,7 @@ def status(folder):
 
 
 def problems(folder):
-    return status(folder).partition(" Problems ")[2]
+    return status(folder).partition(" Problems ")[2].partition(" Service ")[0]
 
 
 def test_the_usual_mistakes_are_found(mosquitto):

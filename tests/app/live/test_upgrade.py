@@ -181,7 +181,7 @@ def test_a_crash_at_any_step_is_mended_by_running_it_again(monkeypatch):
         station, cellar = Folder(path / STATION), Folder(path / "cellar")
         (signing,) = {each.signing for each in cellar.read_keys(lambda: PASSPHRASE).secrets}
         assert signing
-        assert cellar.read_keys(lambda: PASSPHRASE).signer.public == cellar.card().signing
+        assert cellar.keyring(lambda: PASSPHRASE).signer.public == cellar.card().signing
         assert station.node_cards()["cellar"] == cellar.card()
         assert Folder(path / "aggregator-2").members()["cellar"].signing == cellar.card().signing
         texts = {
