@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from cora.aggregation.noise import require_opendp
 from cora.aggregation.plan import Plan, Question
 from cora.aggregation.receipts import Ledger, entered
 from cora.aggregation.sums import Sums, check_up_to_date, in_totals, members_of, open_sums, places, seal_sums
-from cora.aggregation.wire import CONTEXT_BYTES, PREFIX_BYTES, Kind, Reason, Refused, sender_id
+from cora.aggregation.wire import CONTEXT_BYTES, PREFIX_BYTES, Kind, Reason, Refused, round_of_stored, sender_id
 from cora.common.errors import CoraError
 from cora.common.stored import Stored
 from cora.crypto.engines import Number
@@ -59,6 +59,10 @@ class AggregatorState(Stored, frozen=True):
     ledger: Ledger = {}  # this and the rest are the root's
     unconfirmed: Ledger | None = None  # the nodes of its last release, until the station has said what became of it
     epsilon_spent: float = 0.0
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return round_of_stored(fields)
 
 
 class Aggregator:

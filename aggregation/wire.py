@@ -1,10 +1,11 @@
 """The bytes that roles exchange. docs/architecture.md has the format."""
 
+import base64
 import hashlib
 import struct
 from collections.abc import Iterable
 from enum import IntEnum, StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -92,6 +93,14 @@ def sender_id(name: str) -> bytes:
 def task_of(message: bytes) -> bytes:
     """The id of the terms that a message says it was made under."""
     return bytes(HEADER.unpack_from(message)[2]) if len(message) >= HEADER.size else b""
+
+
+def round_of_stored(fields: dict[str, Any]) -> dict[str, Any]:
+    """A role's state of format 2 had its round only in its announcement, and its budget in its cover."""
+    if "round" in fields:
+        return fields
+    announced = HEADER.unpack_from(base64.b64decode(fields["announcement"]))[3] if fields.get("announcement") else 0
+    return fields | {"round": max(announced, fields.get("skipped", 0)), "epsilon_spent": fields.get("cover", {}).get("spent", 0.0)}
 
 
 def read_announcement(announcement: bytes, station: bytes) -> tuple[int, Announced]:

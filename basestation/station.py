@@ -16,7 +16,7 @@ from cora.aggregation.receipts import NEVER, Count, Ledger, entered
 from cora.aggregation.roster import Roster
 from cora.aggregation.settings import Settings
 from cora.aggregation.sums import Members, Sums, check_up_to_date, in_totals, open_sums, places
-from cora.aggregation.wire import Cell, Kind, Reason, Refused
+from cora.aggregation.wire import Cell, Kind, Reason, Refused, round_of_stored
 from cora.basestation.audit import Audit, AuditFailure, Opened
 from cora.basestation.det import Accepted
 from cora.basestation.results import Result, ResultSeries
@@ -50,6 +50,10 @@ class StationState(Stored, frozen=True):
     attendance: list[Alike] = []
     epsilon_spent: float = 0.0
     halted: str = ""  # why no further round is held
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return round_of_stored(fields)
 
 
 class Station:
