@@ -22,7 +22,7 @@ MAX_GROUPS = 1000
 MAX_CATEGORIES = 10_000
 MAX_NODES = 1_000_000_000
 MAX_MAGNITUDE = 1e100  # squares of readings must stay finite
-MAX_WINDOW = 100_000
+MAX_WINDOW = 5000  # a leaf stores two bits for each of its rounds and nodes
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.001, 366 * 86_400  # seconds
 
 _USUAL_BIN_STEPS, _FEWEST_BIN_STEPS = 10, 4

@@ -31,7 +31,7 @@ def measure(key: PrivateKey, others: dict[str, Library], effort: Effort) -> Iter
     note = "all parties' time together; the others only encrypt, add and decrypt, and prove nothing"
     yield Row(f"live {effort.protocol} round of {effort.nodes:,} nodes", seconds, note)
     aggregator = Figure.of(each.aggregator / effort.nodes for each in rounds)
-    yield Row("live aggregator, per report", {"cora": aggregator}, "seals, signatures, proofs, sums and cover")
+    yield Row("live aggregator, per report", {"cora": aggregator}, "seals, signatures, proofs, cohorts and sums")
     station = Figure.of(each.station / effort.nodes for each in rounds)
     yield Row("live station, per node", {"cora": station}, "signatures, decryption, the audit and Det")
     yield from _verification(rig, rounds[-1], others, effort)

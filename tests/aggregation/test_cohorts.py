@@ -13,7 +13,7 @@ from cora.aggregation.aggregator import Aggregator, AggregatorState, Child
 from cora.aggregation.attendance import attended
 from cora.aggregation.cohorts import Choice, Cohorts, Entry, Excuse
 from cora.aggregation.roster import Member, Roster
-from cora.aggregation.task import Channel, Task
+from cora.aggregation.task import MAX_WINDOW, Channel, Task
 from cora.aggregation.wire import Reason, Refused, sender_id
 from cora.replay.leaf import new_link
 from support import TEMPERATURE, Deployment
@@ -113,6 +113,14 @@ def test_stricter_terms_rest_the_cohorts_that_they_affect(raised):
     affected = set(leaf.cohort(3))
     assert affected.isdisjoint(leaf.round())
     assert leaf.counts(8 * WINDOW)[-1] == 7
+
+
+def test_what_a_leaf_remembers_of_the_longest_window_can_be_stored():
+    leaf = Leaf(3, window=MAX_WINDOW)
+    leaf.round()
+    leaf.state.records[0].heard = (1 << 2 * MAX_WINDOW) - 1
+    stored = Cohorts(records={b"node": leaf.state.records[0]})
+    assert stored.copy() == stored
 
 
 def share_counted(leaf, absent, rounds=40 * WINDOW):
