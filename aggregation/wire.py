@@ -100,7 +100,10 @@ def round_of_stored(fields: dict[str, Any]) -> dict[str, Any]:
     if "round" in fields:
         return fields
     announced = HEADER.unpack_from(base64.b64decode(fields["announcement"]))[3] if fields.get("announcement") else 0
-    return fields | {"round": max(announced, fields.get("skipped", 0)), "epsilon_spent": fields.get("cover", {}).get("spent", 0.0)}
+    return fields | {
+        "round": max(announced, fields.get("skipped", 0)),
+        "epsilon_spent": fields.get("cover", {}).get("spent", 0.0),
+    }
 
 
 def read_announcement(announcement: bytes, station: bytes) -> tuple[int, Announced]:

@@ -115,6 +115,29 @@ def test_stricter_terms_rest_the_cohorts_that_they_affect(raised):
     assert leaf.counts(8 * WINDOW)[-1] == 7
 
 
+def test_a_node_that_was_counted_elsewhere_breaks_its_cohort():
+    leaf = Leaf(4)
+    leaf.counts(2)
+    leaf.round(absent=[3])
+    leaf.last_counted[3] = leaf.number
+    assert leaf.counts(2) == [0, 0]
+
+
+def test_when_cohorts_begin_only_the_nodes_of_the_last_total_need_not_wait():
+    leaf = Leaf(7)
+    leaf.number, leaf.last_counted = 9, dict.fromkeys(range(6), 9) | {6: 8}
+    Choice(leaf.state, leaf.task, leaf.groups, list).adopt(leaf.last_counted)
+    assert leaf.round().keys() == set(range(6))
+
+
+def test_nodes_that_were_counted_under_a_smaller_minimum_are_held_to_that_one():
+    task = Leaf(0, window=3).task
+    stricter, few, many = copy.replace(task, min_half=4), range(3), range(3, 7)
+    classes = attended([], 1, dict.fromkeys(many, "other"), stricter)
+    classes = [*classes, *attended([], 1, dict.fromkeys(few, "other"), task)]
+    assert len(attended(classes, 1, dict.fromkeys(many, "here"), stricter)) == 2
+
+
 def test_what_a_leaf_remembers_of_the_longest_window_can_be_stored():
     leaf = Leaf(3, window=MAX_WINDOW)
     leaf.round()
@@ -228,6 +251,30 @@ def test_a_parent_checks_each_childs_attendance():
         assert not net.station.conclude(root.release())[0].alarm
         state = AggregatorState.from_bytes(bytes(root.state))
     assert verdicts == [None, Reason.BROKEN_COHORT]
+
+
+def test_a_leaf_frees_no_node_whose_receipt_says_that_it_was_lately_counted():
+    net = in_cohorts(3)
+    announcement = net.station.announce()
+    net.aggregator.open(announcement, net.station.roster_bytes, last_counted={sender_id("0"): 1})
+    assert net.round([20] * 3).count == 0
+
+
+def test_a_parent_refuses_a_child_that_counts_a_node_with_an_old_receipt():
+    net, link = in_cohorts(3), new_link()
+    net.aggregator = leaf = Aggregator(net.plan, "leaf", link, net.links, root=False)
+    net.report([])
+    for node in net.nodes:
+        leaf.receive(node.report(net.question, {0: [2000]}, last_counted=0))
+    root = Aggregator(net.plan, "root", net.upstream, children={"leaf": Child(link, net.links)})
+    root.open(net.announcement, net.station.roster_bytes, last_counted={sender_id("0"): 1})
+    assert root.receive(leaf.release()) == Reason.BAD_COUNT
+
+
+def test_the_station_refuses_halves_that_it_may_not_read():
+    net = in_cohorts(5)
+    with pytest.raises(Refused, match="do not fit"):
+        net.conclude(net.collect(net.report([20] * 5)))
 
 
 def test_skipped_round_numbers_do_not_empty_a_leafs_window():

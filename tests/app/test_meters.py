@@ -111,6 +111,18 @@ def test_the_root_opens_no_round_until_its_last_release_is_settled():
     assert homes.run() == [(6, 6, 0)]
 
 
+def test_a_release_that_is_a_window_old_is_taken_no_more_and_holds_up_no_round():
+    homes = Homes(3)
+    homes.release(homes.readings())
+    overdue = homes.aggregator.overdue
+    for _ in range(WINDOW + 1):
+        homes.station.give_up(for_good=False)
+        calls = homes.open()
+    assert len(calls) == 3
+    with pytest.raises(cora.Refused, match="late"):
+        homes.station.conclude(overdue)
+
+
 def test_a_root_cannot_have_an_amount_counted_twice_by_holding_a_release_back():
     homes = Homes()
     homes.run()

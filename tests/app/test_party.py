@@ -9,8 +9,10 @@ import pytest
 
 import cora
 from cora import protocols
-from cora.aggregation.wire import HEADER
+from cora.aggregation.wire import HEADER, VERSION, Kind
+from cora.parties.calls import Call
 from cora.parties.cards import Card
+from cora.parties.terms import Offer
 from support import ROOT, Parties, restarted
 
 HEAT = cora.Channel("heat", 0, 50, 0.01)
@@ -207,3 +209,13 @@ def test_a_station_cannot_bring_back_terms_that_a_later_revision_has_replaced():
     parties.station.role.close(5)
     with pytest.raises(cora.Refused, match="other_task"):
         parties.open()
+
+
+def test_only_the_station_puts_accepted_terms_in_force():
+    parties = Parties(count=3)
+    offer, node = parties.station.revise(max_nodes=50), parties.nodes["n0"]
+    node.accept(offer)
+    unsigned = HEADER.pack(VERSION, Kind.ANNOUNCEMENT, Offer.from_bytes(offer).terms.task.id, 1) + bytes(99)
+    with pytest.raises(cora.Refused, match="bad_signature"):
+        node.report(Call(unsigned).seal(node._from_above), 20)
+    assert node.in_force.revision == 1

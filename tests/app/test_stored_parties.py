@@ -29,6 +29,10 @@ def test_stored_parties_go_on_in_cohorts_with_no_gap():
 
 
 def test_the_states_of_roles_that_were_wired_by_hand_keep_their_round():
-    held = {cora.StationState: HELD["station"], cora.AggregatorState: HELD["aggregator"], cora.NodeState: HELD["nodes"][0]}
+    held = {
+        cora.StationState: HELD["station"],
+        cora.AggregatorState: HELD["aggregator"],
+        cora.NodeState: HELD["nodes"][0],
+    }
     for kind, party in held.items():
         assert kind.from_bytes(b64decode(json.loads(b64decode(party))["progress"])).round == 3
