@@ -124,7 +124,7 @@ def test_a_node_that_was_counted_elsewhere_breaks_its_cohort():
 
 
 def test_when_cohorts_begin_only_the_nodes_of_the_last_total_need_not_wait():
-    leaf = Leaf(7)
+    leaf = Leaf(7, window=100)
     leaf.number, leaf.last_counted = 9, dict.fromkeys(range(6), 9) | {6: 8}
     Choice(leaf.state, leaf.task, leaf.groups, list).adopt(leaf.last_counted)
     assert leaf.round().keys() == set(range(6))
