@@ -14,7 +14,7 @@ from cora import protocols
 from cora.aggregation.task import MAX_CHANNELS
 from cora.common.errors import CoraError
 from cora.common.options import check_type, names, refuse_unknown, take
-from cora.logs import Hints, Input, Log, load
+from cora.logs import Hints, Input, Log, Wishes, load
 from cora.nodes.seeds import seed_or_random
 from cora.protocols.categories import codes
 from cora.replay.attacks import build_attacks
@@ -31,7 +31,7 @@ _log = logging.getLogger("cora")
 def read_log(data: Input, **options: Any) -> Log:
     """Read files, folders or a DataFrame as `cora run` does, without running anything."""
     refuse_unknown(options, names(Hints))
-    return load(data, Hints(**options))
+    return load(data, Wishes(**options))
 
 
 def run(
@@ -69,8 +69,9 @@ class Pipeline:
         options = Options(**take(Options, given))
         is_read_here = isinstance(data, pd.DataFrame) or _is_paths(data)
         if is_read_here:
-            categories = codes(options.category_names())
-            data = load(data, Hints(**hints), options.min_half, categories, in_order=bool(options.length))
+            groups = [pattern for patterns in options.group_patterns().values() for pattern in patterns]
+            hints |= {"codes": codes(options.category_names()), "in_order": bool(options.length)}
+            data = load(data, Wishes(**hints, min_half=options.min_half, groups=groups))
         elif hints:
             raise CoraError(f"{', '.join(hints)} applies only to files and DataFrames")
         source, summary = (data.source, data.summary) if isinstance(data, Log) else (data, [])

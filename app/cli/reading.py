@@ -10,13 +10,13 @@ lazy import numpy as np
 
 from cora.cli.options import of, together
 from cora.common.options import names, take
-from cora.logs import Hints, LogError
+from cora.logs import Hints, LogError, Wishes
 lazy from cora.cli.terminal import console, printable, say, show_table
 lazy from cora.logs import load
-lazy from cora.logs.layout import ColumnRoles
+lazy from cora.logs.layout import Layout
 lazy from cora.logs.log import Log, assemble, lay_out
 lazy from cora.logs.notes import Notes, listed
-lazy from cora.logs.table import Column, Table
+lazy from cora.logs.table import Column
 
 _COLUMNS, _ROUNDS, _SENSORS, _CHANNELS = 60, 5, 6, 4  # that are shown
 
@@ -30,7 +30,7 @@ options = together(
 
 def take_log(paths: Sequence[Path], given: dict[str, Any]) -> Log:
     """Remove these options from `given`, read the log, and say what was read."""
-    log = load(paths, Hints(**take(Hints, given)))
+    log = load(paths, Wishes(**take(Hints, given)))
     say("\n".join(log.summary))
     return log
 
@@ -40,17 +40,18 @@ def take_log(paths: Sequence[Path], given: dict[str, Any]) -> Log:
 @options
 def inspect(logs: tuple[Path, ...], **given: Any) -> None:
     """Show how each column of a log is read, and its first rounds, without running anything."""
-    hints, notes = Hints(**given), Notes()
-    sheet = lay_out(logs, hints, notes)
+    hints, notes = Wishes(**given), Notes()
+    layout = lay_out(logs, hints, notes)
     try:
-        log = assemble(sheet, hints, notes)
+        log = assemble(layout, hints, notes)
     except LogError:
-        _show_columns(sheet.table, sheet.layout, None)  # they help to answer the refusal
+        _show_columns(layout, None)  # they help to answer the refusal
         raise
-    _show_columns(sheet.table, sheet.layout, log)
+    _show_columns(layout, log)
     _show_rounds(log)
     _say("\n".join(log.summary))
-    _say(f"\nThese options state the same layout: {shlex.join(_as_options(sheet.table, sheet.layout)) or '(none)'}")
+    stated = _as_options(layout, log)
+    _say(f"\nThese options state the same layout: {shlex.join(stated) or '(none)'}")
     _say(
         "To change it, name columns with --time, --sensor, --quantity, --value, --slots or --ignore. "
         "--channel NAME=PATTERN gathers sensors into one channel, and --every sets the length of a round."
@@ -61,7 +62,7 @@ def _say(text: str) -> None:
     console().print(printable(text), soft_wrap=True)
 
 
-def _show_columns(table: Table, layout: ColumnRoles, log: Log | None) -> None:
+def _show_columns(layout: Layout, log: Log | None) -> None:
     roles = {column: f"the {column.part}" for column in layout.time}
     roles |= dict.fromkeys(layout.unit, "the unit")
     roles |= dict.fromkeys(layout.sensor, "names the sensor")
@@ -72,14 +73,14 @@ def _show_columns(table: Table, layout: ColumnRoles, log: Log | None) -> None:
         sensors, channels = listed((name.sensor for name in names), 2), listed((name.channel for name in names), 2)
         without_names = "left out of the channels" if log else "readings"
         roles[column] = f"readings: sensor {sensors}; channel {channels}" if names else without_names
-    file_name = [column for column in layout.sensor + layout.quantity if column not in table.columns]
+    file_name = [column for column in layout.sensor + layout.quantity if column not in layout.table.columns]
     rows = []
-    for number, column in enumerate(table.columns[:_COLUMNS] + file_name, 1):
+    for number, column in enumerate(layout.table.columns[:_COLUMNS] + file_name, 1):
         example = column.sample[0][:30] if column.sample else ""
         cells = column.name if column.is_made else f"{number} {column.name}", example, roles.get(column, "ignored")
         rows.append(list(map(printable, cells)))
-    if len(table.columns) > _COLUMNS:
-        rows.append([f"and {len(table.columns) - _COLUMNS:,} more", "", ""])
+    if len(layout.table.columns) > _COLUMNS:
+        rows.append([f"and {len(layout.table.columns) - _COLUMNS:,} more", "", ""])
     show_table("Columns", ["column", "example", "taken as"], rows, left=3)
 
 
@@ -94,15 +95,16 @@ def _show_rounds(log: Log) -> None:
         show_table(printable(f"First rounds of {channel}"), header, rows)
 
 
-def _as_options(table: Table, layout: ColumnRoles) -> list[str]:
+def _as_options(layout: Layout, log: Log) -> list[str]:
     def spelt(column: Column) -> str:
         """By its number, if its name would also find others."""
-        is_unique = column.name and table.find([column.name]) == [column]
-        return column.name if is_unique else str(table.columns.index(column) + 1)
+        is_unique = column.name and layout.table.find([column.name]) == [column]
+        return column.name if is_unique else str(layout.table.columns.index(column) + 1)
 
     columns = {"time": layout.time, "sensor": layout.sensor, "quantity": layout.quantity}
-    if len(layout.value) <= len(layout.left_out):
-        columns["value"] = layout.value
+    kept = [layout.value[index] for index in sorted({series.column for series in log.names})]
+    if len(kept) <= len(layout.left_out):
+        columns["value"] = kept
     else:
         columns["ignore"] = list(layout.left_out)
     named = [(option, column) for option, each in columns.items() for column in each if not column.is_made]

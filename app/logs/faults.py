@@ -20,7 +20,7 @@ _PLAUSIBLE, _PLAUSIBLE_IS_FAR = 999, 4  # a code of less than this size must be 
 
 
 def is_code(values: np.ndarray) -> np.ndarray:
-    return np.asarray(np.isin(values, _CODES) | ((np.abs(values) >= _FILL) & np.isfinite(values)))
+    return np.asarray(np.isin(values, _CODES) | (np.abs(values) >= _FILL))
 
 
 def blank_faults(values: np.ndarray, channels: np.ndarray, places: np.ndarray, notes: Notes) -> None:

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import re
 import sys
 import zipfile
 import zlib
@@ -26,6 +27,7 @@ from cora.logs.text import read_text
 
 _STDIN = Path("-")
 _GZIP, _ZIP, _PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"PAR1"
+_FOREIGN = re.compile(rb"(?s)7z\xbc\xaf|Rar!|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\xd0\xcf\x11\xe0|.{257}ustar[ \0]")
 _NO_TABLE = "files that hold no table"
 _DEEPEST = 4  # archives within each other
 
@@ -78,6 +80,8 @@ def _read_bytes(path: Path) -> bytes:
 def _unpack(name: str, data: bytes, notes: Notes, depth: int = 0) -> Iterator[tuple[str, bytes | str]]:
     """The files in an archive, a workbook's sheets as text, or else just this file."""
     check_size(depth, _DEEPEST, "archives within each other")
+    if _FOREIGN.match(data):
+        raise LogError(f"{name} is a tar, 7z, rar, bz2, xz, zstd or xls file; unpack it, or save it as xlsx")
     if data.startswith(_GZIP):
         yield from _unpack(name, gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1), notes, depth + 1)
     elif data.startswith(_ZIP):
@@ -115,8 +119,10 @@ def _tables(name: str, data: bytes | str, hints: Hints, notes: Notes) -> list[Ta
         if isinstance(data, bytes) and data.startswith(_PARQUET):
             return [read_frame(_read_parquet(data), place)]
         if isinstance(data, bytes):
-            data = data.decode(hints.encoding or json.detect_encoding(data), "backslashreplace")
+            data = data.decode(hints.encoding or json.detect_encoding(data)).removeprefix("\ufeff")
         return list(read_text(data, place, hints.header, notes))
+    except UnicodeDecodeError as error:
+        raise LogError(f"{name} is no {error.encoding} text; name its encoding, as in --encoding cp1252") from None
     except (LogError, csv.Error) as error:
         raise LogError(f"{name}: {error}") from None
 

@@ -1,7 +1,7 @@
 """What a user may say about a log, and the limits on its size."""
 
 import fnmatch
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from typing import Literal
@@ -66,6 +66,25 @@ class Hints:
             b"?".decode(self.encoding or "ascii", "ignore")
         except (LookupError, UnicodeError) as error:
             raise LogError(f"--encoding: {error}") from None
+
+    @property
+    def gathered(self) -> list[list[str]]:
+        """Each channel that is given as NAME=PATTERN, with its pattern."""
+        return [wish.split("=", 1) for wish in self.channel if "=" in wish[1:]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wishes(Hints):
+    """With what a replay's other options say about its log."""
+
+    min_half: int = FLEET // 2
+    groups: Sequence[str] = ()  # patterns for the names of sensors
+    codes: Mapping[str, float] | None = None  # the numbers that words, in lower case, stand for
+    in_order: bool = False  # whether the channels keep the columns' order
+
+    def states(self, name: str) -> bool:
+        """Whether a group's or a channel's pattern says that this is a sensor."""
+        return any(matches(name, each) for each in [*self.groups, *(own for _, own in self.gathered)] if each != "*")
 
 
 def matches(name: str, pattern: str) -> bool:

@@ -5,39 +5,45 @@ Options come first, then the columns' names, then their cells.
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from cora.logs import words
-from cora.logs.hints import FLEET, Hints, LogError
+from cora.logs.hints import FLEET, Wishes, LogError
 from cora.logs.table import Column, Table, combine, mostly
 from cora.logs.times import DAY, MINUTE, SECOND, Stamps, periods_per_day
 
 _PROBE = 2000  # rows from each end of the time axis, on which guesses are checked
 _CROWDED = 1.5  # rows for each time, from which some column must tell them apart
+_SUMMED_ROWS, _MOST_PARTS = 500, 10  # that are tried for a sum
 
 
-@dataclass
-class ColumnRoles:
-    time: list[Column]
-    sensor: list[Column]
-    quantity: list[Column]
-    value: list[Column]
-    unit: list[Column]
-    left_out: dict[Column, str]  # with the reason
+def _find_sums(values: np.ndarray) -> dict[int, range]:
+    """Of these columns by rows, each that is the sum of those right after or before it, with these."""
+    count, values = len(values), np.nan_to_num(values, posinf=0, neginf=0)
+    running = np.vstack([np.zeros(values.shape[1]), values.cumsum(axis=0)])
+    filled, sums = np.count_nonzero(values, axis=1), dict[int, range]()
+    for width in sorted({*range(2, min(count, _MOST_PARTS)), count - 1}):
+        windows = running[width:] - running[:-width]
+        for first, parts, shift in (0, windows[1:], 1), (width, windows[:-1], -width):
+            own = slice(first, first + count - width)
+            hits = (np.abs(values[own] - parts) < np.abs(parts) / 1000).sum(axis=1)
+            for index in np.flatnonzero(hits > np.maximum(0.9 * filled[own], 3)) + first:
+                sums.setdefault(index, range(index + shift, index + shift + width))
+    return sums
 
 
-class Guess:
+class Layout:
     """Gives each column its role. `file` has the name of each row's file, which may be a sensor's or a quantity's."""
 
-    def __init__(self, table: Table, file: Column, stamps: Stamps, hints: Hints) -> None:
-        self._file, self._hints, self._dated = file, hints, stamps.dated
-        chosen = {role: table.find(getattr(hints, role), role) for role in ("sensor", "quantity", "value")}
-        chosen["value"] = [column for column in chosen["value"] if not column.part]
-        self.layout = ColumnRoles([column for column in table.columns if column.part], **chosen, unit=[], left_out={})
-        taken = set(table.find(hints.ignore)).union(self.layout.time, *chosen.values())
+    def __init__(self, table: Table, file: Column, stamps: Stamps, hints: Wishes) -> None:
+        self.table, self.stamps, self._file, self._hints = table, stamps, file, hints
+        self.time = [column for column in table.columns if column.part]
+        self.sensor, self.quantity = table.find(hints.sensor, "sensor"), table.find(hints.quantity, "quantity")
+        self.value = [column for column in table.find(hints.value, "value") if not column.part]
+        self.left_out: dict[Column, str] = {}  # with the reason
+        taken = {*table.find(hints.ignore), *self.time, *self.sensor, *self.quantity, *self.value}
         self._free = [column for column in table.columns if column not in taken]
         micros, share = stamps.micros, min(_PROBE / len(stamps.micros), 0.5)
         early, late = np.quantile(micros[:: len(micros) // _PROBE + 1], [share, 1 - share])
@@ -56,11 +62,11 @@ class Guess:
         return list(taken)
 
     def _leave_out(self, reason: str, test: Callable[[Column], object]) -> None:
-        self.layout.left_out |= dict.fromkeys(self._take(test), reason)
+        self.left_out |= dict.fromkeys(self._take(test), reason)
 
     def _probe(self, *more: Column) -> pd.DataFrame:
         """The earliest and latest rows in order, each with its time and a code for its file and labels."""
-        labels = [self._file, *self.layout.sensor, *self.layout.quantity, *more]
+        labels = [self._file, *self.sensor, *self.quantity, *more]
         return pd.DataFrame({"group": combine(labels, self._rows), "time": self._times})
 
     def _crowded(self) -> np.ndarray:
@@ -76,7 +82,7 @@ class Guess:
     def _is_fixed(self, numbers: np.ndarray) -> bool:
         """Whether each sensor has only one of them. The probe is enough to show that it has more."""
         for rows in self._rows, np.arange(len(numbers)):
-            by_sensor = pd.Series(numbers[rows]).groupby(combine([self._file, *self.layout.sensor], rows))
+            by_sensor = pd.Series(numbers[rows]).groupby(combine([self._file, *self.sensor], rows))
             if (by_sensor.min() < by_sensor.max()).any():
                 return False
         return True
@@ -86,16 +92,15 @@ class Guess:
         plain = [each for each in columns if each.kind == "number" and not each.quantity]
         scalars = sum(not words.ARRAY.fullmatch(each.name) for each in plain)
         in_columns = labels < FLEET and scalars >= FLEET
-        return in_columns or len(np.unique(combine(self.layout.sensor, self._rows))) >= FLEET
+        return in_columns or len(np.unique(combine(self.sensor, self._rows))) >= FLEET
 
     def _labels_by_name(self) -> None:
-        layout = self.layout
         self._leave_out("empty columns", lambda column: column.kind == "empty")
         self._leave_out("further times", lambda each: each.kind in ("date", "clock") and not each.sample[0].isdigit())
         self._leave_out("row numbers", self._numbers_rows)
-        layout.unit = self._take(lambda column: column.kind == "text" and column.means(words.UNIT))
-        layout.quantity = layout.quantity or self._take(lambda each: each.kind == "text" and each.means(words.QUANTITY))
-        layout.sensor = layout.sensor or self._take(self._names_sensors)
+        self.unit = self._take(lambda column: column.kind == "text" and column.means(words.UNIT))
+        self.quantity = self.quantity or self._take(lambda each: each.kind == "text" and each.means(words.QUANTITY))
+        self.sensor = self.sensor or self._take(self._names_sensors)
         self._leave_out("flags", lambda column: column.means(words.FLAG))
 
     def _numbers_rows(self, column: Column) -> bool:
@@ -115,22 +120,21 @@ class Guess:
 
     def _labels_by_cells(self) -> None:
         """Takes any further column that tells rows apart, whatever its name."""
-        layout = self.layout
         texts = [column for column in self._free if column.kind == "text" and not column.means(words.VALUE)]
         numeric = [column for column in self._free if column.kind != "text" or column.means(words.VALUE)]
         named = sorted(texts, key=lambda column: len(column.sample) < FLEET)  # sensors come before quantities
         named += [column for column in numeric if column.means(words.CODE, words.QUANTITY, words.COORDINATE)]
-        named += layout.unit
-        early = numeric[: None if layout.value else -1][:FLEET]  # an identifier stands before the readings
+        named += self.unit
+        early = numeric[: None if self.value else -1][:FLEET]  # an identifier stands before the readings
         whole = [column for column in early if column.whole or all(map(str.isalnum, column.sample))]
         for column in dict.fromkeys(named + whole):
             if self._crowded().any():
                 fits = self._gain(column) >= _CROWDED and (column in named or self._is_id(column))
             else:
-                fits = not layout.sensor and len(numeric) <= FLEET and self._takes_turns(column)
+                fits = not self.sensor and len(numeric) <= FLEET and self._takes_turns(column)
             if fits:
                 self._free = [each for each in self._free if each is not column]
-                role = layout.quantity if self._names_quantities(column) else layout.sensor
+                role = self.quantity if self._names_quantities(column) else self.sensor
                 role.append(column)
 
     def _is_id(self, column: Column) -> bool:
@@ -158,44 +162,48 @@ class Guess:
     def _names_quantities(self, column: Column) -> bool:
         """Beside a whole fleet, an unknown label is safer as a quantity: those are never averaged together."""
         names = column.labels.names
-        known = column.means(words.QUANTITY, words.UNIT) or not any(words.take_apart(name).rest for name in names)
+        known = column.means(words.QUANTITY, words.UNIT) or not any(words.take_apart(name).sensor for name in names)
         beside_fleet = self._hints.sensor or self._has_fleet(self._free, len(names))
         return bool(known or (beside_fleet and not column.means(words.COORDINATE)))
 
     def _readings(self) -> None:
         """Of the remaining columns, those that can be nothing else."""
-        layout, stems = self.layout, Counter(words.stem(column.name) for column in self._free)
+        stems = Counter(words.stem(column.name) for column in self._free)
         # Numbered columns, and those that name a quantity, are readings whatever they do.
-        doubtful = {each for each in self._free if stems[words.stem(each.name)] < 2 or each.means(words.NAMELESS)}
-        doubtful = {each for each in doubtful if not each.quantity and not each.means(words.VALUE)}
+        single = {each for each in self._free if stems[words.stem(each.name)] < 2 or each.means(words.NAMELESS)}
+        doubtful = {each for each in single if not each.quantity and not each.means(words.VALUE)}
         self._leave_out("columns of text", lambda column: column.kind == "text" and not column.means(words.VALUE))
         self._leave_out("coordinates", lambda column: column.means(words.COORDINATE))
         self._leave_out("further times", lambda column: column.kind == "date" or column.means(words.TIME))
         self._leave_out("further times", lambda column: column.whole and column.means(words.WHEN))
         self._leave_out("codes", lambda column: column in doubtful and column.whole and column.means(words.CODE))
-        sure = [each for each in self._free if each.means(words.VALUE) and (layout.quantity or each.is_made)]
-        if layout.value or sure:
-            self._leave_out("other columns", lambda column: layout.value or column not in sure)
-        elif len(self._free) > FLEET and not layout.sensor:
-            self._leave_out("summaries", lambda column: column in doubtful and column.means(words.SUMMARY))
-            self._leave_out_total(doubtful)
+        sure = [each for each in self._free if each.means(words.VALUE) and (self.quantity or each.is_made)]
+        if self.value or sure:
+            self._leave_out("other columns", lambda column: self.value or column not in sure)
+        elif len(self._free) > FLEET and not self.sensor:
+            summaries = {each for each in single if words.means(words.take_apart(each.name).sensor, words.SUMMARY)}
+            self._leave_out("summaries", summaries.__contains__)
+            if single.intersection(self._free):
+                self._leave_out_sums(self._free)
         if len(self._free) > 1 and len(np.unique(self._times)) > 3:
             counters = {column for column in self._free if column in doubtful and column.whole and self._counts(column)}
             self._leave_out("row numbers", lambda column: column in counters and 2 * len(counters) <= len(self._free))
             self._leave_out_constants({each for each in doubtful & set(self._free) if self._is_fixed(each.numbers)})
-        layout.value += self._take(lambda column: True)
-        if not self._hints.quantity and layout.sensor and all(column.quantity for column in layout.value):
+        self.value += self._take(lambda column: True)
+        if not self._hints.quantity and self.sensor and all(column.quantity for column in self.value):
             # The columns name their own quantities, so a "type" that never changes for a sensor is only its make.
-            self._free = layout.quantity
+            self._free = self.quantity
             self._leave_out("columns of text", lambda column: self._is_fixed(column.labels.codes))
-            layout.quantity = self._free
+            self.quantity = self._free
 
-    def _leave_out_total(self, doubtful: set[Column]) -> None:
-        """A column that is the sum of the others, whatever its name."""
-        half = np.nansum([column.numbers[self._rows] for column in self._free], axis=0) / 2 if doubtful else 0
-        candidates = doubtful & set(self._free)
-        share = {each: np.mean(np.abs(each.numbers[self._rows] - half) < half / 1000) for each in candidates}
-        self._leave_out("summaries", lambda column: share.get(column, 0) > 0.9)
+    def _leave_out_sums(self, columns: list[Column]) -> None:
+        """Whatever their names: one total of all sensors, or the parts of sensors that each have a total."""
+        sums = _find_sums(np.array([each.numbers[:: len(each.cells) // _SUMMED_ROWS + 1] for each in columns]))
+        totals, parts = {columns[at] for at in sums}, {columns[at] for own in sums.values() for at in own}
+        if len(totals) == 1 and len(parts) >= FLEET:
+            self._leave_out("summaries", totals.__contains__)
+        elif len(totals) > 1 and len(totals | parts) > 0.75 * len(columns):
+            self._leave_out("parts of other columns", lambda each: each in parts and not self._hints.states(each.name))
 
     def _counts(self, column: Column) -> bool:
         """Whether it counts the table's rows, or each sensor's, in even steps."""
@@ -205,36 +213,36 @@ class Guess:
     def _leave_out_constants(self, fixed: set[Column]) -> None:
         if changing := fixed and [each.numbers for each in self._free if not self._is_fixed(each.numbers)]:
             # Where each column is a sensor, one may be stuck or idle, so only a number far from theirs is a code.
-            wide = not self.layout.sensor and len(self._file.labels.names) == 1
+            wide = not self.sensor and len(self._file.labels.names) == 1
             least = 10 * max(np.nanmax(np.abs(each)) for each in changing) if wide else 0
             self._leave_out("constants", lambda each: each in fixed and np.nanmax(np.abs(each.numbers)) > least)
 
     def _file_names(self) -> None:
         """Files with the same series for the same times differ in their sensor, or else in their quantity."""
-        layout, names = self.layout, self._file.labels.names
-        if len(names) < 2 or not layout.value:
+        names = self._file.labels.names
+        if len(names) < 2 or not self.value:
             return
-        rows = self._probe().assign(series=combine(layout.sensor + layout.quantity, self._rows))
-        fullest = min(layout.value, key=lambda column: column.cells.null_count)
+        rows = self._probe().assign(series=combine(self.sensor + self.quantity, self._rows))
+        fullest = min(self.value, key=lambda column: column.cells.null_count)
         rows = rows.assign(time=pd.factorize(self._times)[0], value=fullest.numbers[self._rows]).dropna()
         if len(names) < FLEET:  # two exports of one log agree where they overlap
             rows = rows.drop_duplicates(["series", "time", "value"])
         apart, together = (rows.groupby(key)["time"].agg(np.ptp).add(1).sum() for key in ("group", "series"))
         if apart >= 1.25 * together:
-            known = 2 * len({words.take_apart(name).quantity for name in names} - {""}) > len(names)
-            few = len(names) < FLEET and self._has_fleet(layout.value, len(names))
-            role = layout.quantity if known or few else layout.sensor
+            known = 2 * len({words.take_apart(name).channel for name in names} - {""}) > len(names)
+            few = len(names) < FLEET and self._has_fleet(self.value, len(names))
+            role = self.quantity if known or few else self.sensor
             role.insert(0, self._file)
 
     def _check_times(self) -> None:
         """A time axis has one row for each sensor and time, apart from copies and a few strays."""
-        layout, steps = self.layout, np.diff(np.unique(self._times))
-        named = [column.name for column in layout.sensor if column is not self._file and len(column.sample) > 1]
-        if named and not layout.time:
+        steps = np.diff(np.unique(self._times))
+        named = [column.name for column in self.sensor if column is not self._file and len(column.sample) > 1]
+        if named and not self.time:
             raise LogError(f"{named[0]} names sensors, but no column holds times; --time names one")
-        cut_short = self._dated and len(steps) and np.median(steps) in (SECOND, MINUTE)
+        cut_short = self.stamps.dated and len(steps) and np.median(steps) in (SECOND, MINUTE)
         excused = cut_short or self._hints.every or self._hints.hold or self._crowded().mean() < 0.1
-        if not excused and any(self._gain(column) > 1.25 for column in layout.value[: 2 * FLEET]):
+        if not excused and any(self._gain(column) > 1.25 for column in self.value[: 2 * FLEET]):
             raise LogError(
                 "many rows share their time and sensor with rows of other readings; name what tells them apart with "
                 "--sensor, --quantity or --time, or have them averaged with --every"

@@ -1,80 +1,69 @@
-"""Step 5: each series gets its sensor and its channel."""
+"""Step 5: each series gets its sensor and its channel. Only what is shown to be one fleet shares a channel."""
 
+import glob
 import re
+import shlex
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from natsort import natsort_key
 
 from cora.aggregation.task import MAX_CHANNELS
 from cora.logs import words
-from cora.logs.hints import FLEET, Hints, LogError, check_size, matches
+from cora.logs.hints import FLEET, LogError, Wishes, check_size, matches
+from cora.logs.labels import best_grid, is_crossed, split_labels
 from cora.logs.notes import Notes, listed
 from cora.logs.readings import Trace
+from cora.logs.words import Name, take_apart
 
 _ANONYMOUS = "value"
-# Where a name may divide: between words, between words without a space, or before a number.
-_BREAKS = r"[_ .:/|,{(\[-]+", r"(?<=[a-z0-9])(?=[A-Z])", r"(?<=\D)(?=\d+$)"
-_UNLIKE_NAMELESS, _UNLIKE = 4, 20  # ratios of sizes
+_CLOSE, _LOOSE = 4, 20  # the ratios of sizes in a fleet, with and without a reason for doubt
+_SAME_SIZE, _SAME_SWAY = 1.5, 8  # ratios too
 _SORTED_CHARACTERS = 1000  # Python reads no integer of over 4,300 digits
-_FEW_SENSORS = 2
-_LONGEST_CODE = 3  # characters; a longer name may be a place's
+
+type Names = dict[Trace, Name]
 
 
-class Name(NamedTuple):
-    sensor: str
-    channel: str
-    detail: str = ""  # makes a channel of its own, if the quantity has several
-
-
-class Fleet(NamedTuple):
-    sensors: list[str]
-    channels: list[str]
-    names: dict[Trace, Name]  # of the series that are kept
-
-    def targets(self, columns: int, groups: int) -> np.ndarray:
-        """By column and group, the series' index among a round's sensors by channels, or -1."""
-        sensor_at = {name: index for index, name in enumerate(self.sensors)}
-        channel_at = {name: index for index, name in enumerate(self.channels)}
-        targets = np.full((columns, groups), -1, dtype=np.int32)
-        for series, name in self.names.items():
-            targets[series.column, series.group] = sensor_at[name.sensor] * len(channel_at) + channel_at[name.channel]
-        return targets
-
-
-def find_fleet(series: list[Trace], hints: Hints, min_half: int, notes: Notes) -> Fleet:
-    """Channels come in the order of `series`, unless that would be the order of the rows."""
-    gathered = [wish.split("=", 1) for wish in hints.channel if "=" in wish[1:]]
+def find_fleet(series: list[Trace], hints: Wishes, notes: Notes) -> tuple[list[str], list[str], Names]:
+    """The sensors, the channels, and the series that are kept. Channels keep the columns' order, but not the rows'."""
     wanted = [wish for wish in hints.channel if "=" not in wish[1:]]
-    names = _keep_wanted(_with_details(_first_names(series)), wanted) if wanted or not gathered else {}
-    for channel, pattern in gathered:
+    names, long = {}, len({each.column for each in series}) == 1
+    if wanted or not hints.gathered:
+        labels = _labels(series, long)
+        names = _keep_wanted(_with_details(_from_labels(labels, hints) if labels else _from_tags(series)), wanted)
+        if labels and (long or not hints.value):
+            names = _keep_fleets(names, labels, hints, notes)
+    for channel, pattern in hints.gathered:
         names |= _gather(series, channel, pattern)
-    long = len({each.column for each in series}) == 1
-    names = _without_strays(_tell_twins_apart(names), long, min_half, notes)
+    names = _tell_twins_apart(names)
+    sizes = Counter(name.channel for name in set(names.values()))
+    if fleet := {name.sensor for name in names.values() if sizes[name.channel] >= 2 * hints.min_half}:
+        strays = [each for each, name in names.items() if name.sensor not in fleet]  # such as a logger's battery
+        notes.left_out["quantities that too few sensors share"] += [(long and each.tag) or each.name for each in strays]
+        names = {each: name for each, name in names.items() if name.sensor in fleet}
+    elif sizes.total() >= 2 * hints.min_half:
+        notes.remarks.append("If some of the channels are sensors, --channel NAME=PATTERN gathers them into one.")
     channels = list(dict.fromkeys(name.channel for name in names.values()))
     if long or len({each.kind for each in series}) > 1:
         channels.sort(key=_naturally)
     check_size(len(channels), MAX_CHANNELS, "channels (--channel picks some)")
-    return Fleet(sorted({name.sensor for name in names.values()}, key=_naturally), channels, names)
+    return sorted({name.sensor for name in names.values()}, key=_naturally), channels, names
 
 
 def _naturally(name: str) -> tuple[object, str]:
     return natsort_key(name.casefold()[:_SORTED_CHARACTERS]), name
 
 
-def _gather(series: list[Trace], channel: str, pattern: str) -> dict[Trace, Name]:
+def _gather(series: list[Trace], channel: str, pattern: str) -> Names:
     found = [each for each in series if any(matches(label, pattern) for label in (each.tag, each.kind, each.name))]
     if not found:
         raise LogError(f"--channel {channel}={pattern} matches no column, sensor or quantity")
     if len({each.column for each in found}) == 1:
-        return {each: Name(each.tag or each.kind, channel) for each in found}
-    return {each: Name(f"{each.tag} {each.name}".strip(), channel) for each in found}
+        return {each: Name(each.tag or each.kind or each.name, channel) for each in found}
+    return {each: Name(f"{each.tag or each.kind} {each.name}".strip(), channel) for each in found}
 
 
-def _tell_twins_apart(names: dict[Trace, Name]) -> dict[Trace, Name]:
+def _tell_twins_apart(names: Names) -> Names:
     """Two columns, or two tags, are two sensors even if their names come to the same."""
     spellings: dict[str, str] = {}
     origins: dict[Name, dict[tuple[int, str], int]] = defaultdict(dict)
@@ -85,181 +74,146 @@ def _tell_twins_apart(names: dict[Trace, Name]) -> dict[Trace, Name]:
     return names
 
 
-def _without_strays(names: dict[Trace, Name], long: bool, min_half: int, notes: Notes) -> dict[Trace, Name]:
-    """Leaves out what is no part of any fleet, such as a logger's battery."""
-    sizes = Counter(name.channel for name in set(names.values()))
-    fleet = {name.sensor for name in names.values() if sizes[name.channel] >= 2 * min_half}
-    kept = {each: name for each, name in names.items() if name.sensor in fleet} or names
-    strays = [(long and each.tag) or each.name for each in names if each not in kept]
-    notes.left_out["quantities that too few sensors share"] += strays
-    return kept
-
-
-def _first_names(series: list[Trace]) -> dict[Trace, Name]:
-    def split(labels: list[str]) -> dict[Trace, Name]:
-        names = _split_labels({label: each.size for label, each in zip(labels, series, strict=True)})
-        return {each: names[label] for label, each in zip(labels, series, strict=True)}
-
-    tags, columns = {each.tag for each in series}, {each.column: each.name for each in series}
+def _labels(series: list[Trace], long: bool) -> dict[Trace, str]:
+    """Each series' label, if one label must tell both its sensor and its quantity."""
+    tags, name = {each.tag: each.size for each in series}, series[0].name
     if len(tags) == 1:
-        if len(columns) == 1 and all(each.kind for each in series):  # the only label must name the sensor
-            return split([each.kind for each in series])
-        names = _repeated_columns(series, columns) or split([each.name for each in series])
-        return {each: name._replace(channel=each.kind or name.channel) for each, name in names.items()}
-    if len(columns) == 1 and not any(each.kind for each in series):
-        anonymous = words.means(series[0].name, words.VALUE, words.NAMELESS)
-        sizes = {each.tag: each.size for each in series}
-        in_grid = not words.take_apart(series[0].name).quantity and _split_grid(sizes)
-        if anonymous or in_grid or len({words.take_apart(tag).quantity for tag in tags} - {""}) > 1:
-            return split([each.tag for each in series])
-    names, kinds = {}, {each.kind for each in series}
-    for each in series:
-        element = _array_element(each.name) or Name("", each.name)
-        both = f"{each.kind} {element.channel}".strip() if len(kinds) > 1 else element.channel
-        channel = each.kind if each.kind and len(columns) == 1 else both
-        names[each] = Name(f"{each.tag} {element.sensor}".strip(), channel)
+        return {each: (long and each.kind) or each.name for each in series}
+    if not long or any(each.kind for each in series):
+        return {}
+    anonymous = words.means(name, words.VALUE, words.NAMELESS)
+    several = len({take_apart(tag).channel for tag in tags} - {""}) > 1
+    in_tags = anonymous or several or (not take_apart(name).channel and best_grid(tags))
+    return {each: each.tag for each in series} if in_tags else {}
+
+
+def _from_labels(labels: dict[Trace, str], hints: Wishes) -> Names:
+    parts = split_labels({label: each.size for each, label in labels.items()})
+    copies, ranks = Counter[str](), {}
+    for column, header in {each.column: each.name for each in labels}.items():
+        copies[header] += 1
+        ranks[column] = str(copies[header])
+    if len(copies) > 1 and all(1 < count < FLEET for count in copies.values()):
+        raise _doubt("each name comes in several columns, which may hold several quantities")
+    names, in_order = {}, max(copies.values()) >= FLEET  # a name that a fleet of columns shares is their quantity
+    several = in_order or len({name.channel for name in parts.values()}) > 1
+    for each, label in labels.items():
+        name = Name(ranks[each.column], label) if in_order else parts[label]
+        if hints.states(label) and not hints.states(name.sensor):
+            name = take_apart(label)._replace(sensor=label, variant="")
+        if each.kind and each.kind != label:
+            name = name._replace(channel=f"{each.kind} {name.channel if several else ''}".strip())
+        names[each] = name
     return names
 
 
-def _repeated_columns(series: list[Trace], columns: dict[int, str]) -> dict[Trace, Name]:
-    """A name that a whole fleet of columns shares is their quantity, and the sensors are known only by their order."""
-    copies, ranks = Counter[str](), {}
-    for column, name in columns.items():
-        copies[name] += 1
-        ranks[column] = str(copies[name])
-    if len(copies) > 1 and all(1 < count < FLEET for count in copies.values()):
-        raise LogError(
-            "each name comes in several columns, which may hold several quantities; "
-            "pick columns with --value and their numbers, or take them all with --channel 'NAME=*'"
-        )
-    return {each: Name(ranks[each.column], each.name) for each in series} if max(copies.values()) >= FLEET else {}
+def _from_tags(series: list[Trace]) -> Names:
+    """The rows name the sensors and the columns the quantities, unless the columns are a few loggers' probes."""
+    columns, kinds = {each.name for each in series}, {each.kind for each in series}
+    probes = {column: take_apart(column) for column in columns if words.is_probe(column)}
+    if len(probes) < 2 or len({each.tag for each in series}) >= FLEET:
+        probes = {}
+    names = {}
+    for each in series:
+        element = words.array_element(each.name) or probes.get(each.name) or Name("", each.name)
+        both = f"{each.kind} {element.channel}".strip() if len(kinds) > 1 else element.channel
+        channel = each.kind if each.kind and len(columns) == 1 else both
+        names[each] = element._replace(sensor=f"{each.tag} {element.sensor}".strip(), channel=channel)
+    return names
 
 
-def _with_details(names: dict[Trace, Name]) -> dict[Trace, Name]:
-    """One spelling for each channel, and a channel of its own for each unit of a quantity."""
-    details = {each: name.detail or each.unit.strip("()[]") for each, name in names.items()}
-    kinds = defaultdict(set)
+def _with_details(names: Names) -> Names:
+    """One spelling for each channel, and a channel of its own for each unit and each variant of a quantity."""
+    units, variants = defaultdict(set), defaultdict(set)
     for each, name in names.items():
-        kinds[name.channel.casefold()].add(words.unit_key(details[each]))
+        units[name.channel.casefold()].add(words.unit_key(name.unit or each.unit))
+        variants[name.channel.casefold()].add(name.variant)
     spellings: dict[tuple[str, str], str] = {}
     for each, name in names.items():
-        channel = name.channel or _ANONYMOUS
-        detail = details[each] if len(kinds[name.channel.casefold()] - {""}) > 1 else ""
+        channel, key = name.channel or _ANONYMOUS, name.channel.casefold()
+        is_needed = len(units[key] - {""}) > 1 or (name.variant and len(variants[key]) > 1)
+        detail = f"{name.variant} {name.unit or each.unit.strip('()[]')}".strip() if is_needed else ""
         spelt = f"{channel} ({detail})" if detail else channel
         names[each] = Name(name.sensor, spellings.setdefault((channel.casefold(), words.unit_key(detail)), spelt))
     return names
 
 
-def _keep_wanted(names: dict[Trace, Name], wanted: Sequence[str]) -> dict[Trace, Name]:
+def _keep_wanted(names: Names, wanted: list[str]) -> Names:
     channels = list(dict.fromkeys(name.channel for name in names.values()))
     if channels == [_ANONYMOUS] and len(wanted) == 1:
         return {each: Name(name.sensor, wanted[0]) for each, name in names.items()}
     kept = set() if wanted else set(channels)
     for wish in wanted:
-        meant = words.take_apart(wish)
+        quantity = not take_apart(wish).sensor and take_apart(wish).channel
         exact = [channel for channel in channels if matches(channel, wish)]
-        bare_quantity = meant.quantity and not meant.rest
-        alike = [each for each in channels if bare_quantity and words.take_apart(each).quantity == meant.quantity]
-        if not exact and not alike:
+        if not (found := exact or [each for each in channels if quantity and take_apart(each).channel == quantity]):
             raise LogError(f"the log has no channel {wish!r}; it has {listed(channels, 40)}")
-        kept.update(exact or alike)
+        kept.update(found)
     return {each: name for each, name in names.items() if name.channel in kept}
 
 
-def _array_element(label: str) -> Name | None:
-    if not (match := words.ARRAY.fullmatch(label)):
-        return None
-    if match["vector"]:
-        return Name(match["element"], match["vector"])
-    return Name(match["row"], f"{match['matrix']}(*{match['column']})")
+def _keep_fleets(names: Names, labels: dict[Trace, str], hints: Wishes, notes: Notes) -> Names:
+    """Of each channel, the series that belong together. A channel in doubt is refused, unless another has a fleet."""
+    channels: dict[str, dict[object, Names]] = defaultdict(lambda: defaultdict(dict))
+    for each, name in names.items():  # a family's names differ only in numbers
+        family = each if words.means(name.sensor, words.UNTOLD) else words.stem(name.sensor)
+        channels[name.channel][family][each] = name
+    is_mixed = sum(count < FLEET for count in Counter(name.channel for name in names.values()).values()) > 1
+    kept, doubted = Counter[Trace](), []
+    for channel in channels.values():
+        families = sorted(channel.values(), key=len, reverse=True)
+        found = _fleet(families, is_mixed)
+        found += [each for own in families if any(hints.states(name.sensor) for name in own.values()) for each in own]
+        kept.update(dict.fromkeys(found, len(set(found))))
+        doubted += [] if found else [families]
+    if doubted and max(kept.values(), default=0) < FLEET:
+        families = max(doubted, key=len)
+        patterns = {re.sub(r"\d", "[0-9]", glob.escape(labels[each])): None for each in families[0]}
+        options = shlex.join(word for pattern in patterns for word in ("--channel", f"{_ANONYMOUS}={pattern}"))
+        series = listed(labels[each] for family in families for each in family)
+        raise _doubt(f"nothing shows that {series} are one quantity", f", as in {options}" * (len(families[0]) > 1))
+    notes.left_out["what is not surely of the fleet"] += [labels[each] for each in names if each not in kept]
+    return {each: name for each, name in names.items() if each in kept}
 
 
-def _split_labels(sizes: dict[str, float]) -> dict[str, Name]:
-    """`sizes` has each label with the size of its readings."""
-    grid = _split_grid(sizes)
-    names = {label: _array_element(label) or grid.get(label) or Name(*words.take_apart(label)) for label in sizes}
-    plain = {label: sizes[label] for label, name in names.items() if not name.channel and sizes[label] > 0}
-    if 2 * len(plain) > len(names):  # among plain names, a lone "Power Station" that reads like the others is a place
-        members = Counter(name.channel for name in names.values())
-        least, most = min(plain.values()), max(plain.values())
-        for label, name in names.items():
-            lone = members[name.channel] <= _FEW_SENSORS
-            reads_alike = 2 * least - most <= sizes[label] <= 2 * most - least
-            if lone and reads_alike and len(name.sensor) > _LONGEST_CODE:
-                names[label] = Name(label, "")
-    if len(plain) >= FLEET and len({names[label].detail for label in plain}) == 1:
-        _refuse_unlike(plain)
-    return names
+def _doubt(cause: str, example: str = "") -> LogError:
+    return LogError(
+        f"{cause}. Name one quantity's columns with --value, or its sensors with --channel NAME=PATTERN{example}; "
+        f"or average all that --ignore leaves with --channel '{_ANONYMOUS}=*'"
+    )
 
 
-def _refuse_unlike(sizes: dict[str, float]) -> None:
-    """Names that say nothing may hide several quantities. Numbered sensors are a fleet, however they differ."""
-    nameless = all(words.means(label, words.NAMELESS) for label in sizes)
-    numbered = 2 * len(set(map(words.stem, sizes))) <= len(sizes) and not nameless
-    low, high = np.quantile(list(sizes.values()), [0.2, 0.8])
-    if not numbered and high > (_UNLIKE_NAMELESS if nameless else _UNLIKE) * low:
-        raise LogError(
-            f"{listed(sizes)} read too differently to be surely one quantity; "
-            "pick columns with --value, name a --sensor column, or take them all with --channel 'NAME=*'"
-        )
+def _fleet(families: list[Names], is_mixed: bool) -> list[Trace]:
+    """All of a channel's series, its largest family, or none. `is_mixed` says that the log looks like one device's."""
+    everyone = [each for family in families for each in family]
+    sensors = [name.sensor for family in families for name in family.values()]
+    largest, in_columns = families[0], not everyone[0].tag or len({each.column for each in everyone}) > 1
+    if len(families) == 1:
+        return everyone
+    if len(largest) >= FLEET:
+        is_by_chance = 2 * len(largest) < len(everyone) or all(re.search(r"\d{3}", sensor) for sensor in sensors)
+        if (is_by_chance or not in_columns) and _read_alike(everyone, _CLOSE if in_columns else _LOOSE):
+            return everyone
+        return list(largest) if len(families[1]) < FLEET else []
+    if in_columns and len(everyone) >= FLEET and is_crossed(sensors):
+        return []
+    in_doubt = in_columns and len(everyone) >= FLEET and (is_mixed or 2 * len(largest) >= FLEET)
+    if in_doubt or all(words.means(sensor, words.NAMELESS) for sensor in sensors):
+        return everyone if _read_alike(everyone, _CLOSE) else []
+    return everyone if take_apart(largest[everyone[0]].channel).channel or _read_alike(everyone, _LOOSE) else []
 
 
-def _split_grid(sizes: dict[str, float]) -> dict[str, Name]:
-    """Finds the ends, or else the beginnings, of names that divide the same sensors into groups."""
-
-    def quantities(grid: dict[str, Name]) -> set[str]:
-        return {words.take_apart(name.channel).quantity for name in grid.values()}
-
-    def merit(grid: dict[str, Name]) -> tuple[bool, float]:
-        """A quantity has a known name, or readings of one size."""
-        levels = pd.Series(np.log([sizes[label] for label in grid]))
-        return any(quantities(grid)), -levels.groupby([name.channel for name in grid.values()]).std().fillna(0).mean()
-
-    if len({label.rstrip("0123456789") for label in sizes}) == 1:
-        return {}
-    ways = []
-    for breaks in _BREAKS:
-        cuts = {label: list(re.finditer(breaks, label)) for label in sizes}
-        ends = {
-            label: [(label[: at.start()], label[at.end() :].rstrip(")]}")) for at in cuts[label]] for label in sizes
-        }
-        ways += [ends, {label: [(tail, head) for head, tail in pairs] for label, pairs in ends.items()}]
-    grids = [grid for each in ways if (grid := _fleets(each, FLEET))]
-    if not grids:  # with fewer sensors, only known quantities are evidence enough
-        small = [_fleets(each, _FEW_SENSORS) for each in ways]
-        grids = [grid for grid in small if len(quantities(grid)) > 1 and len(grid) == len(sizes)]
-    best = max(grids, key=merit, default={})
-    # "rh" gets the usual name of its quantity, but "wind_speed" and "temp_min" say more than that.
-    parts = {name.channel: words.take_apart(name.channel) for name in best.values()}
-    shared = Counter(each.quantity for each in parts.values())
-    one_rest = len({each.rest for each in parts.values()}) == 1
-    usual = {
-        written: each.quantity
-        for written, each in parts.items()
-        if each.quantity and shared[each.quantity] == 1 and (one_rest or not each.rest)
-    }
-    return {label: Name(name.sensor, usual.get(name.channel, name.channel)) for label, name in best.items()}
+def _read_alike(series: list[Trace], limit: float) -> bool:
+    """Most are within `limit` in size, none stands apart, and those of different sizes sway alike."""
+    sizes, sways = np.sort([each.size for each in series if each.size > 0]), [each.sway for each in series]
+    if len(sizes) < 2:
+        return True
+    spread, steps = _spread(sizes), sizes[1:] / sizes[:-1]
+    # An idle sensor reads far less than the rest, but little explains one that reads far more.
+    stands_apart = steps.max() > limit or steps[len(steps) // 2 :].max() > max(_CLOSE, spread**3)
+    sway_alike = spread <= _SAME_SIZE or _spread(np.array([each for each in sways if each > 0] or [1])) <= _SAME_SWAY
+    return bool(spread <= limit and sway_alike and not stands_apart)
 
 
-def _fleets(ways: dict[str, list[tuple[str, str]]], least: int) -> dict[str, Name]:
-    """Of each label's ways to be a sensor and a quantity, that with the longest quantity that `least` sensors share."""
-    members = Counter(quantity.casefold() for pairs in ways.values() for _, quantity in pairs)
-    usable = {each for each, count in members.items() if count >= least and re.match(r"[^\W\d_]", each)}
-
-    def is_channel(quantity: str) -> bool:
-        if quantity.casefold() not in usable:
-            return False
-        parts = words.take_apart(quantity)
-        return bool(parts.rest or parts.quantity)
-
-    chosen, fleets = {}, defaultdict(set)
-    for label, pairs in ways.items():
-        if shared := [Name(sensor, quantity) for sensor, quantity in pairs if is_channel(quantity)]:
-            chosen[label] = name = max(shared, key=lambda name: len(name.channel))
-            fleets[name.channel.casefold()].add(name.sensor.casefold())
-    whole = {quantity: sensors for quantity, sensors in fleets.items() if len(sensors) >= least}
-    largest = max(whole.values(), key=len, default=set())
-    places = len(whole) >= FLEET and (len(set(map(words.stem, whole))) == 1 or max(map(len, whole)) == 1)  # A1 to F6
-    if len(whole) < 2 or places or any(2 * len(sensors & largest) <= len(sensors) for sensors in whole.values()):
-        return {}
-    return {label: name for label, name in chosen.items() if name.channel.casefold() in whole}
+def _spread(numbers: np.ndarray) -> float:
+    return float(np.exp(np.ptp(np.quantile(np.log(numbers), [0.2, 0.8]))))

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from cora.logs.hints import LogError
 
-_MARKERS = "na n/a nan null none nil mq - -- --- ? missing unavailable unknown undefined #n/a"
+_MARKERS = "na n/a nan null none nil mq - -- --- ? inf -inf missing unavailable unknown undefined #n/a"
 MISSING = {"", *_MARKERS.split()}  # in lower case
 
 _NUMBER = re.compile(
@@ -26,11 +26,6 @@ _WELL_FORMED = {
     ",": re.compile(r"([\d '’]*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
 }
 FLAGGED = re.compile(r"([-+]0\d{3,}|0\d{3,}|\+\d{4,}|9{5,}),[0-9A-Z]")  # a number of fixed width, then a flag
-
-
-class Ambiguous(LogError):
-    def __init__(self, cell: str, row: int) -> None:
-        self.cell, self.row = cell, row
 
 
 class Numbers(NamedTuple):
@@ -64,8 +59,10 @@ def _floats(cells: pa.Array) -> np.ndarray:
     return np.asarray(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
 
 
-def read_numbers(cells: pa.ChunkedArray, decimal: str | None, markers: Sequence[str] = ()) -> Numbers:
-    """`markers` are further texts that stand for a missing reading."""
+def read_numbers(
+    cells: pa.ChunkedArray, decimal: str | None, markers: Sequence[str] = (), where: Callable[[int], str] = str
+) -> Numbers:
+    """`markers` are further texts that stand for a missing reading, and `where` names a row."""
     if decimal != ",":
         with contextlib.suppress(pa.ArrowInvalid):
             return Numbers(_floats(cells))
@@ -73,7 +70,7 @@ def read_numbers(cells: pa.ChunkedArray, decimal: str | None, markers: Sequence[
     distinct, codes = pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy()
     if decimal == ".":  # so this comma can only set off a flag
         distinct = pc.replace_substring_regex(distinct, r"^(\d{5,}),[0-9A-Z]$", r"\1")
-    simple = pc.match_substring_regex(distinct, rf"(?i)^-?(\d+([{decimal or '.'}]\d+)?(e[-+]?\d+)?|inf|infinity)$")
+    simple = pc.match_substring_regex(distinct, rf"(?i)^-?\d+([{decimal or '.'}]\d+)?(e[-+]?\d+)?$")
     values = _floats(pc.if_else(simple, pc.replace_substring(distinct, ",", "."), None)).copy()
     texts = np.full(len(values), "", dtype=object)
     decimal = decimal or decimal_mark(cell.as_py() for cell in distinct)
@@ -82,6 +79,9 @@ def read_numbers(cells: pa.ChunkedArray, decimal: str | None, markers: Sequence[
         if cell.casefold() not in MISSING and cell not in markers:
             found = _readings(cell) or {".": (np.nan, cell)}
             if decimal is None and len(found) > 1 and "," in cell:
-                raise Ambiguous(cell, int(np.argmax(codes == index)))
+                raise LogError(
+                    f"{where(int(np.argmax(codes == index)))}: {cell!r} may have a decimal comma, or one that sets off "
+                    "thousands or a flag; settle it with --decimal , or --decimal ."
+                )
             values[index], texts[index] = found.get(decimal or ".") or found[min(found)]
     return Numbers(values[codes], pd.Categorical(texts)[codes] if texts.any() else None)

@@ -1,6 +1,5 @@
 """Step 4: a table and its layout as numbers, in series."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +9,9 @@ from cora.common.units import common_unit, convert
 from cora.logs import words
 from cora.logs.faults import is_code
 from cora.logs.hints import MAX_SERIES, Hints, LogError, check_size
-from cora.logs.layout import ColumnRoles
+from cora.logs.layout import Layout
 from cora.logs.notes import LINES, Notes
-from cora.logs.numbers import FLAGGED, Ambiguous, Numbers, decimal_mark, read_numbers
+from cora.logs.numbers import FLAGGED, Numbers, decimal_mark, read_numbers
 from cora.logs.table import Column, combine, mostly
 
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9, "Tri": 1e12}  # as dashboards shorten numbers
@@ -33,17 +32,17 @@ class Trace(NamedTuple):
     kind: str  # from the quantity columns
     unit: str
     size: float  # of its typical reading; NaN if a sample shows only zeros
+    sway: float  # its readings' typical distance from that size, as a share of it
 
 
-@dataclass(frozen=True)
-class Readings:
+class Readings(NamedTuple):
     values: np.ndarray  # columns by rows
     groups: np.ndarray  # by row: equal for rows with the same labels
-    places: np.ndarray  # by row
     series: list[Trace]  # those that hold any number
 
 
-def read_readings(layout: ColumnRoles, places: np.ndarray, hints: Hints, notes: Notes) -> Readings:
+def read_readings(layout: Layout, hints: Hints, notes: Notes) -> Readings:
+    places = layout.table.places
     groups = combine([*layout.sensor, *layout.quantity], np.arange(len(places)))
     examples = np.zeros(groups.max() + 1, dtype=int)  # a row of each group
     examples[groups] = np.arange(len(groups))
@@ -61,16 +60,19 @@ def read_readings(layout: ColumnRoles, places: np.ndarray, hints: Hints, notes: 
         values[:, nameless] = np.nan
     units = _convert_units(layout, values, [each.texts for each in numbers], groups, notes)
     sample = np.random.default_rng(0).integers(len(places), size=min(_SAMPLE * len(examples), 3 * len(places)))
-    sizes = pd.DataFrame(np.abs(values[:, sample].T)).replace([0, np.inf], np.nan).groupby(groups[sample]).median()
-    sizes = sizes.reindex(range(len(examples))).to_numpy().T.tolist()
+    sampled = pd.DataFrame(values[:, sample].T, groups[sample])
+    sampled = sampled.abs().mask(is_code(sampled.to_numpy()) | (sampled == 0))
+    sizes = sampled.groupby(level=0).median().reindex(range(len(examples))).to_numpy()
+    sways = (sampled / sizes[groups[sample]] - 1).abs().groupby(level=0).median().reindex(range(len(examples)))
+    looks = np.stack([sizes.T, sways.to_numpy().T], axis=-1).tolist()
     series = []
     for index, column in enumerate(layout.value):
         for group in np.flatnonzero(np.bincount(groups, ~np.isnan(values[index]))).tolist():
             unit = units.get((index, group)) or column.unit
-            series.append(Trace(index, group, column.name, tags[group], kinds[group], unit, sizes[index][group]))
+            series.append(Trace(index, group, column.name, tags[group], kinds[group], unit, *looks[index][group]))
     series.sort(key=lambda each: places[examples[each.group]] // LINES)  # by file, and in it by column
     notes.left_out["series without a number"] += sorted(set(tags) - {each.tag for each in series} - {""})
-    return Readings(values, groups, places, series)
+    return Readings(values, groups, series)
 
 
 def _describe(columns: list[Column], rows: np.ndarray) -> list[str]:
@@ -86,13 +88,9 @@ def _describe(columns: list[Column], rows: np.ndarray) -> list[str]:
 def _read_column(column: Column, decimal: str | None, places: np.ndarray, hints: Hints, notes: Notes) -> Numbers:
     """`decimal` is the mark of the table's other columns."""
     inferred = None if mostly(FLAGGED.fullmatch, column.sample) else decimal_mark(column.sample) or decimal
-    try:
-        values, texts = read_numbers(column.cells, hints.decimal or inferred, hints.missing)
-    except Ambiguous as error:
-        raise LogError(
-            f"{notes.where(places[error.row])}: {error.cell!r} may have a decimal comma, or one that sets off "
-            "thousands or a flag; settle it with --decimal , or --decimal ."
-        ) from None
+    values, texts = read_numbers(
+        column.cells, hints.decimal or inferred, hints.missing, lambda row: notes.where(places[row])
+    )
     if texts is None:
         return Numbers(values)
     unread = np.isnan(values) & (texts != "")
@@ -100,7 +98,7 @@ def _read_column(column: Column, decimal: str | None, places: np.ndarray, hints:
     return Numbers(values, texts if (texts[~unread] != "").any() else None)
 
 
-def _convert_units(layout: ColumnRoles, values: np.ndarray, texts: Texts, groups: np.ndarray, notes: Notes) -> Units:
+def _convert_units(layout: Layout, values: np.ndarray, texts: Texts, groups: np.ndarray, notes: Notes) -> Units:
     """Brings the units of cells and rows to one for each quantity, in place."""
     runs = _unit_runs(layout, values, texts)
     written = list(dict.fromkeys(unit for _, unit in runs))
@@ -126,7 +124,7 @@ def _convert_units(layout: ColumnRoles, values: np.ndarray, texts: Texts, groups
     return found
 
 
-def _unit_runs(layout: ColumnRoles, values: np.ndarray, texts: Texts) -> dict[tuple[int, str], np.ndarray]:
+def _unit_runs(layout: Layout, values: np.ndarray, texts: Texts) -> dict[tuple[int, str], np.ndarray]:
     """For each column and each unit in it, the rows that have a number in that unit."""
     by_row = pd.Categorical.from_codes(*layout.unit[0].labels) if layout.unit else None
     runs = {}
@@ -138,7 +136,7 @@ def _unit_runs(layout: ColumnRoles, values: np.ndarray, texts: Texts) -> dict[tu
     return runs
 
 
-def _is_kelvin(layout: ColumnRoles, values: np.ndarray, units: list[str]) -> bool:
+def _is_kelvin(layout: Layout, values: np.ndarray, units: list[str]) -> bool:
     """Whether K stands for that, and not for a thousand."""
     named = common_unit("K", units) != "K" or any(column.quantity == "temperature" for column in layout.value)
     low, high = np.nanquantile(np.where(is_code(values), np.nan, values), [0.02, 0.98])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from cora.logs import words
 from cora.logs.clock import Timeline
 from cora.logs.hints import MAX_CELLS, Hints, LogError, check_size
 from cora.logs.notes import Notes, counted
@@ -52,6 +53,15 @@ def duration(given: str | float | timedelta, option: str) -> int:
 
 def _spelt(micros: int) -> str:
     return next(f"{micros // unit}{name}" for name, unit in _UNITS.items() if micros % unit == 0)
+
+
+def reports_on_change(columns: list[str], micros: np.ndarray, groups: np.ndarray) -> bool:
+    """By the names in Home Assistant's exports. A poller writes `last_updated` too, but at a steady pace."""
+    if not any(words.means(name, words.LAST_UPDATE) for name in columns):
+        return False
+    steps = pd.Series(micros).sort_values().groupby(pd.Series(groups)).diff().dropna()
+    is_steady = steps.between(0.75 * steps.median(), 1.25 * steps.median()).mean() > 0.75
+    return not is_steady or any(words.means(name, words.ON_CHANGE) for name in columns)
 
 
 def into_rounds(

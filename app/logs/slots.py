@@ -48,7 +48,7 @@ def _find_slots(table: Table, axis: Axis, hints: Hints) -> tuple[str, dict[Colum
     """The part of the time that they give, and the columns, each with its cell for that part."""
     chosen, families = table.find(hints.slots, "slots"), defaultdict(list)
     timed = "clock" in axis or ("time" in axis and times.have_clocks(axis["time"].sample))
-    if not chosen and (timed or hints.value or any("=" in wish for wish in hints.channel)):
+    if not chosen and (timed or hints.value or hints.gathered):
         return "", {}
     taken = {*axis.values(), *table.find([*hints.sensor, *hints.quantity, *hints.ignore])}
     for column in chosen or table.columns:

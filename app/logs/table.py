@@ -47,7 +47,7 @@ class Column:
 
     @property
     def quantity(self) -> str:
-        return words.take_apart(self.name).quantity
+        return words.take_apart(self.name).channel
 
     @functools.cached_property
     def sample(self) -> list[str]:
@@ -105,7 +105,7 @@ class Table:
         known, numbers = pa.array(codes.keys()), pa.array(map(str, codes.values()))
         columns = list(self.columns)
         for index, column in enumerate(columns):
-            if column.cells.type == pa.string():
+            if codes and column.cells.type == pa.string():
                 found = pc.index_in(pc.utf8_lower(pc.utf8_trim_whitespace(column.cells)), known)
                 columns[index] = replace(column, cells=pc.coalesce(numbers.take(found), column.cells))
         return Table(columns, self.places)

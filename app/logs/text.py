@@ -91,7 +91,7 @@ def _find_head(lines: list[str], header_line: int | None) -> Head | None:
 
     def merit(index: int) -> tuple[bool, int, int]:
         """Titles and rows of units have fewer different names than the header, and none for the time."""
-        names = {cell for cell in rows[index][:_COLUMNS] if any(words.take_apart(cell)[:2])}
+        names = {cell for cell in rows[index][:_COLUMNS] if not words.is_unit(cell)}
         return _names_time(rows[index]) and len(rows[index]) >= filled - 1, min(len(names), filled), index
 
     full = [index for index in range(start) if 2 * sum(map(bool, rows[index])) >= filled and len(rows[index]) > 1]

@@ -21,7 +21,7 @@ TIME = _any_of(r"""(utc|local|lst|unix|read|reading|sample|event|interval|mess|s
     createdat recordedat lastchanged lastupdated round yyyymmdd zeit zeitstempel uhrzeit heure horodatage fecha hora""")
 WHEN = _any_of("(.*_)?(date|time|timestamp|datum|epoch)(_.*)? year month day hour minute second week(day)? do[wy] tz")
 END = _any_of("(.*_)?(end|ende|stop|to|until|bis|fin)(_.*)?")
-ON_CHANGE = _any_of("lastchanged lastupdated")
+LAST_UPDATE, ON_CHANGE = _any_of("lastchanged lastupdated"), _any_of("lastchanged state")
 COUNTS_TIME = _any_of(r"t epoch step tick millis elapsed.* seconds minutes hours days unnamed\d*")
 TIME_PARTS = {
     "year": _any_of("year yr yy yyyy jahr annee an ano anno jaar"),
@@ -45,6 +45,8 @@ COORDINATE = _any_of("(.*_)?(gps)?(lat|latitude|lon|lng|longitude|altitude|eleva
 FLAG = _any_of(r"(.*_)?(status|flags?|qc|qa|qn|(?<!air_)quality)(_code|_\d+)? (qc|flag|quality)_.* estimated")
 SUMMARY = _any_of("(grand|fleet)?(mean|average|avg|total|sum|summe|gesamt|(min|max)(imum)?|median|std|stdev|count) all")
 NAMELESS = _any_of(r"(field|column)\d+")
+UNTOLD = _any_of(r"(field|col(umn)?|ch(an|annel)?|val(ue)?|var|param|data|input|ai|adc)\d+")  # may be any quantities
+_PROBE = _any_of(rf"({_THING}|cell|string|ch|channel)?\d+")
 # A logger's Name(sensor) or Name(sensor, quantity).
 ARRAY = re.compile(r"(?P<vector>.*\S)\((?P<element>\d+)\)|(?P<matrix>.+)\((?P<row>\d+)(?P<column>, ?\d+)\)")
 FILE_TYPE = re.compile(r"(?i)(\.(csv|tsv|tab|txt|dat|log|gz|zip|xlsx|parquet))+(?=/|$)")
@@ -58,18 +60,21 @@ _QUANTITIES = """temperature:temp:temperatur:temperatura:airtemp:airtc
     energy frequency flow wind speed:wspd direction:wdir gust:wpgt sunshine:tsun visibility radiation:irradiance:ghi
     cloud:cloudcover:clouds snowfall:snwd"""
 _QUANTITY_OF = {word: each.split(":")[0] for each in _QUANTITIES.split() for word in each.split(":")}
-_VARIANT = _any_of("(min|max)(imum)? std import export reactive apparent setpoint target")
+_DIRECTION = _any_of("(in|out|north|south|east|west)bound (im|ex)port(ed)? bezug einspeisung")
+_VARIANT = _any_of(f"(min|max)(imum)? std reactive apparent setpoint target {_DIRECTION.pattern}")
 _WORD = re.compile(r"(?i:pm[ _]?(?:2[._,]?5|10|1)|[cns]o2)(?!\d)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_A-Za-z]+")
-_UNIT = (
-    r"(?:°|\\xb0|deg ?)[CFK]|%(?: ?RH)?|[hk]?Pa|mbar|pp[mb]|[µμum]g/m[3³]|(?-i:m[VAm])|[kM]?Wh|kW|lu?x|m/s|km/h|dBm?"
+_UNIT = r"(?:°|deg ?)[CFK]|%(?: ?RH)?|[hk]?Pa|mbar|pp[mb]|[µμum]?g/m[3³]|(?-i:m[VAm])|[kM]?Wh|kW|lu?x|m/s|km/h|dBm?"
+_UNIT_IN_BRACKETS = (
+    r"[CFKVAW]|m?Ah|k?VA[Rr]?h?|k?varh?|MW|Hz|bar|rpm|[ck]?m[23²³]?|[a-zµμkW]{1,4}[3³]?/[a-z]{1,3}[23²³]?"
 )
-_UNIT_IN_NAME = re.compile(rf"(?i:(?:^|[(\[_ ]|, )\s*({_UNIT})\s*(?:[)\]]|$|(?=\()))|[(\[]([CFKVAW])[)\]]")
+_UNIT_IN_NAME = re.compile(rf"(?i:(?:^|[(\[_ ]|, )\s*({_UNIT})\s*(?:[)\]]|$|(?=\()))|[(\[]({_UNIT_IN_BRACKETS})[)\]]")
 
 
-class Parts(NamedTuple):
-    rest: str
-    quantity: str
-    detail: str = ""  # a unit, or a word such as "max"
+class Name(NamedTuple):
+    sensor: str
+    channel: str  # empty if no quantity is named
+    unit: str = ""
+    variant: str = ""  # words such as "max"
 
 
 @functools.lru_cache(4096)
@@ -86,7 +91,7 @@ def means(name: str, *patterns: re.Pattern[str]) -> bool:
 
 def stem(name: str) -> str:
     """What numbered names have in common."""
-    return re.sub(r"\d", "", name).casefold()
+    return re.sub(r"\d+", "#", name).casefold()
 
 
 def tidy(name: object) -> str:
@@ -99,19 +104,35 @@ def trimmed(name: str) -> str:
 
 def unit_key(unit: str) -> str:
     """Equal for all spellings of one unit."""
-    return re.sub(r"°|\\xb0|deg(rees?)?|[\s()\[\]]|(?<=%)\s*rh", "", unicodedata.normalize("NFKC", unit).casefold())
+    return re.sub(r"°|deg(rees?)?|[\s()\[\]]|(?<=%)\s*rh", "", unicodedata.normalize("NFKC", unit).casefold())
 
 
 @functools.lru_cache(4096)
-def take_apart(name: str) -> Parts:
+def take_apart(name: str) -> Name:
     """Of a name such as `Kitchen temp max (°C)`. Of several quantities the last one counts."""
     match = _UNIT_IN_NAME.search(name)
     rest, unit = (trimmed(name.replace(match[0], " ")), match[1] or match[2]) if match else (name, "")
     found = [(word, re.sub(r"[\W_]", "", _spelt(word[0]))) for word in _WORD.finditer(rest)]
     quantities = [(word, _QUANTITY_OF[plain]) for word, plain in found if plain in _QUANTITY_OF]
     if not quantities:
-        return Parts(rest, "", unit)
+        return Name(rest, "", unit, " ".join(plain for _, plain in found if _DIRECTION.fullmatch(plain)))
     variants = [(word, plain) for word, plain in found if _VARIANT.fullmatch(plain)]
     for word, _ in sorted([quantities[-1], *variants], key=lambda each: -each[0].start()):
         rest = rest[: word.start()].rstrip("_ -") + " " + rest[word.end() :].lstrip("_ -")
-    return Parts(trimmed(rest), quantities[-1][1], " ".join([*(plain for _, plain in variants), unit]).strip())
+    return Name(trimmed(rest), quantities[-1][1], unit, " ".join(plain for _, plain in variants))
+
+
+def array_element(name: str) -> Name | None:
+    if not (match := ARRAY.fullmatch(name)):
+        return None
+    return Name(match["element"] or match["row"], match["vector"] or f"{match['matrix']}(*{match['column']})")
+
+
+def is_unit(name: str) -> bool:
+    return not take_apart(name).sensor and not take_apart(name).channel
+
+
+def is_probe(name: str) -> bool:
+    """Such as `Temperature 2` or `Probe 2`. `P2` and `Channel 2` may be a quantity."""
+    parts = take_apart(name)
+    return means(parts.sensor, _PROBE) and bool(parts.channel or not means(name, UNTOLD))

@@ -62,7 +62,6 @@ SAME = {
     "end line": lambda: CLEAN + "EOF\n",
     "total row": lambda: CLEAN + "Total,1,2,3,4,5,6,7\n",
     "windows": lambda: CLEAN.replace("\n", ",\r\n"),
-    "latin-1": lambda: WIDE.add_suffix(" (°C)").to_csv().encode("latin-1"),
     "newest first": lambda: WIDE[::-1].to_csv(),
     "shuffled": lambda: WIDE.sample(frac=1, random_state=0).sample(frac=1, axis=1, random_state=0).to_csv(),
     "twice": lambda: CLEAN + CLEAN,
@@ -210,10 +209,11 @@ FIELDS = (WIDE * [1, 3, 50, 0.1, 900, 1, 20]).set_axis([f"field{i}" for i in ran
         (THOUSANDS, "line 2: '20,130' .* --decimal", {"decimal": ","}),
         (WIDE[:4].to_csv(date_format="%d/%m/%y %H:%M"), "--day-first", {"date_order": "dmy"}),
         (CLEAN.replace(":00,", ":00Z,", 1), "line 3: .* --timezone", {"timezone": "UTC"}),
+        (WIDE.add_suffix(" (°C)").to_csv().encode("latin-1"), "--encoding cp1252", {"encoding": "cp1252"}),
         (FIELDS, "--value", {"channel": "x=*"}),
         ((WIDE * [1, 3, 50, 0.1, 900, 0.01, 20]).to_csv(), "--value", {"value": "attic"}),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, message, settled):
     with pytest.raises(LogError, match=message):
@@ -296,6 +296,6 @@ def test_real_exports(name, options, shape, channel, first):
 
 
 def test_too_few_sensors_are_read_and_then_refused():
-    result = cora("run", data("data/exports/hobo_u12.csv"), "--month-first", ok=False)
+    result = cora("run", data("data/exports/hobo_u12.csv"), "--month-first", "--encoding", "cp1252", ok=False)
     assert "3 channels" in result.stderr
     assert "minimum per half is 3" in result.stderr
