@@ -88,16 +88,15 @@ def _by_course(columns: list[Column]) -> Axis:
     if calendar := _unnamed_calendar(numeric):
         return calendar
     first, second = numeric[:2]
-    rises = [np.mean(np.diff(each.numbers, append=np.inf) > 0) > 0.9 for each in (first, second)]
-    named = [column for column in numeric if column.means(words.COUNTS_TIME) and _never_falls(column)]
+    named = [each for each in numeric if each.means(words.COUNTS_TIME) and _rises(each, or_stays=True)]
     if named or len(named := list(filter(_is_epoch, numeric))) == 1:
         return {"time": named[0]}
     numbered = words.stem(first.name) == words.stem(second.name) and not first.means(words.NAMELESS)
     if first is not columns[0] or len(first.sample) < 2 or numbered:
         return {}
-    if first.name in ("", "t") or first.means(words.ROW_NUMBER) or rises == [True, False]:
+    if first.name in ("", "t") or first.means(words.ROW_NUMBER) or _rises(first) > _rises(second):
         return {"time": first}
-    if first.whole and len(numeric) < FLEET and _never_falls(first):
+    if first.whole and len(numeric) < FLEET and _rises(first, or_stays=True):
         raise LogError(f"{first.name} may count rounds or number the sensors; name it with --time or --sensor")
     return {}
 
@@ -114,15 +113,16 @@ def _unnamed_calendar(numeric: list[Column]) -> Axis:
     return {"year": year, "month": month, "day": day} | ({"clock": hour} if hourly else {})
 
 
-def _never_falls(column: Column) -> bool:
+def _rises(column: Column, or_stays: bool = False) -> bool:
     """But where another file or sensor begins."""
-    return bool(np.mean(np.diff(column.numbers, append=np.inf) >= 0) > 0.9)
+    steps = np.diff(column.numbers, append=np.inf)
+    return bool(np.mean(steps >= 0 if or_stays else steps > 0) > 0.9)
 
 
 def _settle_order(axes: list[Axis], notes: Notes) -> str:
     pattern = rf"^\D*(?P<date>{times.UNCLEAR_DATE})"
-    unclear = [axis for axis in axes if "time" in axis and any(re.match(pattern, each) for each in axis["time"].sample)]
-    if not (unclear := [axis for axis in unclear if axis["time"].kind == "date"]):
+    dated = [axis for axis in axes if "time" in axis and axis["time"].kind == "date"]
+    if not (unclear := [axis for axis in dated if any(re.match(pattern, each) for each in axis["time"].sample)]):
         return "ymd"
     found = pc.extract_regex(pa.concat_arrays([axis["time"].cells.unique() for axis in unclear]), pattern)
     with_clocks = any("clock" in axis or times.have_clocks(axis["time"].sample) for axis in unclear)
@@ -154,9 +154,7 @@ def _read_times(axis: Axis, order: str, notes: Notes) -> Stamps:
     stamps = _read_column(axis["time"], order, notes) if "time" in axis else _read_calendar(axis, notes)
     if "clock" in axis:
         if not stamps.dated and max(axis["time"].whole, default=0) > 9999:
-            raise LogError(
-                f"{axis['time'].sample[0]} in {axis['time'].name} is no date that Cora knows, nor a day's number"
-            )
+            raise LogError(f"{axis['time'].sample[0]} in {axis['time'].name} is no date, nor a day's number")
         days = stamps if stamps.dated else stamps._replace(micros=times.scaled(axis["time"].numbers, DAY))
         stamps = days.plus(_read_clock(axis["clock"]))
     for part, unit in ("minute", MINUTE), ("second", SECOND):
@@ -188,11 +186,9 @@ def _read_column(column: Column, order: str, notes: Notes) -> Stamps:
 def _read_calendar(axis: Axis, notes: Notes) -> Stamps:
     if "year" not in axis:
         notes.remarks.append("No column holds the year, so 2000 stands in for it.")
-    defaults = {"year": "2000", "month": "1", "day": "1"}
     by_year = "day" in axis and "month" not in axis  # days count through the year
-    parts = [
-        axis[part].cells if part in axis and (part == "year" or not by_year) else defaults[part] for part in defaults
-    ]
+    given = {part: column.cells for part, column in axis.items() if part != "day" or not by_year}
+    parts = given.get("year", "2000"), given.get("month", "1"), given.get("day", "1")
     codes, dates = pd.factorize(pc.binary_join_element_wise(*parts, " ").fill_null("").to_pandas())
     stamps = Stamps.of(times.midnights([re.sub(r"\.0+", "", date) for date in dates], "ymd")[codes])
     return stamps.plus(times.scaled(axis["day"].numbers - 1, DAY)) if by_year else stamps

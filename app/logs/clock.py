@@ -1,8 +1,8 @@
 """Puts all times on one line that only runs forward, whatever the local clock does."""
 
 import zoneinfo
-from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,13 +17,12 @@ _FIRST_SUNDAY = 3 * DAY  # of 1970
 _WEEK, _NIGHT = 7 * DAY, 4 * HOUR
 
 
-@dataclass(frozen=True)
-class Timeline:
+class Timeline(NamedTuple):
     """Shows times on that line as people know them."""
 
     dated: bool
     zone: tzinfo | None = None
-    repeats: np.ndarray = field(default_factory=lambda: np.empty(0))  # without a zone: where the clock goes back
+    repeats: np.ndarray = np.empty(0)  # without a zone: where the clock goes back
 
     def local(self, micros: np.ndarray) -> np.ndarray:
         if self.zone:
@@ -36,8 +35,7 @@ class Timeline:
         return _dates(micros).tz_localize(UTC).tz_convert(self.zone) if self.zone else _dates(self.local(micros))
 
     def day_labels(self, local: np.ndarray) -> pd.Index:
-        earlier = np.ones(len(local), dtype=bool)
-        return _dates(local).tz_localize(self.zone, ambiguous=earlier, nonexistent="shift_forward")
+        return _dates(local).tz_localize(self.zone, ambiguous=np.full(len(local), True), nonexistent="shift_forward")
 
 
 def straighten(

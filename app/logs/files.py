@@ -61,8 +61,7 @@ def read_files(paths: Sequence[str | os.PathLike[str]], hints: Hints, notes: Not
 
 def _may_hold_table(member: PurePath, notes: Notes) -> bool:
     hidden = any(part.startswith((".", "~$")) for part in member.parts)
-    known = not member.suffix or bool(words.FILE_TYPE.fullmatch(member.suffix))
-    known = known and "metadat" not in member.name.lower()
+    known = (not member.suffix or bool(words.FILE_TYPE.match(member.suffix))) and "metadat" not in member.name.lower()
     if not hidden and not known:
         notes.left_out[_NO_TABLE].append(member.name)
     return known and not hidden
@@ -118,24 +117,20 @@ def _tables(name: str, data: bytes | str, hints: Hints, notes: Notes) -> list[Ta
     try:
         if isinstance(data, bytes) and data.startswith(_PARQUET):
             return [read_frame(_read_parquet(data), place)]
-        if isinstance(data, bytes):
-            data = data.decode(hints.encoding or json.detect_encoding(data)).removeprefix("\ufeff")
-        return list(read_text(data, place, hints.header, notes))
-    except UnicodeDecodeError as error:
-        raise LogError(f"{name} is no {error.encoding} text; name its encoding, as in --encoding cp1252") from None
-    except (LogError, csv.Error) as error:
+        text = data.decode(hints.encoding or json.detect_encoding(data)) if isinstance(data, bytes) else data
+        return list(read_text(text.removeprefix("\ufeff"), place, hints.header, notes))
+    except UnicodeError as error:
+        raise LogError(f"{name}: {error}; name the file's encoding, as in --encoding cp1252") from None
+    except (LogError, csv.Error, pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
         raise LogError(f"{name}: {error}") from None
 
 
 def _read_parquet(data: bytes) -> pd.DataFrame:
     """Without threads, which a process whose memory is capped may not get."""
-    try:
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), pre_buffer=False)
-        check_size(file.metadata.num_rows * file.metadata.num_columns, MAX_CELLS, "cells")
-        flat = [field.name for field in file.schema_arrow if not pa.types.is_nested(field.type)]
-        return file.read(flat, use_threads=False, use_pandas_metadata=True).to_pandas(use_threads=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-        raise LogError(f"cannot read this Parquet file: {error}") from None
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), pre_buffer=False)
+    check_size(file.metadata.num_rows * file.metadata.num_columns, MAX_CELLS, "cells")
+    flat = [field.name for field in file.schema_arrow if not pa.types.is_nested(field.type)]
+    return file.read(flat, use_threads=False, use_pandas_metadata=True).to_pandas(use_threads=False)
 
 
 def read_frame(frame: pd.DataFrame, first_place: int) -> Table:

@@ -1,6 +1,7 @@
 """What a user may say about a log, and the limits on its size."""
 
 import fnmatch
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import timedelta
@@ -15,6 +16,8 @@ MAX_COLUMNS = 100_000
 MAX_SERIES = 2_000_000  # sensors times channels
 MAX_CELLS = 200_000_000  # rows times columns, and rounds times sensors times channels
 FLEET = 6  # sensors; fewer make no round under the default minimum per half
+_several = functools.partial(option, (), multiple=True, metavar="COLUMN")
+Duration = str | float | timedelta
 
 
 class LogError(CoraError):
@@ -26,22 +29,13 @@ def check_size(amount: int, limit: int, what: str) -> None:
         raise LogError(f"the limit is {limit:,} {what}, and this log has more; split it, or take a part")
 
 
-def _several(help: str, metavar: str = "COLUMN") -> Sequence[str]:
-    field: Sequence[str] = option((), help, multiple=True, metavar=metavar)
-    return field
-
-
 @dataclass(frozen=True, kw_only=True)
 class Hints:
     """The options that say how to read a log."""
 
-    channel: Sequence[str] = _several("Keep only this quantity; NAME=PATTERN makes one.", "NAME")
-    every: str | float | timedelta | None = option(
-        None, "The length of a round.  [default: as the times suggest]", metavar="5min"
-    )
-    hold: str | float | timedelta | None = option(
-        None, "How long a reading stays valid, for logs with rows only on change.", metavar="24h"
-    )
+    channel: Sequence[str] = _several("Keep only this quantity; NAME=PATTERN makes one.", metavar="NAME")
+    every: Duration | None = option(None, "The length of a round.  [default: as the times suggest]", metavar="5min")
+    hold: Duration | None = option(None, "How long a reading stays valid, if rows mark changes.", metavar="24h")
     time: Sequence[str] = _several("Holds the time; repeat it for a date and a clock.")
     sensor: Sequence[str] = _several("Names the sensor, in a long table.")
     quantity: Sequence[str] = _several("Names the quantity, in a long table.")
@@ -49,7 +43,7 @@ class Hints:
     slots: Sequence[str] = _several("Holds the readings of one time of day, in a table with a row for each day.")
     ignore: Sequence[str] = _several("Is left out.")
     header: int | None = option(None, "The line that names the columns, or 0 if none does.", metavar="LINE")
-    missing: Sequence[str] = _several("Another text or number that means no reading.", "MARKER")
+    missing: Sequence[str] = _several("Another text or number that means no reading.", metavar="MARKER")
     timezone: str | None = option(None, "Of times without an offset: Europe/Paris, or +01:00.", metavar="ZONE")
     date_order: Literal["dmy", "mdy", "ymd"] | None = option(None, "The order of day, month and year.")
     decimal: Literal[".", ","] | None = option(None, "The decimal mark.")

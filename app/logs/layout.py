@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cora.logs import words
-from cora.logs.hints import FLEET, Wishes, LogError
+from cora.logs.hints import FLEET, LogError, Wishes
 from cora.logs.table import Column, Table, combine, mostly
 from cora.logs.times import DAY, MINUTE, SECOND, Stamps, periods_per_day
 
@@ -21,16 +21,13 @@ _SUMMED_ROWS, _MOST_PARTS = 500, 10  # that are tried for a sum
 
 def _find_sums(values: np.ndarray) -> dict[int, range]:
     """Of these columns by rows, each that is the sum of those right after or before it, with these."""
-    count, values = len(values), np.nan_to_num(values, posinf=0, neginf=0)
-    running = np.vstack([np.zeros(values.shape[1]), values.cumsum(axis=0)])
-    filled, sums = np.count_nonzero(values, axis=1), dict[int, range]()
-    for width in sorted({*range(2, min(count, _MOST_PARTS)), count - 1}):
-        windows = running[width:] - running[:-width]
-        for first, parts, shift in (0, windows[1:], 1), (width, windows[:-1], -width):
-            own = slice(first, first + count - width)
+    values, sums = np.nan_to_num(values, posinf=0, neginf=0), dict[int, range]()
+    running, least = np.pad(values.cumsum(axis=0), [(1, 0), (0, 0)]), np.maximum(0.9 * (values != 0).sum(axis=1), 3)
+    for width in sorted({*range(2, min(len(values), _MOST_PARTS)), len(values) - 1}):
+        windows, columns = running[width:] - running[:-width], np.arange(len(values))
+        for own, parts, shift in (columns[:-width], windows[1:], 1), (columns[width:], windows[:-1], -width):
             hits = (np.abs(values[own] - parts) < np.abs(parts) / 1000).sum(axis=1)
-            for index in np.flatnonzero(hits > np.maximum(0.9 * filled[own], 3)) + first:
-                sums.setdefault(index, range(index + shift, index + shift + width))
+            sums = {at: range(at + shift, at + shift + width) for at in own[hits > least[own]]} | sums
     return sums
 
 
@@ -89,9 +86,8 @@ class Layout:
 
     def _has_fleet(self, columns: list[Column], labels: int) -> bool:
         """Whether there are enough sensors without a further label: in the rows, or else as these columns."""
-        plain = [each for each in columns if each.kind == "number" and not each.quantity]
-        scalars = sum(not words.ARRAY.fullmatch(each.name) for each in plain)
-        in_columns = labels < FLEET and scalars >= FLEET
+        scalars = [each for each in columns if each.kind == "number" and not words.array_element(each.name)]
+        in_columns = labels < FLEET <= sum(not each.quantity for each in scalars)
         return in_columns or len(np.unique(combine(self.sensor, self._rows))) >= FLEET
 
     def _labels_by_name(self) -> None:
@@ -104,11 +100,8 @@ class Layout:
         self._leave_out("flags", lambda column: column.means(words.FLAG))
 
     def _numbers_rows(self, column: Column) -> bool:
-        if not column.whole or not (column.means(words.ROW_NUMBER) or column.name in ("", "#")):
-            return False
-        if not column.means(words.SENSOR_ID):
-            return True
-        return len(column.cells) > FLEET and len(column.labels.names) == len(column.cells)
+        named_so = bool(column.whole) and (column.means(words.ROW_NUMBER) or column.name in ("", "#"))
+        return named_so and (not column.means(words.SENSOR_ID) or FLEET < len(column.cells) == len(column.labels.names))
 
     def _names_sensors(self, column: Column) -> bool:
         named_so = column.means(words.SENSOR_ID, words.SENSOR)
@@ -142,9 +135,7 @@ class Layout:
         counts, values = self._probe(column).value_counts(), len(np.unique(column.labels.codes[self._rows]))
         fills_day = periods_per_day(values) and max(column.whole, default=0) <= values and not (self._times % DAY).any()
         if fills_day or column.means(words.WHEN):
-            raise LogError(
-                f"{column.name} may number sensors or be a part of the time; name it with --sensor or --time"
-            )
+            raise LogError(f"{column.name} may number sensors or times; name it with --sensor or --time")
         return bool(values <= 3 * self._gain(column) and (counts == counts.mode()[0]).mean() > 0.8)
 
     def _takes_turns(self, column: Column) -> bool:
@@ -183,12 +174,12 @@ class Layout:
         elif len(self._free) > FLEET and not self.sensor:
             summaries = {each for each in single if words.means(words.take_apart(each.name).sensor, words.SUMMARY)}
             self._leave_out("summaries", summaries.__contains__)
-            if single.intersection(self._free):
+            if single.intersection(self._free) and len(self._free) > 2:
                 self._leave_out_sums(self._free)
         if len(self._free) > 1 and len(np.unique(self._times)) > 3:
             counters = {column for column in self._free if column in doubtful and column.whole and self._counts(column)}
             self._leave_out("row numbers", lambda column: column in counters and 2 * len(counters) <= len(self._free))
-            self._leave_out_constants({each for each in doubtful & set(self._free) if self._is_fixed(each.numbers)})
+            self._leave_out_constants(doubtful)
         self.value += self._take(lambda column: True)
         if not self._hints.quantity and self.sensor and all(column.quantity for column in self.value):
             # The columns name their own quantities, so a "type" that never changes for a sensor is only its make.
@@ -210,9 +201,10 @@ class Layout:
         steps = pd.Series(column.numbers[self._rows]).groupby(self._probe()["group"]).diff().dropna()
         return bool((np.diff(np.sort(column.numbers)) == 1).all() or (steps == (steps.median() or 1)).mean() > 0.95)
 
-    def _leave_out_constants(self, fixed: set[Column]) -> None:
+    def _leave_out_constants(self, doubtful: set[Column]) -> None:
+        """Where each column is a sensor, one may be stuck or idle, so only a number far from theirs is a code."""
+        fixed = {each for each in self._free if each in doubtful and self._is_fixed(each.numbers)}
         if changing := fixed and [each.numbers for each in self._free if not self._is_fixed(each.numbers)]:
-            # Where each column is a sensor, one may be stuck or idle, so only a number far from theirs is a code.
             wide = not self.sensor and len(self._file.labels.names) == 1
             least = 10 * max(np.nanmax(np.abs(each)) for each in changing) if wide else 0
             self._leave_out("constants", lambda each: each in fixed and np.nanmax(np.abs(each.numbers)) > least)

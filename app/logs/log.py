@@ -14,21 +14,21 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cora.logs import faults, words
+from cora.logs import words
 from cora.logs.axis import with_times
 from cora.logs.clock import straighten
 from cora.logs.files import read_files, read_frame
-from cora.logs.hints import Wishes, LogError
+from cora.logs.hints import LogError, Wishes
 from cora.logs.layout import Layout
 from cora.logs.names import Names, find_fleet
 from cora.logs.notes import LINES, Notes, counted, listed
-from cora.logs.readings import read_readings
+from cora.logs.readings import blank_faults, note_running_totals, read_readings
 from cora.logs.rounds import Cells, into_rounds, reports_on_change
 from cora.logs.table import made_column, stack
 from cora.logs.times import NO_TIME, Stamps
@@ -89,28 +89,28 @@ def assemble(layout: Layout, hints: Wishes, notes: Notes) -> Log:
     table, stamps = layout.table, layout.stamps
     for column in filter(layout.left_out.__contains__, table.columns):
         notes.left_out[layout.left_out[column]] += [column.name] if column.name else []
-    readings = read_readings(layout, hints, notes) if layout.value else None
-    if not readings or not readings.series:
+    numbers, groups, series = read_readings(layout, hints, notes)
+    if not series:
         advice = "no column holds readings; --value names one, and --categories reads words."
         raise LogError(" ".join([advice, *notes.sentences()]))
     files = table.places // LINES
-    series = sorted(readings.series, key=lambda each: each.column) if hints.in_order else readings.series
     sensors, channels, names = find_fleet(series, hints, notes)
-    targets = np.full((len(layout.value), readings.groups.max() + 1), -1, dtype=np.int32)  # places within a round
+    targets = np.full((len(layout.value), groups.max() + 1), -1, dtype=np.int32)  # places within a round
     starts = {sensor: index * len(channels) for index, sensor in enumerate(sensors)}
     for each, name in names.items():
         targets[each.column, each.group] = starts[name.sensor] + channels.index(name.channel)
     channel_of = np.where(targets < 0, -1, targets % len(channels)).astype(np.int16)
-    faults.blank_faults(readings.values, channel_of.take(readings.groups, axis=1), table.places, notes)
-    groups = readings.groups * len(notes.files) + files if len(notes.files) > 1 else readings.groups
-    micros, clock = straighten(stamps, table.places, groups, hints.timezone, notes)
-    cells = Cells(readings.values, targets.take(readings.groups, axis=1), micros, table.places)
+    blank_faults(numbers, channel_of.take(groups, axis=1), table.places, notes)
+    loggers = groups * len(notes.files) + files if len(notes.files) > 1 else groups
+    micros, clock = straighten(stamps, table.places, loggers, hints.timezone, notes)
+    cells = Cells(numbers, targets.take(groups, axis=1), micros, table.places)
     if (micros == NO_TIME).any():
         cells = Cells(*(each[..., micros != NO_TIME] for each in cells))
-    on_change = reports_on_change([column.name for column in layout.time + layout.value], micros, readings.groups)
-    times, grid = into_rounds(cells, len(sensors) * len(channels), on_change, clock, hints, notes)
+    if hints.hold is None and reports_on_change([each.name for each in layout.time + layout.value], micros, groups):
+        hints = replace(hints, hold="24h")
+    times, grid = into_rounds(cells, len(sensors) * len(channels), clock, hints, notes)
     values = grid.reshape(len(times), len(sensors), len(channels))
-    faults.note_running_totals(values, channels, notes)
+    note_running_totals(values, channels, notes)
     first, last = (each.isoformat() if clock.dated else each for each in times[[0, -1]])
     file = notes.files[files[0]] if (files == files[0]).all() else counted(len(pd.unique(files)), "file")
     read = (

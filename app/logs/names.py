@@ -11,15 +11,18 @@ from natsort import natsort_key
 from cora.aggregation.task import MAX_CHANNELS
 from cora.logs import words
 from cora.logs.hints import FLEET, LogError, Wishes, check_size, matches
-from cora.logs.labels import best_grid, is_crossed, split_labels
 from cora.logs.notes import Notes, listed
 from cora.logs.readings import Trace
-from cora.logs.words import Name, take_apart
+from cora.logs.words import Name, best_grid, split_labels, take_apart
 
 _ANONYMOUS = "value"
 _CLOSE, _LOOSE = 4, 20  # the ratios of sizes in a fleet, with and without a reason for doubt
 _SAME_SIZE, _SAME_SWAY = 1.5, 8  # ratios too
 _SORTED_CHARACTERS = 1000  # Python reads no integer of over 4,300 digits
+_ADVICE = (
+    "Name one quantity's columns with --value, or its sensors with --channel NAME=PATTERN{}; "
+    "or average all that --ignore leaves with --channel 'value=*'"
+)
 
 type Names = dict[Trace, Name]
 
@@ -94,7 +97,7 @@ def _from_labels(labels: dict[Trace, str], hints: Wishes) -> Names:
         copies[header] += 1
         ranks[column] = str(copies[header])
     if len(copies) > 1 and all(1 < count < FLEET for count in copies.values()):
-        raise _doubt("each name comes in several columns, which may hold several quantities")
+        raise LogError(f"each name comes in several columns, which may hold several quantities. {_ADVICE.format('')}")
     names, in_order = {}, max(copies.values()) >= FLEET  # a name that a fleet of columns shares is their quantity
     several = in_order or len({name.channel for name in parts.values()}) > 1
     for each, label in labels.items():
@@ -171,23 +174,17 @@ def _keep_fleets(names: Names, labels: dict[Trace, str], hints: Wishes, notes: N
         patterns = {re.sub(r"\d", "[0-9]", glob.escape(labels[each])): None for each in families[0]}
         options = shlex.join(word for pattern in patterns for word in ("--channel", f"{_ANONYMOUS}={pattern}"))
         series = listed(labels[each] for family in families for each in family)
-        raise _doubt(f"nothing shows that {series} are one quantity", f", as in {options}" * (len(families[0]) > 1))
+        advice = _ADVICE.format(f", as in {options}" if len(families[0]) > 1 else "")
+        raise LogError(f"nothing shows that {series} are one quantity. {advice}")
     notes.left_out["what is not surely of the fleet"] += [labels[each] for each in names if each not in kept]
     return {each: name for each, name in names.items() if each in kept}
-
-
-def _doubt(cause: str, example: str = "") -> LogError:
-    return LogError(
-        f"{cause}. Name one quantity's columns with --value, or its sensors with --channel NAME=PATTERN{example}; "
-        f"or average all that --ignore leaves with --channel '{_ANONYMOUS}=*'"
-    )
 
 
 def _fleet(families: list[Names], is_mixed: bool) -> list[Trace]:
     """All of a channel's series, its largest family, or none. `is_mixed` says that the log looks like one device's."""
     everyone = [each for family in families for each in family]
     sensors = [name.sensor for family in families for name in family.values()]
-    largest, in_columns = families[0], not everyone[0].tag or len({each.column for each in everyone}) > 1
+    largest, in_columns = families[0], len({each.column for each in everyone}) > 1
     if len(families) == 1:
         return everyone
     if len(largest) >= FLEET:
@@ -195,10 +192,10 @@ def _fleet(families: list[Names], is_mixed: bool) -> list[Trace]:
         if (is_by_chance or not in_columns) and _read_alike(everyone, _CLOSE if in_columns else _LOOSE):
             return everyone
         return list(largest) if len(families[1]) < FLEET else []
-    if in_columns and len(everyone) >= FLEET and is_crossed(sensors):
-        return []
-    in_doubt = in_columns and len(everyone) >= FLEET and (is_mixed or 2 * len(largest) >= FLEET)
-    if in_doubt or all(words.means(sensor, words.NAMELESS) for sensor in sensors):
+    in_doubt = in_columns and len(everyone) >= FLEET
+    if in_doubt and any(3 * len(grid) > 2 * len(sensors) for grid in words.find_grids(sensors, words.FEW)):
+        return []  # a_in, a_out, b_in and b_out may be two sensors or four
+    if (in_doubt and (is_mixed or 2 * len(largest) >= FLEET)) or words.means(sensors[0], words.NAMELESS):
         return everyone if _read_alike(everyone, _CLOSE) else []
     return everyone if take_apart(largest[everyone[0]].channel).channel or _read_alike(everyone, _LOOSE) else []
 

@@ -4,7 +4,6 @@ import contextlib
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,10 +26,7 @@ _WELL_FORMED = {
 }
 FLAGGED = re.compile(r"([-+]0\d{3,}|0\d{3,}|\+\d{4,}|9{5,}),[0-9A-Z]")  # a number of fixed width, then a flag
 
-
-class Numbers(NamedTuple):
-    values: np.ndarray  # NaN where there is no number
-    texts: pd.Categorical | None = None  # by cell: the unit after its number, or the text in the number's place
+type Texts = pd.Categorical | None  # by cell: the unit after its number, or the text in the number's place
 
 
 def _readings(cell: str) -> dict[str, tuple[float, str]]:
@@ -61,11 +57,11 @@ def _floats(cells: pa.Array) -> np.ndarray:
 
 def read_numbers(
     cells: pa.ChunkedArray, decimal: str | None, markers: Sequence[str] = (), where: Callable[[int], str] = str
-) -> Numbers:
-    """`markers` are further texts that stand for a missing reading, and `where` names a row."""
+) -> tuple[np.ndarray, Texts]:
+    """NaN is no number. `markers` are further texts that stand for a missing reading, and `where` names a row."""
     if decimal != ",":
         with contextlib.suppress(pa.ArrowInvalid):
-            return Numbers(_floats(cells))
+            return _floats(cells), None
     encoded = cells.fill_null("").dictionary_encode().combine_chunks()
     distinct, codes = pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy()
     if decimal == ".":  # so this comma can only set off a flag
@@ -79,9 +75,7 @@ def read_numbers(
         if cell.casefold() not in MISSING and cell not in markers:
             found = _readings(cell) or {".": (np.nan, cell)}
             if decimal is None and len(found) > 1 and "," in cell:
-                raise LogError(
-                    f"{where(int(np.argmax(codes == index)))}: {cell!r} may have a decimal comma, or one that sets off "
-                    "thousands or a flag; settle it with --decimal , or --decimal ."
-                )
+                doubt = f"{cell!r} may have a decimal comma, or one that sets off thousands or a flag"
+                raise LogError(f"{where(int(np.argmax(codes == index)))}: {doubt}; pass --decimal , or --decimal .")
             values[index], texts[index] = found.get(decimal or ".") or found[min(found)]
-    return Numbers(values[codes], pd.Categorical(texts)[codes] if texts.any() else None)
+    return values[codes], pd.Categorical(texts)[codes] if texts.any() else None

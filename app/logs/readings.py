@@ -1,4 +1,4 @@
-"""Step 4: a table and its layout as numbers, in series."""
+"""Step 4: a table and its layout as numbers, in series and without fault codes."""
 
 from typing import NamedTuple
 
@@ -7,18 +7,29 @@ import pandas as pd
 
 from cora.common.units import common_unit, convert
 from cora.logs import words
-from cora.logs.faults import is_code
-from cora.logs.hints import MAX_SERIES, Hints, LogError, check_size
+from cora.logs.hints import MAX_SERIES, LogError, Wishes, check_size
 from cora.logs.layout import Layout
 from cora.logs.notes import LINES, Notes
-from cora.logs.numbers import FLAGGED, Numbers, decimal_mark, read_numbers
+from cora.logs.numbers import FLAGGED, Texts, decimal_mark, read_numbers
 from cora.logs.table import Column, combine, mostly
 
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9, "Tri": 1e12}  # as dashboards shorten numbers
 _LEAST_KELVIN, _MOST_KELVIN = 150, 400  # what a thermometer is likely to read
 _SAMPLE = 100  # rows for each group
 
-Texts = list[pd.Categorical | None]  # each column's units, if its cells have any
+_SHAPES = [digit * length for digit in "6789" for length in range(3, 11)]  # such as 9999, with a point anywhere
+_SHAPES += ["6999", "7999", "9990", "9998", "9997", "99990", "99998", "99925", "27315"]
+_SHAPES += [str(2**bits - less) for bits in (15, 16, 31, 32) for less in (0, 1, 2)]  # the ends of integer types
+_SCALED = [size for shape in _SHAPES for decimals in range(5) if (size := int(shape) / 10**decimals) >= 99]
+_SMALL = [9.999, 99, 85, 255, -9, -9.9, -9.99, -9.999, -127, -128, -200]  # 85 and -127 are a DS18B20 thermometer's
+_NEGATIVE = [-1111, -2222, -3333, -4444, -5555, -11111, -55555, -1000, -10_000, -100_000]
+_CODES = np.unique([*_SCALED, *np.negative(_SCALED), *_SMALL, *_NEGATIVE])
+_FILL = 1e20  # from here up, as NetCDF and bench instruments write them
+_FAULT_SAMPLE = 4001
+_FAR = 100  # interquartile ranges
+_PLAUSIBLE, _PLAUSIBLE_IS_FAR = 999, 4  # a code of less than this size must be this many times as far away
+_BLANKED, _KEPT = "with an error code taken as missing", "far from all others, and kept unless named with --missing"
+
 Units = dict[tuple[int, int], str]  # by column and group
 
 
@@ -35,13 +46,8 @@ class Trace(NamedTuple):
     sway: float  # its readings' typical distance from that size, as a share of it
 
 
-class Readings(NamedTuple):
-    values: np.ndarray  # columns by rows
-    groups: np.ndarray  # by row: equal for rows with the same labels
-    series: list[Trace]  # those that hold any number
-
-
-def read_readings(layout: Layout, hints: Hints, notes: Notes) -> Readings:
+def read_readings(layout: Layout, hints: Wishes, notes: Notes) -> tuple[np.ndarray, np.ndarray, list[Trace]]:
+    """The numbers as columns by rows, a code for each row's labels, and the series that hold any number."""
     places = layout.table.places
     groups = combine([*layout.sensor, *layout.quantity], np.arange(len(places)))
     examples = np.zeros(groups.max() + 1, dtype=int)  # a row of each group
@@ -49,16 +55,18 @@ def read_readings(layout: Layout, hints: Hints, notes: Notes) -> Readings:
     check_size(len(examples) * len(layout.value), MAX_SERIES, "series of readings")
     tags, kinds = _describe(layout.sensor, examples), _describe(layout.quantity, examples)
     decimal = decimal_mark(cell for column in layout.value[:20] for cell in column.sample[:8])
-    numbers = [_read_column(column, decimal, places, hints, notes) for column in layout.value]
-    values = np.array([each.values for each in numbers])
-    markers = pd.to_numeric(pd.Series(hints.missing, dtype=object), errors="coerce").dropna()
-    if len(markers):
-        values[np.isin(values, markers.astype(float))] = np.nan
+    values, texts = np.empty((len(layout.value), len(places))), list[Texts]()
+    for index, column in enumerate(layout.value):
+        is_flagged = mostly(FLAGGED.fullmatch, column.sample)
+        mark = hints.decimal or (None if is_flagged else decimal_mark(column.sample) or decimal)
+        values[index], own = read_numbers(column.cells, mark, hints.missing, lambda row: notes.where(places[row]))
+        texts.append(None if own is None else _units_among(own, values[index], places, notes))
+    values[np.isin(values, pd.to_numeric(pd.Series(hints.missing), errors="coerce").astype(float))] = np.nan
     if any(tags) and not all(tags):
         nameless = np.array([not tag for tag in tags])[groups]
         notes.found("line", "without a sensor left out", np.unique(places[nameless]))
         values[:, nameless] = np.nan
-    units = _convert_units(layout, values, [each.texts for each in numbers], groups, notes)
+    units = _convert_units(layout, values, texts, groups, notes)
     sample = np.random.default_rng(0).integers(len(places), size=min(_SAMPLE * len(examples), 3 * len(places)))
     sampled = pd.DataFrame(values[:, sample].T, groups[sample])
     sampled = sampled.abs().mask(is_code(sampled.to_numpy()) | (sampled == 0))
@@ -70,9 +78,9 @@ def read_readings(layout: Layout, hints: Hints, notes: Notes) -> Readings:
         for group in np.flatnonzero(np.bincount(groups, ~np.isnan(values[index]))).tolist():
             unit = units.get((index, group)) or column.unit
             series.append(Trace(index, group, column.name, tags[group], kinds[group], unit, *looks[index][group]))
-    series.sort(key=lambda each: places[examples[each.group]] // LINES)  # by file, and in it by column
+    series.sort(key=lambda each: 0 if hints.in_order else places[examples[each.group]] // LINES)  # by file
     notes.left_out["series without a number"] += sorted(set(tags) - {each.tag for each in series} - {""})
-    return Readings(values, groups, series)
+    return values, groups, series
 
 
 def _describe(columns: list[Column], rows: np.ndarray) -> list[str]:
@@ -85,22 +93,19 @@ def _describe(columns: list[Column], rows: np.ndarray) -> list[str]:
     return texts
 
 
-def _read_column(column: Column, decimal: str | None, places: np.ndarray, hints: Hints, notes: Notes) -> Numbers:
-    """`decimal` is the mark of the table's other columns."""
-    inferred = None if mostly(FLAGGED.fullmatch, column.sample) else decimal_mark(column.sample) or decimal
-    values, texts = read_numbers(
-        column.cells, hints.decimal or inferred, hints.missing, lambda row: notes.where(places[row])
-    )
-    if texts is None:
-        return Numbers(values)
+def _units_among(texts: pd.Categorical, values: np.ndarray, places: np.ndarray, notes: Notes) -> Texts:
     unread = np.isnan(values) & (texts != "")
     notes.found("cell", "with no number taken as missing", places[unread], texts[unread].unique()[:9])
-    return Numbers(values, texts if (texts[~unread] != "").any() else None)
+    return texts if (texts[~unread] != "").any() else None
 
 
-def _convert_units(layout: Layout, values: np.ndarray, texts: Texts, groups: np.ndarray, notes: Notes) -> Units:
+def _convert_units(layout: Layout, values: np.ndarray, texts: list[Texts], groups: np.ndarray, notes: Notes) -> Units:
     """Brings the units of cells and rows to one for each quantity, in place."""
-    runs = _unit_runs(layout, values, texts)
+    by_row, runs = pd.Categorical.from_codes(*layout.unit[0].labels) if layout.unit else None, {}
+    for index, units in enumerate(by_row if each is None else each for each in texts):
+        if units is not None:
+            known = np.flatnonzero(~np.isnan(values[index]) & (units != ""))
+            runs |= {(index, unit): known[at] for unit, at in pd.Series(known).groupby(units[known]).indices.items()}
     written = list(dict.fromkeys(unit for _, unit in runs))
     multiples = {} if "K" in written and _is_kelvin(layout, values, written) else _MULTIPLES
     found: Units = {}
@@ -117,23 +122,9 @@ def _convert_units(layout: Layout, values: np.ndarray, texts: Texts, groups: np.
             values[index, rows] = np.where(faulty, numbers, numbers * (one - zero) + zero)
         for group in np.unique(groups[rows]).tolist() if target else ():
             if words.unit_key(other := found.setdefault((index, group), target)) != words.unit_key(target):
-                raise LogError(
-                    f"{layout.value[index].name} has one sensor's readings in {other} and in {target}, which Cora "
-                    "cannot convert; write them in one unit or, if a column tells them apart, name it with --quantity"
-                )
+                advice = "write them in one unit, or name the column that tells them apart with --quantity"
+                raise LogError(f"{layout.value[index].name} has a sensor in {other} and in {target}; {advice}")
     return found
-
-
-def _unit_runs(layout: Layout, values: np.ndarray, texts: Texts) -> dict[tuple[int, str], np.ndarray]:
-    """For each column and each unit in it, the rows that have a number in that unit."""
-    by_row = pd.Categorical.from_codes(*layout.unit[0].labels) if layout.unit else None
-    runs = {}
-    for index, units in enumerate(by_row if each is None else each for each in texts):
-        if units is not None:
-            known = np.flatnonzero(~np.isnan(values[index]) & (units != ""))
-            for unit, rows in pd.Series(known).groupby(units[known]).indices.items():
-                runs[index, unit] = known[rows]
-    return runs
 
 
 def _is_kelvin(layout: Layout, values: np.ndarray, units: list[str]) -> bool:
@@ -141,3 +132,58 @@ def _is_kelvin(layout: Layout, values: np.ndarray, units: list[str]) -> bool:
     named = common_unit("K", units) != "K" or any(column.quantity == "temperature" for column in layout.value)
     low, high = np.nanquantile(np.where(is_code(values), np.nan, values), [0.02, 0.98])
     return named or bool(low > _LEAST_KELVIN and high < _MOST_KELVIN)
+
+
+def is_code(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.isin(values, _CODES) | (np.abs(values) >= _FILL))
+
+
+def blank_faults(values: np.ndarray, channels: np.ndarray, places: np.ndarray, notes: Notes) -> None:
+    """Blanks the fault codes among these columns by rows, and all cells whose channel is -1."""
+    missing = np.isnan(values) & (channels >= 0)
+    if len(notes.files) > 1:  # a file does not miss the readings of another file's columns
+        missing &= ~pd.DataFrame(missing.T).groupby(places // LINES).transform("all").to_numpy().T
+    notes.found("reading", "missing", places[np.flatnonzero(missing) % len(places)])
+    values[channels < 0] = np.nan
+    flat = values.reshape(-1)
+    for channel in range(channels.max() + 1):
+        cells = np.flatnonzero(channels == channel)
+        codes, far = (cells[found] for found in _find_faults(flat if len(cells) == len(flat) else flat[cells]))
+        for found, what in (codes, _BLANKED), (far, _KEPT):
+            notes.found("reading", what, places[found % len(places)], [f"{x:.12g}" for x in np.unique(flat[found])[:9]])
+        flat[codes] = np.nan
+
+
+def _find_faults(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Among one channel's readings, the indices of fault codes, and of other readings that are far from the rest."""
+    sample = values[np.linspace(0, len(values) - 1, min(len(values), _FAULT_SAMPLE)).astype(int)]
+    sound = sample[np.isfinite(sample) & ~is_code(sample)]
+    if not len(sound):
+        codes = np.flatnonzero(is_code(values) & (np.abs(values) >= _PLAUSIBLE))
+        return codes, codes[:0]
+    least, low, middle, high, most = np.quantile(sound, [0.01, 0.25, 0.5, 0.75, 0.99])
+    floor = abs(middle) / 20
+    reach = _FAR * (max(high - low, floor / 5) or most - least or 1.0)
+    least, most = max(least, low - reach), min(most, high + reach)
+    outside = np.flatnonzero((values < least) | (values > most))
+    odd, coded = values[outside], is_code(values[outside])
+    far = (odd < low - reach) | (odd > high + reach)
+    others = np.append(odd[~coded & ~far], [least, most])
+    alone = [code for code in np.unique(odd[coded]) if _stands_alone(code, others, max(most - least, floor) or 1.0)]
+    faulty = coded & (far | np.isin(odd, alone))
+    return outside[faulty], outside[far & ~faulty]
+
+
+def _stands_alone(code: float, others: np.ndarray, width: float) -> bool:
+    """Whether no other reading comes within the channel's usual `width` of it, or none has its sign."""
+    reach = width * (_PLAUSIBLE_IS_FAR if -99 < code < _PLAUSIBLE else 1)
+    return bool(np.abs(others - code).min() > reach or (code <= -99 and others.min() >= 0))
+
+
+def note_running_totals(values: np.ndarray, channels: list[str], notes: Notes) -> None:
+    """Names the channels in which most sensors only ever rise, but for a reset or a glitch."""
+    for index, name in enumerate(channels):
+        steps = np.diff(pd.DataFrame(values[:: len(values) // 200 + 1, :50, index]).ffill(), axis=0)
+        rises, falls = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+        if name != "temperature" and np.mean((rises >= max(4, len(steps) / 4)) & (falls <= rises / 9)) > 0.75:
+            notes.remarks.append(f"Channel {name} looks like running totals; --counter takes each round's increase.")

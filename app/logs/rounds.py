@@ -4,7 +4,6 @@ import contextlib
 import math
 import re
 import warnings
-from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import pandas as pd
 
 from cora.logs import words
 from cora.logs.clock import Timeline
-from cora.logs.hints import MAX_CELLS, Hints, LogError, check_size
+from cora.logs.hints import MAX_CELLS, Duration, Hints, LogError, check_size
 from cora.logs.notes import Notes, counted
 from cora.logs.times import DAY, HOUR, MINUTE, SECOND
 
@@ -22,7 +21,6 @@ _INTERVALS = sorted(
     + [size * unit for size in (1, 2, 5, 10, 15, 20, 30) for unit in (SECOND, MINUTE)]
     + [size * HOUR for size in (1, 2, 3, 4, 6, 12)]
 )
-_DEFAULT_HOLD = 24 * HOUR
 _LONGEST_GAP = 1000  # empty rounds; a longer silence is skipped
 _LONGEST_DURATION = pd.Timedelta(days=36_500)
 _SAMPLED_SERIES = 12
@@ -37,12 +35,10 @@ class Cells(NamedTuple):
     places: np.ndarray  # by row
 
 
-def duration(given: str | float | timedelta, option: str) -> int:
+def duration(given: Duration, option: str) -> int:
     """A bare number counts seconds."""
     with contextlib.suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
-        if isinstance(given, timedelta):
-            length = pd.Timedelta(given)
-        elif re.fullmatch(r"[\d. ]+", str(given)):
+        if re.fullmatch(r"[\d. ]+", str(given)):
             length = pd.Timedelta(seconds=float(given))
         else:
             length = pd.Timedelta(re.sub("(?<=min|sec)s$|(?<=hr)s$|(?<=w)eeks?$", "", str(given).lower()))
@@ -64,16 +60,14 @@ def reports_on_change(columns: list[str], micros: np.ndarray, groups: np.ndarray
     return not is_steady or any(words.means(name, words.ON_CHANGE) for name in columns)
 
 
-def into_rounds(
-    cells: Cells, width: int, on_change: bool, clock: Timeline, hints: Hints, notes: Notes
-) -> tuple[pd.Index, np.ndarray]:
+def into_rounds(cells: Cells, width: int, line: Timeline, hints: Hints, notes: Notes) -> tuple[pd.Index, np.ndarray]:
     """The rounds' labels, and their `width` readings each."""
     codes, instants = pd.factorize(cells.micros, sort=True)
     crowds = np.bincount(codes, (~np.isnan(cells.values)).sum(axis=0))
     attended = instants[crowds > 0]
     if not len(attended):
         raise LogError("every reading is missing")
-    hold = _DEFAULT_HOLD * on_change if hints.hold is None else duration(hints.hold, "hold")
+    hold = 0 if hints.hold is None else duration(hints.hold, "hold")
     every = 0 if hints.every is None else duration(hints.every, "every")
     if not every and (every := _choose_interval(cells, attended, crowds[crowds > 0], width)):
         notes.remarks.append(f"The times do not line up, so a round is {_spelt(every)}; --every sets another interval.")
@@ -81,17 +75,15 @@ def into_rounds(
         every = int(np.quantile(np.diff(instants), 0.25, method="lower"))
         notes.remarks.append(f"A round is {_spelt(every)}; --every sets another interval.")
     if every:
-        rounds, numbers, labels = _bin(instants, every, hold // every, clock, notes)
+        rounds, numbers, labels = _bin(instants, every, hold // every, line, notes)
     else:
         # A time without readings is a round if it keeps the beat; a logger's event does not.
         beat = int(np.median(np.diff(attended))) if len(attended) > 1 else 1
         kept = (crowds > 0) | ((instants - attended[0]) % beat == 0)
-        rounds, labels = np.maximum(np.cumsum(kept) - 1, 0), clock.labels(instants[kept])
+        rounds, labels = np.maximum(np.cumsum(kept) - 1, 0), line.labels(instants[kept])
     check_size(len(labels) * width, MAX_CELLS, "rounds times sensors times channels (a longer --every makes fewer)")
     if hold and every:
-        notes.remarks.append(
-            f"A reading holds until its sensor's next row, for up to {_spelt(hold)}; --hold sets another age."
-        )
+        notes.remarks.append(f"A reading holds until the next, for up to {_spelt(hold)}; --hold sets another age.")
         return labels, _held(cells, rounds[codes], numbers, width, hold // every)
     grid, repeated = _averaged(cells, (width * rounds)[codes], len(labels) * width)
     if every and len(repeated):
@@ -120,12 +112,12 @@ def _choose_interval(cells: Cells, instants: np.ndarray, crowds: np.ndarray, wid
 
 
 def _bin(
-    instants: np.ndarray, every: int, reach: int, clock: Timeline, notes: Notes
+    instants: np.ndarray, every: int, reach: int, line: Timeline, notes: Notes
 ) -> tuple[np.ndarray, np.ndarray, pd.Index]:
     """Each instant's round, and each round's number on the clock and label. A reading holds for `reach` rounds."""
-    by_day = clock.dated and every % DAY == 0
-    shift = 0 if by_day else int(clock.local(instants[:1])[0] - instants[0])
-    local = clock.local(instants) if by_day else instants + shift
+    by_day = line.dated and every % DAY == 0
+    shift = 0 if by_day else int(line.local(instants[:1])[0] - instants[0])
+    local = line.local(instants) if by_day else instants + shift
     # Sensors that aim at the full interval, and are a little early, belong to the round that they aimed at.
     margin = every // 10
     if np.mean((local + margin) % every <= 2 * margin) > 0.95:
@@ -139,7 +131,7 @@ def _bin(
     check_size(lengths.sum(), MAX_CELLS // 10, "rounds")
     starts = np.cumsum(lengths) - lengths
     numbers = np.repeat(occupied - starts, lengths) + np.arange(lengths.sum())
-    labels = clock.day_labels(numbers * every) if by_day else clock.labels(numbers * every - shift)
+    labels = line.day_labels(numbers * every) if by_day else line.labels(numbers * every - shift)
     return starts[index], numbers, labels
 
 

@@ -59,10 +59,8 @@ class Column:
     @functools.cached_property
     def kind(self) -> Literal["number", "date", "clock", "text", "empty"]:
         if mostly(is_number, self.sample):  # an identifier may look like 2024051300 too
-            compact = mostly(times.is_compact, self.sample) and not self.means(
-                words.SENSOR, words.SENSOR_ID, words.CODE
-            )
-            return "date" if compact else "number"
+            is_id = self.means(words.SENSOR, words.SENSOR_ID, words.CODE)
+            return "date" if mostly(times.is_compact, self.sample) and not is_id else "number"
         if mostly(times.is_date, self.sample):
             return "date"
         return "clock" if mostly(times.is_clock, self.sample) else "text" if self.sample else "empty"
@@ -76,7 +74,7 @@ class Column:
     @functools.cached_property
     def numbers(self) -> np.ndarray:
         """For checking a guess, so an unclear comma is not refused yet."""
-        return read_numbers(self.cells, decimal_mark(self.sample) or ".").values
+        return read_numbers(self.cells, decimal_mark(self.sample) or ".")[0]
 
     @functools.cached_property
     def labels(self) -> Labels:
@@ -126,24 +124,18 @@ def stack(tables: Sequence[Table]) -> Table:
     """One table under the other. Columns go by name and unit, and are empty where a table lacks them."""
     if len(tables) == 1:
         return tables[0]
-    found: dict[tuple[str, str, int], dict[int, Column]] = {}
-    for number, table in enumerate(tables):
-        copies = Counter[tuple[str, str]]()
+    firsts, keyed = dict[str, Column](), []
+    for table in tables:
+        copies, cells = Counter[tuple[str, str]](), {}
         for column in table.columns:
-            key = column.name.casefold(), words.unit_key(column.unit)
-            copies[key] += 1
-            found.setdefault((*key, copies[key]), {})[number] = column
+            copies[name := (column.name.casefold(), words.unit_key(column.unit))] += 1
+            firsts.setdefault(key := repr((name, copies[name])), column)
+            cells[key] = column.cells.cast(pa.string())
+        keyed.append(pa.table(cells))
     places = np.concatenate([table.places for table in tables])
-    check_size(len(places) * len(found), MAX_CELLS, "cells")
-    empty = [pa.chunked_array([pa.nulls(len(table.places), pa.string())]) for table in tables]
-    columns = []
-    for parts in found.values():
-        cells = (
-            parts[number].cells.cast(pa.string()) if number in parts else each for number, each in enumerate(empty)
-        )
-        chunks = [chunk for part in cells for chunk in part.chunks]
-        columns.append(replace(parts[min(parts)], cells=pa.chunked_array(chunks, pa.string())))
-    return Table(columns, places)
+    check_size(len(places) * len(firsts), MAX_CELLS, "cells")
+    joined = pa.concat_tables(keyed, promote_options="default")
+    return Table([replace(column, cells=joined[key]) for key, column in firsts.items()], places)
 
 
 def combine(columns: Sequence[Column], rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Delimited text as tables: the separator, the header and the rows."""
 
 import csv
+import functools
 import itertools
 import re
 import statistics
@@ -22,6 +23,7 @@ from cora.logs.times import is_time
 
 _HEAD_LINES, _HEAD_SIZE = 500, 2_000_000  # in which the header is sought
 _ROWS, _COLUMNS = 8, 24  # that are looked at
+_BLANK = "", " "
 _SERIAL = re.compile(r" ?\(([^()]*S/N[^()]*)?\)$")  # a logger's own number, in the name of each of its columns
 
 Row = list[str]
@@ -209,10 +211,8 @@ def _read_rows(body: str, head: Head, place: int, notes: Notes) -> Table | None:
             "a decimal comma needs quotes or another separator, and --header names another line"
         )
     notes.found("line", "not fitting the header left out", place + np.flatnonzero(misfit))
-    table = Table(
-        list(map(Column, head.names, cells.columns, head.units + [""] * named, strict=False)),
-        place + np.arange(len(kept)),
-    )
+    columns = list(map(Column, head.names, cells.columns, head.units + [""] * named, strict=False))
+    table = Table(columns, place + np.arange(len(kept)))
     return table if kept.all() else table.take(np.flatnonzero(kept))
 
 
@@ -223,9 +223,7 @@ def _parse(body: str, separator: str, width: int) -> pa.Table:
         pa.BufferReader(body.encode(errors="replace")),
         pyarrow.csv.ReadOptions(column_names=list(types), block_size=2**20 + 2**13 * width),
         pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values='"' in body, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(
-            column_types=types, null_values=["", " "], strings_can_be_null=True, check_utf8=False
-        ),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=_BLANK, strings_can_be_null=True, check_utf8=False),
     )
 
 
@@ -241,9 +239,6 @@ def _fit(line: str, separator: str, width: int) -> str:
 
 
 def _any_filled(columns: list[pa.ChunkedArray], rows: int) -> np.ndarray:
-    filled = np.zeros(rows, dtype=bool)
-    for column in columns:
-        if filled.all():
-            break
-        filled |= column.is_valid().to_numpy()
-    return filled
+    if not columns or any(column.null_count == 0 for column in columns):
+        return np.full(rows, bool(columns))
+    return np.asarray(functools.reduce(pc.or_, map(pc.is_valid, columns)))

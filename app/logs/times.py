@@ -35,7 +35,8 @@ _STAMP = (
     rf"(?i)^(?:[a-z]{{2,9}}[,.]? )??(?P<date>{_DATE})(?:(?:T|_|,? | at | - |[,:]|\B)(?P<hour>\d\d?){_CLOCK})?"
     rf"{_ZONE}{_PERIOD_END}$"
 )
-_IS_STAMP, _IS_CLOCK = re.compile(_STAMP), re.compile(rf"(?i)(?:{CLOCK})(?: ?(?:-|–|to) ?\d.*)?")
+_IS_STAMP = re.compile(_STAMP)
+is_clock = re.compile(rf"(?i)(?:{CLOCK})(?: ?(?:-|–|to) ?\d.*)?").fullmatch
 _CLEAR_FORMATS = ("%Y %m %d", "%Y%m%d", "%Y %m", "%d %b %Y", "%d %b %y", "%b %d %Y", "%Y %b %d", "%b %Y")
 _FORMATS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
 _LAST_YEAR = 2050  # that two digits stand for
@@ -57,9 +58,8 @@ class Stamps(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence[Stamps]) -> Stamps:
         micros, absolute, dated, zones = zip(*parts, strict=True)
-        return cls(
-            np.concatenate(micros), np.concatenate(absolute), dated[0], zones[0] if len(set(zones)) == 1 else None
-        )
+        zone = zones[0] if len(set(zones)) == 1 else None
+        return cls(np.concatenate(micros), np.concatenate(absolute), dated[0], zone)
 
     def take(self, rows: np.ndarray) -> Stamps:
         return self._replace(micros=self.micros[rows], absolute=self.absolute[rows])
@@ -82,12 +82,8 @@ def have_clocks(dates: Sequence[str]) -> bool:
     return len({match.group("hour", "minute", "second", "half") for match in map(_IS_STAMP.match, dates) if match}) > 1
 
 
-def is_clock(cell: str) -> bool:
-    return bool(_IS_CLOCK.fullmatch(cell))
-
-
 def is_time(cell: str) -> bool:
-    return is_date(cell) or is_clock(cell)
+    return is_date(cell) or bool(is_clock(cell))
 
 
 def offset_in(text: str) -> int | None:

@@ -1,9 +1,16 @@
-"""What the names of columns and sensors mean."""
+"""What the names of columns and sensors mean, and how they divide into a sensor and a quantity."""
 
 import functools
 import re
 import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cora.logs.hints import FLEET
 
 
 def _any_of(patterns: str) -> re.Pattern[str]:
@@ -48,7 +55,7 @@ NAMELESS = _any_of(r"(field|column)\d+")
 UNTOLD = _any_of(r"(field|col(umn)?|ch(an|annel)?|val(ue)?|var|param|data|input|ai|adc)\d+")  # may be any quantities
 _PROBE = _any_of(rf"({_THING}|cell|string|ch|channel)?\d+")
 # A logger's Name(sensor) or Name(sensor, quantity).
-ARRAY = re.compile(r"(?P<vector>.*\S)\((?P<element>\d+)\)|(?P<matrix>.+)\((?P<row>\d+)(?P<column>, ?\d+)\)")
+_ARRAY = re.compile(r"(?P<vector>.*\S)\((?P<element>\d+)\)|(?P<matrix>.+)\((?P<row>\d+)(?P<column>, ?\d+)\)")
 FILE_TYPE = re.compile(r"(?i)(\.(csv|tsv|tab|txt|dat|log|gz|zip|xlsx|parquet))+(?=/|$)")
 
 # Each quantity, with its other spellings.
@@ -64,10 +71,12 @@ _DIRECTION = _any_of("(in|out|north|south|east|west)bound (im|ex)port(ed)? bezug
 _VARIANT = _any_of(f"(min|max)(imum)? std reactive apparent setpoint target {_DIRECTION.pattern}")
 _WORD = re.compile(r"(?i:pm[ _]?(?:2[._,]?5|10|1)|[cns]o2)(?!\d)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_A-Za-z]+")
 _UNIT = r"(?:°|deg ?)[CFK]|%(?: ?RH)?|[hk]?Pa|mbar|pp[mb]|[µμum]?g/m[3³]|(?-i:m[VAm])|[kM]?Wh|kW|lu?x|m/s|km/h|dBm?"
-_UNIT_IN_BRACKETS = (
-    r"[CFKVAW]|m?Ah|k?VA[Rr]?h?|k?varh?|MW|Hz|bar|rpm|[ck]?m[23²³]?|[a-zµμkW]{1,4}[3³]?/[a-z]{1,3}[23²³]?"
-)
-_UNIT_IN_NAME = re.compile(rf"(?i:(?:^|[(\[_ ]|, )\s*({_UNIT})\s*(?:[)\]]|$|(?=\()))|[(\[]({_UNIT_IN_BRACKETS})[)\]]")
+_BRACKETED = r"[CFKVAW]|m?Ah|k?VA[Rr]?h?|k?varh?|MW|Hz|bar|rpm|[ck]?m[23²³]?|[a-zµμkW]{1,4}[3³]?/[a-z]{1,3}[23²³]?"
+_UNIT_IN_NAME = re.compile(rf"(?i:(?:^|[(\[_ ]|, )\s*({_UNIT})\s*(?:[)\]]|$|(?=\()))|[(\[]({_BRACKETED})[)\]]")
+# Where a label may divide: between words, between words without a space, or before a number.
+_BREAKS = r"[_ .:/|,{(\[-]+", r"(?<=[a-z0-9])(?=[A-Z])", r"(?<=\D)(?=\d+$)"
+FEW = 2  # sensors
+_LONGEST_CODE = 3  # characters; a longer name may be a place's
 
 
 class Name(NamedTuple):
@@ -75,6 +84,9 @@ class Name(NamedTuple):
     channel: str  # empty if no quantity is named
     unit: str = ""
     variant: str = ""  # words such as "max"
+
+
+type Grid = dict[str, Name]  # labels that cross the same sensors with several quantities
 
 
 @functools.lru_cache(4096)
@@ -123,7 +135,7 @@ def take_apart(name: str) -> Name:
 
 
 def array_element(name: str) -> Name | None:
-    if not (match := ARRAY.fullmatch(name)):
+    if not (match := _ARRAY.fullmatch(name)):
         return None
     return Name(match["element"] or match["row"], match["vector"] or f"{match['matrix']}(*{match['column']})")
 
@@ -136,3 +148,66 @@ def is_probe(name: str) -> bool:
     """Such as `Temperature 2` or `Probe 2`. `P2` and `Channel 2` may be a quantity."""
     parts = take_apart(name)
     return means(parts.sensor, _PROBE) and bool(parts.channel or not means(name, UNTOLD))
+
+
+def split_labels(sizes: dict[str, float]) -> dict[str, Name]:
+    """`sizes` has each label with the size of its readings."""
+    grid = best_grid(sizes)
+    names = {label: array_element(label) or grid.get(label) or take_apart(label) for label in sizes}
+    plain = [sizes[label] for label, name in names.items() if not name.channel and sizes[label] > 0]
+    if 2 * len(plain) > len(names):  # among plain names, a lone "Power Station" that reads like the others is a place
+        members = Counter(name.channel for name in names.values())
+        least, most = 2 * min(plain) - max(plain), 2 * max(plain) - min(plain)
+        for label, name in names.items():
+            is_lone = name.channel and members[name.channel] <= FEW
+            if is_lone and least <= sizes[label] <= most and len(name.sensor) > _LONGEST_CODE:
+                names[label] = Name(label, "")
+    return names
+
+
+def best_grid(sizes: dict[str, float]) -> Grid:
+    def quantities(grid: Grid) -> set[str]:
+        return {take_apart(name.channel).channel for name in grid.values()}
+
+    def merit(grid: Grid) -> tuple[bool, float]:
+        """A quantity has a known name, or readings of one size."""
+        levels = pd.Series(np.log([sizes[label] for label in grid]))
+        return any(quantities(grid)), -levels.groupby([name.channel for name in grid.values()]).std().fillna(0).mean()
+
+    grids = list(find_grids(sizes, FLEET))
+    if not any(any(quantities(grid)) for grid in grids):  # for fewer sensors, only known quantities are evidence
+        small = [grid for grid in find_grids(sizes, FEW) if len(grid) == len(sizes)]
+        grids += [grid for grid in small if len(quantities(grid)) > (2 if grids else 1)]
+    best = max(grids, key=merit, default={})
+    for label, name in best.items():  # "rh" gets its usual name, but "wind_speed" and "temp_min" say more than that
+        if not (parts := take_apart(name.channel)).sensor and not parts.variant:
+            best[label] = parts._replace(sensor=name.sensor)
+    return best
+
+
+def find_grids(labels: Collection[str], least: int) -> Iterator[Grid]:
+    """By the labels' ends, or by their beginnings, with `least` sensors for each quantity."""
+    for breaks in _BREAKS if len({label.rstrip("0123456789") for label in labels}) > 1 else ():
+        ends = {
+            label: [Name(label[: at.start()], label[at.end() :].rstrip(")]}")) for at in re.finditer(breaks, label)]
+            for label in labels
+        }
+        beginnings = {label: [Name(name.channel, name.sensor) for name in names] for label, names in ends.items()}
+        yield from filter(None, (_grid(ends, least), _grid(beginnings, least)))
+
+
+def _grid(ways: dict[str, list[Name]], least: int) -> Grid:
+    """Of each label's ways to divide, that with the longest quantity that `least` sensors share."""
+    members = Counter(name.channel.casefold() for names in ways.values() for name in names)
+    usable = {each for each, count in members.items() if count >= least and re.match(r"[^\W\d_]", each)}
+    chosen, fleets = {}, defaultdict(set)
+    for label, names in ways.items():
+        if shared := [name for name in names if name.channel.casefold() in usable and not is_unit(name.channel)]:
+            chosen[label] = name = max(shared, key=lambda name: len(name.channel))
+            fleets[name.channel.casefold()].add(name.sensor.casefold())
+    whole = {quantity: sensors for quantity, sensors in fleets.items() if len(sensors) >= least}
+    largest = max(whole.values(), key=len, default=set())
+    places = len(whole) >= FLEET and (len(set(map(stem, whole))) == 1 or max(map(len, whole)) == 1)  # A1 to F6
+    if len(whole) < 2 or places or any(2 * len(sensors & largest) <= len(sensors) for sensors in whole.values()):
+        return {}
+    return {label: name for label, name in chosen.items() if name.channel.casefold() in whole}

@@ -4,6 +4,7 @@ import io
 import re
 import shlex
 import tarfile
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ PLACES = ["Aberg", "Birch", "Cliff", "Dune", "Elm", "Ford", "Glen", "Heath"]
 
 def table(*parts):
     """Each part has names, their level, and how much they sway as a share of it."""
-    random = np.random.default_rng(len(str(parts)))
+    random = np.random.default_rng(zlib.crc32(str(parts).encode()))
     columns = {}
     for names, level, sway in parts:
         for name in names.split(",") if isinstance(names, str) else names:
@@ -124,7 +125,7 @@ UNCLEAR = {
 def test_without_evidence_the_refusal_prints_options_that_work(kind, tmp_path):
     frame = UNCLEAR[kind]
     frame.to_csv(path := tmp_path / "log.csv")
-    with pytest.raises(LogError, match="nothing shows .* --value") as refusal:
+    with pytest.raises(LogError, match=r"nothing shows .* --value") as refusal:
         library.read_log(path)
     everything = shlex.split(str(refusal.value).split(" leaves with ")[1])
     assert f"{frame.select_dtypes('number').size // len(TIMES)} sensors" in cora("inspect", path, *everything).stdout
@@ -145,7 +146,7 @@ def test_a_groups_pattern_outranks_the_guess(count, form):
     east, west = (numbered(form.format(side + "{}"), count, 0) for side in ("east", "west"))
     frame = table((east, 20, 0.05), (west, 30, 0.05), ("uptime", 9000, 0.1))
     groups = {side: form.format(side + "*") for side in ("east", "west")}
-    answers = library.run(frame, group=groups, protocol="mean", engine="plain")
+    answers = library.run(frame, group=groups, protocol="cora", engine="plain")
     assert answers["count"][:3].tolist() == [2 * count, count, count]
     assert answers["estimate"][answers["group"] == "west"].to_numpy() == pytest.approx(frame[west].mean(axis=1).array)
 
@@ -205,7 +206,7 @@ def test_files_in_the_shapes_of_real_exports(name, options, rounds, sensors, mea
     assert log.values[0].mean() == pytest.approx(mean, abs=5e-4)
 
 
-@pytest.mark.parametrize(("name", "advice"), [("latin1_year_month.csv", "--encoding"), ("file_per_host.tar.gz", "unpack")])
-def test_files_that_are_refused_for_their_bytes(name, advice):
-    with pytest.raises(LogError, match=advice):
+@pytest.mark.parametrize(("name", "fix"), [("latin1_year_month.csv", "--encoding"), ("file_per_host.tar.gz", "unpack")])
+def test_files_that_are_refused_for_their_bytes(name, fix):
+    with pytest.raises(LogError, match=fix):
         library.read_log(data(f"data/awkward/{name}"))
