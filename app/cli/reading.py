@@ -15,6 +15,7 @@ lazy from cora.cli.terminal import console, printable, say, show_table
 lazy from cora.logs import load
 lazy from cora.logs.layout import Layout
 lazy from cora.logs.log import Log, assemble, lay_out
+lazy from cora.logs.names import DOUBTED
 lazy from cora.logs.notes import Notes, listed
 lazy from cora.logs.table import Column
 
@@ -50,7 +51,7 @@ def inspect(logs: tuple[Path, ...], **given: Any) -> None:
     _show_columns(layout, log)
     _show_rounds(log)
     _say("\n".join(log.summary))
-    stated = _as_options(layout, log)
+    stated = _as_options(layout, log, notes)
     _say(f"\nThese options state the same layout: {shlex.join(stated) or '(none)'}")
     _say(
         "To change it, name columns with --time, --sensor, --quantity, --value, --slots or --ignore. "
@@ -95,13 +96,15 @@ def _show_rounds(log: Log) -> None:
         show_table(printable(f"First rounds of {channel}"), header, rows)
 
 
-def _as_options(layout: Layout, log: Log) -> list[str]:
+def _as_options(layout: Layout, log: Log, notes: Notes) -> list[str]:
     def spelt(column: Column) -> str:
         """By its number, if its name would also find others."""
         is_unique = column.name and layout.table.find([column.name]) == [column]
         return column.name if is_unique else str(layout.table.columns.index(column) + 1)
 
     columns = {"time": layout.time, "sensor": layout.sensor, "quantity": layout.quantity}
+    if notes.left_out[DOUBTED]:  # --sensor would take them in
+        del columns["sensor"]
     kept = [layout.value[index] for index in sorted({series.column for series in log.names})]
     if len(kept) <= len(layout.left_out):
         columns["value"] = kept

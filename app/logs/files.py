@@ -55,7 +55,8 @@ def read_files(paths: Sequence[str | os.PathLike[str]], hints: Hints, notes: Not
         except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, CalamineError, RuntimeError) as error:
             raise LogError(f"{name}: not a readable gzip, zip or xlsx file: {error}") from None
     if not tables:
-        raise LogError(f"found no table in {', '.join(map(str, paths))}: no rows have a time and readings")
+        skipped = " ".join(notes.sentences())
+        raise LogError(f"found no table in {', '.join(map(str, paths))}: no rows have a time and readings. {skipped}")
     return tables
 
 

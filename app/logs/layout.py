@@ -154,6 +154,7 @@ class Layout:
         """Beside a whole fleet, an unknown label is safer as a quantity: those are never averaged together."""
         names = column.labels.names
         known = column.means(words.QUANTITY, words.UNIT) or not any(words.take_apart(name).sensor for name in names)
+        known = known or len({words.aspects(name) for name in names} - {frozenset()}) == len(names)
         beside_fleet = self._hints.sensor or self._has_fleet(self._free, len(names))
         return bool(known or (beside_fleet and not column.means(words.COORDINATE)))
 

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 from natsort import natsort_key
+from numpy.typing import ArrayLike
 
 from cora.aggregation.task import MAX_CHANNELS
 from cora.logs import words
@@ -15,9 +16,13 @@ from cora.logs.notes import Notes, listed
 from cora.logs.readings import Trace
 from cora.logs.words import Name, best_grid, split_labels, take_apart
 
+DOUBTED = "what is not surely of the fleet"
 _ANONYMOUS = "value"
 _CLOSE, _LOOSE = 4, 20  # the ratios of sizes in a fleet, with and without a reason for doubt
 _SAME_SIZE, _SAME_SWAY = 1.5, 8  # ratios too
+_LIVELY = 0.2  # a sway
+_FURTHER_WORD = re.compile(r"[\W_]+(?=[^\W\d_])")
+_SYMBOL = re.compile(r"[A-Z]{1,4}")
 _SORTED_CHARACTERS = 1000  # Python reads no integer of over 4,300 digits
 _ADVICE = (
     "Name one quantity's columns with --value, or its sensors with --channel NAME=PATTERN{}; "
@@ -34,8 +39,9 @@ def find_fleet(series: list[Trace], hints: Wishes, notes: Notes) -> tuple[list[s
     if wanted or not hints.gathered:
         labels = _labels(series, long)
         names = _keep_wanted(_with_details(_from_labels(labels, hints) if labels else _from_tags(series)), wanted)
-        if labels and (long or not hints.value):
-            names = _keep_fleets(names, labels, hints, notes)
+        if not (hints.sensor if long else hints.value):
+            names = _without_parts(names, hints, notes)
+            names = _keep_fleets(names, labels, hints, notes) if labels else names
     for channel, pattern in hints.gathered:
         names |= _gather(series, channel, pattern)
     names = _tell_twins_apart(names)
@@ -155,6 +161,19 @@ def _keep_wanted(names: Names, wanted: list[str]) -> Names:
     return {each: name for each, name in names.items() if name.channel in kept}
 
 
+def _without_parts(names: Names, hints: Wishes, notes: Notes) -> Names:
+    """Beside `Quay`, a `Quay to town` would count twice. Only if half of all are named so is that no chance."""
+    known, parts = set(names.values()), {}
+    for each, name in names.items():
+        wholes = (Name(name.sensor[: at.start()], name.channel) for at in _FURTHER_WORD.finditer(name.sensor))
+        if not known.isdisjoint(wholes) and not hints.states(name.sensor):
+            parts[each] = name.sensor
+    if 2 * len(parts) < len(names):
+        return names
+    notes.left_out[DOUBTED] += parts.values()
+    return {each: name for each, name in names.items() if each not in parts}
+
+
 def _keep_fleets(names: Names, labels: dict[Trace, str], hints: Wishes, notes: Notes) -> Names:
     """Of each channel, the series that belong together. A channel in doubt is refused, unless another has a fleet."""
     channels: dict[str, dict[object, Names]] = defaultdict(lambda: defaultdict(dict))
@@ -176,7 +195,7 @@ def _keep_fleets(names: Names, labels: dict[Trace, str], hints: Wishes, notes: N
         series = listed(labels[each] for family in families for each in family)
         advice = _ADVICE.format(f", as in {options}" if len(families[0]) > 1 else "")
         raise LogError(f"nothing shows that {series} are one quantity. {advice}")
-    notes.left_out["what is not surely of the fleet"] += [labels[each] for each in names if each not in kept]
+    notes.left_out[DOUBTED] += [labels[each] for each in names if each not in kept]
     return {each: name for each, name in names.items() if each in kept}
 
 
@@ -188,16 +207,24 @@ def _fleet(families: list[Names], is_mixed: bool) -> list[Trace]:
     if len(families) == 1:
         return everyone
     if len(largest) >= FLEET:
-        is_by_chance = 2 * len(largest) < len(everyone) or all(re.search(r"\d{3}", sensor) for sensor in sensors)
-        if (is_by_chance or not in_columns) and _read_alike(everyone, _CLOSE if in_columns else _LOOSE):
+        is_by_chance = 4 * len(largest) < len(everyone) or all(re.search(r"\d{3}", sensor) for sensor in sensors)
+        if (is_by_chance or not in_columns) and not _differ_in_kind(sensors) and _read_alike(everyone, _LOOSE):
             return everyone
         return list(largest) if len(families[1]) < FLEET else []
-    in_doubt = in_columns and len(everyone) >= FLEET
-    if in_doubt and any(3 * len(grid) > 2 * len(sensors) for grid in words.find_grids(sensors, words.FEW)):
-        return []  # a_in, a_out, b_in and b_out may be two sensors or four
-    if (in_doubt and (is_mixed or 2 * len(largest) >= FLEET)) or words.means(sensors[0], words.NAMELESS):
+    is_checked = in_columns and len(everyone) >= FLEET
+    is_grid = is_checked and any(3 * len(grid) > 2 * len(sensors) for grid in words.find_grids(sensors, words.FEW))
+    if is_grid or (len(everyone) >= FLEET and _differ_in_kind(sensors)):
+        return []  # a_left, a_right, b_left and b_right may be two sensors or four
+    are_symbols = len(everyone) < 2 * FLEET and all(_SYMBOL.fullmatch(each.name) for each in everyone)
+    has_family = 2 * len(largest) >= FLEET
+    if (is_checked and (is_mixed or are_symbols or has_family)) or words.means(sensors[0], words.NAMELESS):
         return everyone if _read_alike(everyone, _CLOSE) else []
     return everyone if take_apart(largest[everyone[0]].channel).channel or _read_alike(everyone, _LOOSE) else []
+
+
+def _differ_in_kind(sensors: list[str]) -> bool:
+    """As `Grid`, `Load` and `PV` do."""
+    return len(sensors) - max(Counter(map(words.aspects, sensors)).values()) >= max(2, len(sensors) / 5)
 
 
 def _read_alike(series: list[Trace], limit: float) -> bool:
@@ -206,11 +233,13 @@ def _read_alike(series: list[Trace], limit: float) -> bool:
     if len(sizes) < 2:
         return True
     spread, steps = _spread(sizes), sizes[1:] / sizes[:-1]
-    # An idle sensor reads far less than the rest, but little explains one that reads far more.
-    stands_apart = steps.max() > limit or steps[len(steps) // 2 :].max() > max(_CLOSE, spread**3)
-    sway_alike = spread <= _SAME_SIZE or _spread(np.array([each for each in sways if each > 0] or [1])) <= _SAME_SWAY
+    if limit == _LOOSE and all(each > _LIVELY for each in sways):  # use and counts: one may be idle, or much larger
+        stands_apart = steps[len(steps) // 2 :].max() > limit
+    else:
+        stands_apart = steps.max() > limit or steps[len(steps) // 2 :].max() > max(_CLOSE, spread**3)
+    sway_alike = spread <= _SAME_SIZE or _spread([each for each in sways if each > 0] or [1]) <= _SAME_SWAY
     return bool(spread <= limit and sway_alike and not stands_apart)
 
 
-def _spread(numbers: np.ndarray) -> float:
+def _spread(numbers: ArrayLike) -> float:
     return float(np.exp(np.ptp(np.quantile(np.log(numbers), [0.2, 0.8]))))

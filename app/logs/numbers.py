@@ -24,6 +24,7 @@ _WELL_FORMED = {
     ".": re.compile(r"([\d '’]*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),
     ",": re.compile(r"([\d '’]*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
 }
+_GROUPED = re.compile(r"\d{1,3}|[1-9]\d?\.\d{3}")
 FLAGGED = re.compile(r"([-+]0\d{3,}|0\d{3,}|\+\d{4,}|9{5,}),[0-9A-Z]")  # a number of fixed width, then a flag
 
 type Texts = pd.Categorical | None  # by cell: the unit after its number, or the text in the number's place
@@ -49,6 +50,12 @@ def is_number(cell: str) -> bool:
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark of the first cell that leaves no doubt about it."""
     return next((min(marks) for marks in map(_readings, cells) if len(marks) == 1), None)
+
+
+def may_have_thousands(cells: Sequence[str]) -> bool:
+    """As where 950 and 987 stand beside 1.020, and no cell has another form."""
+    hundreds = sum(len(cell) == 3 for cell in cells)
+    return hundreds > 1 and "." in "".join(cells) and all(map(_GROUPED.fullmatch, cells))
 
 
 def _floats(cells: pa.Array) -> np.ndarray:

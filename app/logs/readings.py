@@ -10,7 +10,7 @@ from cora.logs import words
 from cora.logs.hints import MAX_SERIES, LogError, Wishes, check_size
 from cora.logs.layout import Layout
 from cora.logs.notes import LINES, Notes
-from cora.logs.numbers import FLAGGED, Texts, decimal_mark, read_numbers
+from cora.logs.numbers import FLAGGED, Texts, decimal_mark, may_have_thousands, read_numbers
 from cora.logs.table import Column, combine, mostly
 
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9, "Tri": 1e12}  # as dashboards shorten numbers
@@ -59,6 +59,8 @@ def read_readings(layout: Layout, hints: Wishes, notes: Notes) -> tuple[np.ndarr
     for index, column in enumerate(layout.value):
         is_flagged = mostly(FLAGGED.fullmatch, column.sample)
         mark = hints.decimal or (None if is_flagged else decimal_mark(column.sample) or decimal)
+        if not hints.decimal and mark != "," and may_have_thousands(column.sample):
+            raise LogError(f"the points in {column.name} may set off thousands; pass --decimal , or --decimal .")
         values[index], own = read_numbers(column.cells, mark, hints.missing, lambda row: notes.where(places[row]))
         texts.append(None if own is None else _units_among(own, values[index], places, notes))
     values[np.isin(values, pd.to_numeric(pd.Series(hints.missing), errors="coerce").astype(float))] = np.nan

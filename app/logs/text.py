@@ -98,6 +98,8 @@ def _find_head(lines: list[str], header_line: int | None) -> Head | None:
 
     full = [index for index in range(start) if 2 * sum(map(bool, rows[index])) >= filled and len(rows[index]) > 1]
     header = max(full, key=merit, default=-1) if header_line is None else header_line - 1
+    if header < 0 and len(sample) == 1 and not mostly(_is_data, sample[0]):
+        return None  # a lone header with numbers in its names
     if header < 0:
         return Head(separator, start, width, [], [f"column {index + 1}" for index in range(width)], [], [])
     names, units, used = _name_columns(rows[:start], header, separator)

@@ -53,7 +53,7 @@ FLAG = _any_of(r"(.*_)?(status|flags?|qc|qa|qn|(?<!air_)quality)(_code|_\d+)? (q
 SUMMARY = _any_of("(grand|fleet)?(mean|average|avg|total|sum|summe|gesamt|(min|max)(imum)?|median|std|stdev|count) all")
 NAMELESS = _any_of(r"(field|column)\d+")
 UNTOLD = _any_of(r"(field|col(umn)?|ch(an|annel)?|val(ue)?|var|param|data|input|ai|adc)\d+")  # may be any quantities
-_PROBE = _any_of(rf"({_THING}|cell|string|ch|channel)?\d+")
+_PROBE = _any_of(rf"({_THING}|cell|string|ch|channel|tc?)?\d+")
 # A logger's Name(sensor) or Name(sensor, quantity).
 _ARRAY = re.compile(r"(?P<vector>.*\S)\((?P<element>\d+)\)|(?P<matrix>.+)\((?P<row>\d+)(?P<column>, ?\d+)\)")
 FILE_TYPE = re.compile(r"(?i)(\.(csv|tsv|tab|txt|dat|log|gz|zip|xlsx|parquet))+(?=/|$)")
@@ -69,9 +69,15 @@ _QUANTITIES = """temperature:temp:temperatur:temperatura:airtemp:airtc
 _QUANTITY_OF = {word: each.split(":")[0] for each in _QUANTITIES.split() for word in each.split(":")}
 _DIRECTION = _any_of("(in|out|north|south|east|west)bound (im|ex)port(ed)? bezug einspeisung")
 _VARIANT = _any_of(f"(min|max)(imum)? std reactive apparent setpoint target {_DIRECTION.pattern}")
+# Words for a side or a part of one installation, which no place is named by.
+_ASPECT = _any_of(rf"""{_DIRECTION.pattern} in out input output grid load pv solar battery pack use usage gen generation
+    consumption production (dis)?charged? delivered received net [uvipe]?(ac|dc|pv|bat) .?(min|max|avg|tot|ref|diff)
+    total mean average delta so[ch] amps ph""")
 _WORD = re.compile(r"(?i:pm[ _]?(?:2[._,]?5|10|1)|[cns]o2)(?!\d)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_A-Za-z]+")
-_UNIT = r"(?:°|deg ?)[CFK]|%(?: ?RH)?|[hk]?Pa|mbar|pp[mb]|[µμum]?g/m[3³]|(?-i:m[VAm])|[kM]?Wh|kW|lu?x|m/s|km/h|dBm?"
-_BRACKETED = r"[CFKVAW]|m?Ah|k?VA[Rr]?h?|k?varh?|MW|Hz|bar|rpm|[ck]?m[23²³]?|[a-zµμkW]{1,4}[3³]?/[a-z]{1,3}[23²³]?"
+_UNIT = _any_of(r"""(?:°|deg\s?)[CFK] %(?:\s?RH)? [hk]?Pa mbar psi pp[mb] [µμum]?g/m[3³] [kM]?Wh [kM]W lu?x m/s km/h dBm?
+    (?-i:m[VAm³]|m?Ah|Hz) (?<=[a-z]_)m3 rpm""").pattern
+_BRACKETED = _any_of(r"""[CFKVAWLlΩ] [VA][AD]C k?VA[Rr]?h? k?varh? [km]?[Oo]hms? bar ft gal [ck]?m[23²³]?
+    [a-zµμkW]{1,4}[3³]?/[a-zL]{1,3}[23²³]? (?<=\[)[A-Za-z]{2,3}(?=\])""").pattern
 _UNIT_IN_NAME = re.compile(rf"(?i:(?:^|[(\[_ ]|, )\s*({_UNIT})\s*(?:[)\]]|$|(?=\()))|[(\[]({_BRACKETED})[)\]]")
 # Where a label may divide: between words, between words without a space, or before a number.
 _BREAKS = r"[_ .:/|,{(\[-]+", r"(?<=[a-z0-9])(?=[A-Z])", r"(?<=\D)(?=\d+$)"
@@ -140,6 +146,10 @@ def array_element(name: str) -> Name | None:
     return Name(match["element"] or match["row"], match["vector"] or f"{match['matrix']}(*{match['column']})")
 
 
+def aspects(name: str) -> frozenset[str]:
+    return frozenset(filter(_ASPECT.fullmatch, re.split(r"[_\d]+", _spelt(name))))
+
+
 def is_unit(name: str) -> bool:
     return not take_apart(name).sensor and not take_apart(name).channel
 
@@ -188,12 +198,14 @@ def best_grid(sizes: dict[str, float]) -> Grid:
 def find_grids(labels: Collection[str], least: int) -> Iterator[Grid]:
     """By the labels' ends, or by their beginnings, with `least` sensors for each quantity."""
     for breaks in _BREAKS if len({label.rstrip("0123456789") for label in labels}) > 1 else ():
-        ends = {
-            label: [Name(label[: at.start()], label[at.end() :].rstrip(")]}")) for at in re.finditer(breaks, label)]
-            for label in labels
-        }
+        ends = {label: [_divided(label, at) for at in re.finditer(breaks, label)] for label in labels}
         beginnings = {label: [Name(name.channel, name.sensor) for name in names] for label, names in ends.items()}
         yield from filter(None, (_grid(ends, least), _grid(beginnings, least)))
+
+
+def _divided(label: str, at: re.Match[str]) -> Name:
+    closing = ")]}" if re.search(r"[(\[{]", label[: at.end()]) else ""
+    return Name(label[: at.start()], label[at.end() :].rstrip(closing))
 
 
 def _grid(ways: dict[str, list[Name]], least: int) -> Grid:

@@ -146,7 +146,7 @@ def test_a_groups_pattern_outranks_the_guess(count, form):
     east, west = (numbered(form.format(side + "{}"), count, 0) for side in ("east", "west"))
     frame = table((east, 20, 0.05), (west, 30, 0.05), ("uptime", 9000, 0.1))
     groups = {side: form.format(side + "*") for side in ("east", "west")}
-    answers = library.run(frame, group=groups, protocol="cora", engine="plain")
+    answers = library.run(frame, group=groups, protocol="sum", engine="plain")
     assert answers["count"][:3].tolist() == [2 * count, count, count]
     assert answers["estimate"][answers["group"] == "west"].to_numpy() == pytest.approx(frame[west].mean(axis=1).array)
 
