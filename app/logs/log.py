@@ -22,14 +22,13 @@ import pyarrow as pa
 
 from cora.logs import words
 from cora.logs.axis import with_times
-from cora.logs.clock import straighten
 from cora.logs.files import read_files, read_frame
 from cora.logs.hints import LogError, Wishes
 from cora.logs.layout import Layout
 from cora.logs.names import Names, find_fleet
 from cora.logs.notes import LINES, Notes, counted, listed
 from cora.logs.readings import blank_faults, note_running_totals, read_readings
-from cora.logs.rounds import Cells, into_rounds, reports_on_change
+from cora.logs.rounds import Cells, into_rounds, reports_on_change, straighten
 from cora.logs.table import made_column, stack
 from cora.logs.times import NO_TIME, Stamps
 from cora.sources import Source

@@ -98,16 +98,14 @@ def _labels(series: list[Trace], long: bool) -> dict[Trace, str]:
 
 def _from_labels(labels: dict[Trace, str], hints: Wishes) -> Names:
     parts = split_labels({label: each.size for each, label in labels.items()})
-    copies, ranks = Counter[str](), {}
-    for column, header in {each.column: each.name for each in labels}.items():
-        copies[header] += 1
-        ranks[column] = str(copies[header])
+    copies, ranks = Counter({each.column: each.name for each in labels}.values()), Counter[tuple[str, str]]()
     if len(copies) > 1 and all(1 < count < FLEET for count in copies.values()):
         raise LogError(f"each name comes in several columns, which may hold several quantities. {_ADVICE.format('')}")
     names, in_order = {}, max(copies.values()) >= FLEET  # a name that a fleet of columns shares is their quantity
     several = in_order or len({name.channel for name in parts.values()}) > 1
     for each, label in labels.items():
-        name = Name(ranks[each.column], label) if in_order else parts[label]
+        ranks[each.kind, label] += 1
+        name = Name(str(ranks[each.kind, label]), label) if in_order else parts[label]
         if hints.states(label) and not hints.states(name.sensor):
             name = take_apart(label)._replace(sensor=label, variant="")
         if each.kind and each.kind != label:

@@ -1,5 +1,6 @@
 """Step 4: a table and its layout as numbers, in series and without fault codes."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,11 @@ from cora.logs import words
 from cora.logs.hints import MAX_SERIES, LogError, Wishes, check_size
 from cora.logs.layout import Layout
 from cora.logs.notes import LINES, Notes
-from cora.logs.numbers import FLAGGED, Texts, decimal_mark, may_have_thousands, read_numbers
-from cora.logs.table import Column, combine, mostly
+from cora.logs.table import FLAGGED, Column, Texts, combine, decimal_mark, mostly, read_numbers
 
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9, "Tri": 1e12}  # as dashboards shorten numbers
 _LEAST_KELVIN, _MOST_KELVIN = 150, 400  # what a thermometer is likely to read
+_GROUPED = re.compile(r"\d{1,3}|[1-9]\d?\.\d{3}")
 _SAMPLE = 100  # rows for each group
 
 _SHAPES = [digit * length for digit in "6789" for length in range(3, 11)]  # such as 9999, with a point anywhere
@@ -57,12 +58,12 @@ def read_readings(layout: Layout, hints: Wishes, notes: Notes) -> tuple[np.ndarr
     decimal = decimal_mark(cell for column in layout.value[:20] for cell in column.sample[:8])
     values, texts = np.empty((len(layout.value), len(places))), list[Texts]()
     for index, column in enumerate(layout.value):
-        is_flagged = mostly(FLAGGED.fullmatch, column.sample)
-        mark = hints.decimal or (None if is_flagged else decimal_mark(column.sample) or decimal)
-        if not hints.decimal and mark != "," and may_have_thousands(column.sample):
-            raise LogError(f"the points in {column.name} may set off thousands; pass --decimal , or --decimal .")
+        mark = hints.decimal or _own_mark(column, decimal)
         values[index], own = read_numbers(column.cells, mark, hints.missing, lambda row: notes.where(places[row]))
-        texts.append(None if own is None else _units_among(own, values[index], places, notes))
+        if own is not None:
+            unread = np.isnan(values[index]) & (own != "")
+            notes.found("cell", "with no number taken as missing", places[unread], own[unread].unique()[:9])
+        texts.append(own if own is not None and (own[~unread] != "").any() else None)
     values[np.isin(values, pd.to_numeric(pd.Series(hints.missing), errors="coerce").astype(float))] = np.nan
     if any(tags) and not all(tags):
         nameless = np.array([not tag for tag in tags])[groups]
@@ -85,6 +86,14 @@ def read_readings(layout: Layout, hints: Wishes, notes: Notes) -> tuple[np.ndarr
     return values, groups, series
 
 
+def _own_mark(column: Column, usual: str | None) -> str | None:
+    mark = None if mostly(FLAGGED.fullmatch, column.sample) else decimal_mark(column.sample) or usual
+    lengths = [len(cell) if _GROUPED.fullmatch(cell) else 0 for cell in column.sample]
+    if mark != "," and all(lengths) and lengths.count(3) > 1 and max(lengths) > 3:  # 950, 987 and 1.020
+        raise LogError(f"the points in {column.name} may set off thousands; pass --decimal , or --decimal .")
+    return mark
+
+
 def _describe(columns: list[Column], rows: np.ndarray) -> list[str]:
     """These rows' labels. A column that adds nothing to the ones before it stays out of them."""
     texts = [""] * len(rows)
@@ -93,12 +102,6 @@ def _describe(columns: list[Column], rows: np.ndarray) -> list[str]:
         if not any(texts) or len(set(longer)) > len(set(texts)):
             texts = longer
     return texts
-
-
-def _units_among(texts: pd.Categorical, values: np.ndarray, places: np.ndarray, notes: Notes) -> Texts:
-    unread = np.isnan(values) & (texts != "")
-    notes.found("cell", "with no number taken as missing", places[unread], texts[unread].unique()[:9])
-    return texts if (texts[~unread] != "").any() else None
 
 
 def _convert_units(layout: Layout, values: np.ndarray, texts: list[Texts], groups: np.ndarray, notes: Notes) -> Units:

@@ -17,8 +17,7 @@ import pyarrow.csv
 from cora.logs import words
 from cora.logs.hints import MAX_CELLS, MAX_COLUMNS, LogError, check_size
 from cora.logs.notes import LINES, Notes
-from cora.logs.numbers import is_number
-from cora.logs.table import Column, Table, mostly
+from cora.logs.table import Column, Table, is_number, mostly
 from cora.logs.times import is_time
 
 _HEAD_LINES, _HEAD_SIZE = 500, 2_000_000  # in which the header is sought

@@ -74,8 +74,8 @@ _ASPECT = _any_of(rf"""{_DIRECTION.pattern} in out input output grid load pv sol
     consumption production (dis)?charged? delivered received net [uvipe]?(ac|dc|pv|bat) .?(min|max|avg|tot|ref|diff)
     total mean average delta so[ch] amps ph""")
 _WORD = re.compile(r"(?i:pm[ _]?(?:2[._,]?5|10|1)|[cns]o2)(?!\d)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_A-Za-z]+")
-_UNIT = _any_of(r"""(?:°|deg\s?)[CFK] %(?:\s?RH)? [hk]?Pa mbar psi pp[mb] [µμum]?g/m[3³] [kM]?Wh [kM]W lu?x m/s km/h dBm?
-    (?-i:m[VAm³]|m?Ah|Hz) (?<=[a-z]_)m3 rpm kvarh? kVAh?""").pattern
+_UNIT = _any_of(r"""(?:°|deg\s?)[CFK] %(?:\s?RH)? [hk]?Pa mbar psi pp[mb] [µμum]?g/m[3³] [kM]?Wh [kM]W lu?x m/s km/h
+    dBm? (?-i:m[VAm³]|m?Ah|Hz) (?<=[a-z]_)m3 rpm kvarh? kVAh?""").pattern
 _BRACKETED = _any_of(r"""[CFKVAWLlΩ] [VA][AD]C k?VA[Rr]?h? varh? [km]?[Oo]hms? bar ft gal [ck]?m[23²³]?
     [a-zµμkW]{1,4}[3³]?/[a-zL]{1,3}[23²³]? (?<=\[)[A-Za-z]{2,3}(?=\])""").pattern
 _UNIT_IN_NAME = re.compile(rf"(?i:(?:^|[(\[_ ]|, )\s*({_UNIT})\s*(?:[)\]]|$|(?=\()))|[(\[]({_BRACKETED})[)\]]")
@@ -204,8 +204,7 @@ def find_grids(labels: Collection[str], least: int) -> Iterator[Grid]:
 
 
 def _divided(label: str, at: re.Match[str]) -> Name:
-    closing = ")]}" if re.search(r"[(\[{]", label[: at.end()]) else ""
-    return Name(label[: at.start()], label[at.end() :].rstrip(closing))
+    return Name(label[: at.start()], label[at.end() :].rstrip(")]}" if set(label[: at.end()]) & set("([{") else ""))
 
 
 def _grid(ways: dict[str, list[Name]], least: int) -> Grid:

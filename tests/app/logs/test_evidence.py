@@ -71,6 +71,21 @@ READ = {
         pd.concat([counter(place, [f"{place[0]}{n}x" for n in range(3)], False) for place in PLACES], axis=1),
         PLACES,
     ),
+    "totals before all their parts": (
+        pd.concat(map(counter, PLACES), axis=1).sort_index(axis=1, key=lambda names: names.str.len()),
+        PLACES,
+    ),
+    "cells among others of their size": (
+        table((CELLS[:6], 3.3, 0.01), ("Hi,Lo,Nom,Ah,Aux,Fet,Bal", 4, 0.02)),
+        CELLS[:6],
+    ),
+    "a data logger's other unit": (
+        table((numbered("10{} (C)", 8), 30, 0.02), ("109 (VDC)", 24, 0.02)),
+        numbered("10{} (C)", 8),
+    ),
+    "units at the end": (table((at("{}_kWh"), 2, 0.4), ("Gas_m3,Water_m3", 1, 0.4)), at("{}_kWh")),
+    "one busy place": (table((PLACES[:7], 200, 0.6), (PLACES[7:], 1800, 0.6)), PLACES),
+    "one idle place": (table((PLACES[:7], 200, 0.6), (PLACES[7:], 3, 0.6)), PLACES),
     "meters, of which two export": (table((PLACES, 0.4, 0.8), (at("{} export", 2), 0.5, 0.8)), PLACES),
     "an unknown unit": (table((at("{} (m3/h)"), 5, 0.3), (at("{} (l/s)", 3), 4, 0.3)), at("{} (m3/h)")),
     "a target among readings": (table((at("{} temp"), 20, 0.05), ("Elm temp target", 21, 0.05)), at("{} temp")),
@@ -117,6 +132,13 @@ UNCLEAR = {
     "two inverters' quantities": table(
         *((f"A_{name},B_{name}", 3**n, 0.1) for n, name in enumerate(["f", "Iac", "Idc", "Eta", "Uac", "Pac", "Etot"]))
     ),
+    "a home's flows": table(
+        ([f"{side} power" for side in ("PV", "Grid", "Load", "Backup", "Heater", "Car")], 500, 0.5)
+    ),
+    "five cells and their extremes": table((CELLS[:5], 3.3, 0.01), ("Vmax,Vmin", 3.3, 0.01)),
+    "a weather station": table(("Wind,Temp,Rain", 5, 0.3), ("Gusts,Evap,Soil", 4, 0.3), ("Sun,Haze,Feel", 30, 0.3)),
+    "symbols": table(("HA,HB,HC", 1, 0.4), ("LA,LB,OT", 3, 0.4), ("MA,MB,MC", 9, 0.4)),
+    "a small pack, in rows": long(table((CELLS[:4], 3.3, 0.01), ("Pack,Amps", 9, 0.01))),
     "one device's, in rows": long(table(("Udc,Uac", 300, 0.01), ("Pac,Pdc", 4000, 0.7), ("Iac,Idc", 9, 0.7))),
 }
 
@@ -138,6 +160,43 @@ def test_columns_that_the_user_names_are_taken():
     assert library.read_log(READ["cells and their pack"][0], value=["Cell*", "Lowest"]).values.shape == (48, 17, 1)
     counters = READ["counters, each with a total"][0]
     assert library.read_log(counters, channel="in=* to town").sensors == at("{} to town", 8)
+
+
+def test_a_column_that_the_user_names_holds_sensors_and_inspect_states_what_it_read(tmp_path):
+    long(READ["cells and their pack"][0]).to_csv(path := tmp_path / "log.csv")
+    assert len(library.read_log(path, sensor="name").sensors) == 22
+    stated = re.search("same layout: (.*)", cora("inspect", path).stdout)[1]
+    assert "16 sensors" in cora("inspect", path, *shlex.split(stated)).stdout
+
+
+def test_a_counters_parts_in_rows_are_left_out():
+    counters = READ["counters, each with a total"][0].iloc[:, :12]
+    assert library.read_log(long(counters).rename(columns={"value": "count"})).sensors == PLACES[:4]
+
+
+def test_a_column_of_directions_names_quantities():
+    ways = {way: long(table((PLACES[:4], len(way), 0.5))) for way in ("in", "out")}
+    log = library.read_log(pd.concat(ways, names=["way"]).reset_index())
+    assert (log.sensors, log.channels) == (PLACES[:4], ["in", "out"])
+
+
+def test_a_channel_keeps_its_closing_bracket():
+    frame = table((numbered("PV{} input voltage(V)", 6), 600, 0.1), (numbered("PV{} input current(A)", 6), 9, 0.1))
+    assert library.read_log(frame).channels == ["input voltage(V)", "input current(A)"]
+
+
+def test_points_among_hundreds_may_set_off_thousands(tmp_path):
+    frame = table((numbered("s{}", 6), 1000, 0.3)).round()
+    frame.map(lambda count: f"{count:,.0f}".replace(",", ".")).to_csv(path := tmp_path / "log.csv")
+    with pytest.raises(LogError, match="thousands; pass --decimal ,"):
+        library.read_log(path)
+    assert library.read_log(path, decimal=",").values[:, :, 0] == pytest.approx(frame.to_numpy())
+
+
+def test_a_header_alone_is_no_table(tmp_path):
+    (tmp_path / "log.csv").write_text(",".join(["time", *numbered("Bay {} humidity", 6)]) + "\n")
+    with pytest.raises(LogError, match="no table"):
+        library.read_log(tmp_path / "log.csv")
 
 
 @pytest.mark.parametrize("count", [9, 6])
