@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 
 import numpy as np
 from natsort import natsort_key
-from numpy.typing import ArrayLike
 
 from cora.aggregation.task import MAX_CHANNELS
 from cora.logs import words
@@ -163,9 +162,9 @@ def _without_parts(names: Names, hints: Wishes, notes: Notes) -> Names:
     """Beside `Quay`, a `Quay to town` would count twice. Only if half of all are named so is that no chance."""
     known, parts = set(names.values()), {}
     for each, name in names.items():
-        wholes = (Name(name.sensor[: at.start()], name.channel) for at in _FURTHER_WORD.finditer(name.sensor))
-        if not known.isdisjoint(wholes) and not hints.states(name.sensor):
-            parts[each] = name.sensor
+        for at in _FURTHER_WORD.finditer(name.sensor):
+            if Name(name.sensor[: at.start()], name.channel) in known and not hints.states(name.sensor):
+                parts[each] = name.sensor
     if 2 * len(parts) < len(names):
         return names
     notes.left_out[DOUBTED] += parts.values()
@@ -230,7 +229,7 @@ def _read_alike(series: list[Trace], limit: float) -> bool:
     sizes, sways = np.sort([each.size for each in series if each.size > 0]), [each.sway for each in series]
     if len(sizes) < 2:
         return True
-    spread, steps = _spread(sizes), sizes[1:] / sizes[:-1]
+    spread, steps = _spread(sizes.tolist()), sizes[1:] / sizes[:-1]
     if limit == _LOOSE and all(each > _LIVELY for each in sways):  # use and counts: one may be idle, or much larger
         stands_apart = steps[len(steps) // 2 :].max() > limit
     else:
@@ -239,5 +238,5 @@ def _read_alike(series: list[Trace], limit: float) -> bool:
     return bool(spread <= limit and sway_alike and not stands_apart)
 
 
-def _spread(numbers: ArrayLike) -> float:
+def _spread(numbers: list[float]) -> float:
     return float(np.exp(np.ptp(np.quantile(np.log(numbers), [0.2, 0.8]))))

@@ -106,7 +106,8 @@ def _describe(columns: list[Column], rows: np.ndarray) -> list[str]:
 
 def _convert_units(layout: Layout, values: np.ndarray, texts: list[Texts], groups: np.ndarray, notes: Notes) -> Units:
     """Brings the units of cells and rows to one for each quantity, in place."""
-    by_row, runs = pd.Categorical.from_codes(*layout.unit[0].labels) if layout.unit else None, {}
+    by_row = pd.Categorical.from_codes(*layout.unit[0].labels) if layout.unit else None
+    runs: dict[tuple[int, str], np.ndarray] = {}
     for index, units in enumerate(by_row if each is None else each for each in texts):
         if units is not None:
             known = np.flatnonzero(~np.isnan(values[index]) & (units != ""))

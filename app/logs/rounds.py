@@ -134,7 +134,7 @@ def duration(given: Duration, option: str) -> int:
     """A bare number counts seconds."""
     with contextlib.suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
         if re.fullmatch(r"[\d. ]+", str(given)):
-            length = pd.Timedelta(seconds=float(given))
+            length = pd.Timedelta(seconds=float(str(given)))
         else:
             length = pd.Timedelta(re.sub("(?<=min|sec)s$|(?<=hr)s$|(?<=w)eeks?$", "", str(given).lower()))
         if pd.Timedelta(0 if option == "hold" else "1us") <= length < _LONGEST_DURATION:
