@@ -90,7 +90,7 @@ def _labels(series: list[Trace], long: bool) -> dict[Trace, str]:
     if not long or any(each.kind for each in series):
         return {}
     anonymous = words.means(name, words.VALUE, words.NAMELESS)
-    several = len({take_apart(tag).channel for tag in tags} - {""}) > 1
+    several = len({take_apart(re.sub(r"\d{3,}", "0", tag)).channel for tag in tags} - {""}) > 1  # cached across ids
     in_tags = anonymous or several or (not take_apart(name).channel and best_grid(tags))
     return {each: each.tag for each in series} if in_tags else {}
 

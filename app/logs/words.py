@@ -120,6 +120,7 @@ def trimmed(name: str) -> str:
     return tidy(name).strip("_ -.,:/")
 
 
+@functools.lru_cache(4096)
 def unit_key(unit: str) -> str:
     """Equal for all spellings of one unit."""
     return re.sub(r"°|deg(rees?)?|[\s()\[\]]|(?<=%)\s*rh", "", unicodedata.normalize("NFKC", unit).casefold())
