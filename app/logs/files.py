@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import re
 import sys
 import zipfile
 import zlib
@@ -26,6 +27,7 @@ from cora.logs.text import read_text
 
 _STDIN = Path("-")
 _GZIP, _ZIP, _PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"PAR1"
+_FOREIGN = re.compile(rb"(?s)7z\xbc\xaf|Rar!|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\xd0\xcf\x11\xe0|.{257}ustar[ \0]")
 _NO_TABLE = "files that hold no table"
 _DEEPEST = 4  # archives within each other
 
@@ -53,14 +55,14 @@ def read_files(paths: Sequence[str | os.PathLike[str]], hints: Hints, notes: Not
         except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, CalamineError, RuntimeError) as error:
             raise LogError(f"{name}: not a readable gzip, zip or xlsx file: {error}") from None
     if not tables:
-        raise LogError(f"found no table in {', '.join(map(str, paths))}: no rows have a time and readings")
+        skipped = " ".join(notes.sentences())
+        raise LogError(f"found no table in {', '.join(map(str, paths))}: no rows have a time and readings. {skipped}")
     return tables
 
 
 def _may_hold_table(member: PurePath, notes: Notes) -> bool:
     hidden = any(part.startswith((".", "~$")) for part in member.parts)
-    known = not member.suffix or bool(words.FILE_TYPE.fullmatch(member.suffix))
-    known = known and "metadat" not in member.name.lower()
+    known = (not member.suffix or bool(words.FILE_TYPE.match(member.suffix))) and "metadat" not in member.name.lower()
     if not hidden and not known:
         notes.left_out[_NO_TABLE].append(member.name)
     return known and not hidden
@@ -78,6 +80,8 @@ def _read_bytes(path: Path) -> bytes:
 def _unpack(name: str, data: bytes, notes: Notes, depth: int = 0) -> Iterator[tuple[str, bytes | str]]:
     """The files in an archive, a workbook's sheets as text, or else just this file."""
     check_size(depth, _DEEPEST, "archives within each other")
+    if _FOREIGN.match(data):
+        raise LogError(f"{name} is a tar, 7z, rar, bz2, xz, zstd or xls file; unpack it, or save it as xlsx")
     if data.startswith(_GZIP):
         yield from _unpack(name, gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1), notes, depth + 1)
     elif data.startswith(_ZIP):
@@ -114,22 +118,20 @@ def _tables(name: str, data: bytes | str, hints: Hints, notes: Notes) -> list[Ta
     try:
         if isinstance(data, bytes) and data.startswith(_PARQUET):
             return [read_frame(_read_parquet(data), place)]
-        if isinstance(data, bytes):
-            data = data.decode(hints.encoding or json.detect_encoding(data), "backslashreplace")
-        return list(read_text(data, place, hints.header, notes))
-    except (LogError, csv.Error) as error:
+        text = data.decode(hints.encoding or json.detect_encoding(data)) if isinstance(data, bytes) else data
+        return list(read_text(text.removeprefix("\ufeff"), place, hints.header, notes))
+    except UnicodeError as error:
+        raise LogError(f"{name}: {error}; name the file's encoding, as in --encoding cp1252") from None
+    except (LogError, csv.Error, pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
         raise LogError(f"{name}: {error}") from None
 
 
 def _read_parquet(data: bytes) -> pd.DataFrame:
     """Without threads, which a process whose memory is capped may not get."""
-    try:
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), pre_buffer=False)
-        check_size(file.metadata.num_rows * file.metadata.num_columns, MAX_CELLS, "cells")
-        flat = [field.name for field in file.schema_arrow if not pa.types.is_nested(field.type)]
-        return file.read(flat, use_threads=False, use_pandas_metadata=True).to_pandas(use_threads=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-        raise LogError(f"cannot read this Parquet file: {error}") from None
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), pre_buffer=False)
+    check_size(file.metadata.num_rows * file.metadata.num_columns, MAX_CELLS, "cells")
+    flat = [field.name for field in file.schema_arrow if not pa.types.is_nested(field.type)]
+    return file.read(flat, use_threads=False, use_pandas_metadata=True).to_pandas(use_threads=False)
 
 
 def read_frame(frame: pd.DataFrame, first_place: int) -> Table:
