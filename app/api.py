@@ -78,7 +78,7 @@ class Pipeline:
         if not isinstance(source, Source):
             source = _array_source(source, options)
         if counter:
-            source, summary = increases(source, summary)
+            source, summary = increases(source, summary, options.range[1] if options.range else None)
         if simulated:
             options = with_simulated_weights(source, options)
         self.source, self.options, notes = shape(source, options)

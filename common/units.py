@@ -20,6 +20,7 @@ _SPELLINGS = {
     "K": _Unit("temperature", 1, 273.15),
     "degF °F F Far [degF]": _Unit("temperature", 5 / 9, 32),
     "J": _Unit("energy", 1),
+    "kJ": _Unit("energy", 1000),
     "Wh WH": _Unit("energy", 3600),
     "kWh KWH kwh KWh": _Unit("energy", 3.6e6),
     "MWh": _Unit("energy", 3.6e9),
@@ -64,6 +65,10 @@ _UNITS = {name: unit for names, unit in _SPELLINGS.items() for name in names.spl
 def _plain(unit: str) -> str:
     """µg/m³ as ug/m3."""
     return unicodedata.normalize("NFKC", unit).replace("\N{GREEK SMALL LETTER MU}", "u")
+
+
+def is_known(unit: str) -> bool:
+    return _plain(unit) in _UNITS
 
 
 def convert(value: float, unit: str, wanted: str) -> float | None:

@@ -83,6 +83,22 @@ class Books(msgspec.Struct, frozen=True):
         recent = {number: each for number, each in self.unsettled.items() if round_number - number <= window}
         return replace(self, unsettled=recent | {round_number: unsettled})
 
+    def converted(self, meter: str, factor: Decimal) -> Books:
+        """With all amounts of this meter in another unit."""
+
+        def of(memories: Memories) -> Memories:
+            if (old := memories.balances.get(meter)) is None:
+                return memories
+            new = replace(old, measured=factor * old.measured, paid=factor * old.paid)
+            return replace(memories, balances=memories.balances | {meter: new})
+
+        unsettled = {number: Unsettled(of(each.before), of(each.after)) for number, each in self.unsettled.items()}
+        doubt = self.doubt and {name: factor * total if name == meter else total for name, total in self.doubt.items()}
+        meters = dict(self.meters)
+        if meter in meters:
+            meters[meter] = replace(meters[meter], total=factor * meters[meter].total)
+        return replace(self, agreed=of(self.agreed), unsettled=unsettled, meters=meters, doubt=doubt)
+
     def has_heard(self, round_number: int) -> bool:
         """Whether this round has changed the books in a way that must not happen twice."""
         return self.doubt is not None or any(each.round == round_number for each in self.meters.values())

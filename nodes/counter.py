@@ -1,14 +1,19 @@
 """Follows a meter's running count through glitches, wraps and replacements. It computes in decimals, as meters do."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 from enum import StrEnum
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 _ZERO = Decimal(0)
 _BELIEVED_RANGES = 20  # a rise of more than this many times the channel's range per round is not use
+_CHANGES_KEPT = 3  # that a later count can still contradict
+_PROBATION = 0.5  # of an interval, for which the meter must go on from a doubted count
 _DIP = Decimal("0.9")  # a count that keeps this share of its value has slipped back, and has not begun anew
+_UNDOING_SLACK = Decimal("0.25")  # of a jump, by which it may differ from the one that it undoes
 _WRAP_SHARE = Decimal("0.01")  # a count wraps only from this near its end
 _BINARY_ENDS = [Decimal(2**bits).scaleb(-decimals) for bits in (16, 24, 31, 32) for decimals in range(4)]
 
@@ -26,13 +31,14 @@ class Event(StrEnum):
 
 
 class Step(NamedTuple):
-    increase: Decimal
+    increase: Decimal  # negative if it takes back a rise that has been contradicted
     event: Event | None = None
 
 
 class Count(msgspec.Struct, frozen=True):
     value: Decimal
     time: float
+    total: Decimal = _ZERO  # the use up to this count, once it is believed
 
 
 class Limit(NamedTuple):
@@ -45,48 +51,81 @@ class Limit(NamedTuple):
         return self.most * Decimal(max(1.0, (later.time - earlier.time) / self.interval))
 
 
+class Jump(msgspec.Struct, frozen=True):
+    """Where the count has left its course."""
+
+    start: Count
+    size: Decimal
+
+
 class Register(msgspec.Struct):
-    """A count that falls or leaps is doubted until a later one shows whether the meter goes on from there."""
+    """A count that follows from none of the recent ones is doubted until the meter has gone on from it."""
 
     last: Count
     doubted: Count | None = None
-    before_restart: Decimal | None = None
+    recent: list[Count] = []  # before the last
+    jump: Jump | None = None  # the latest, which one of the same size may undo
 
     def read(self, count: Count, limit: Limit) -> Step:
-        """The increase that this count proves. It is 0 while the count is `doubted`."""
-        if self.doubted and self.doubted.value == count.value:
-            return Step(_ZERO)
+        """The increase that this count proves. It is 0 while the count is doubted."""
+        before, event = self.last.total, None
         if self.doubted and self._goes_on_from(self.doubted.value, count.value):
-            across = self._cross_to(self.doubted, limit)
-            return Step(across.increase + self.read(count, limit).increase, across.event)
-        rise, expected = count.value - self.last.value, limit.between(self.last, count)
-        before = self.before_restart
-        if before is not None and rise > expected and 0 <= count.value - before <= expected:
-            # The device counted from zero until it had loaded its total, and that stretch has been counted.
-            step = Step(max(count.value - before - self.last.value, _ZERO), Event.GLITCH)
-            self.before_restart = None
-        elif 0 <= rise <= _BELIEVED_RANGES * expected:
-            step = Step(rise, Event.GLITCH if self.doubted else None)
+            if not self._is_proven(self.doubted, count, limit):
+                return Step(_ZERO)
+            event = self._cross_to(self.doubted, limit)
+        # Devices send 0 when they fail or begin anew, so it contradicts nothing.
+        starts = [self.last, *self.recent] if count.value else [self.last]
+        expected = limit.between(self.last, count)
+        if fitting := [each for each in starts if 0 <= count.value - each.value <= expected]:
+            start = max(fitting, key=lambda each: each.value)
+            if self.doubted or count.value < self.last.value:
+                event = Event.GLITCH
+            self._believe(count, start.total + count.value - start.value)
         else:
             self.doubted = count
-            return Step(_ZERO)
-        self.last, self.doubted = count, None
-        return step
+        return Step(self.last.total - before, event)
+
+    def rescaled(self, factors: Sequence[Decimal]) -> Register:
+        """For counts that may now come multiplied by any of these. The next one shows by which."""
+        last, *others = (replace(self.last, value=self.last.value * factor) for factor in factors)
+        return Register(last, recent=others)
+
+    def _believe(self, count: Count, total: Decimal) -> None:
+        if count.value != self.last.value:
+            self.recent = [*self.recent, self.last][-_CHANGES_KEPT:]
+        self.last, self.doubted = replace(count, total=total), None
 
     def _goes_on_from(self, doubted: Decimal, value: Decimal) -> bool:
         last = self.last.value
         if doubted > last:
-            return value > doubted
+            return value >= doubted
         is_back = doubted < _DIP * last <= value
-        return doubted < value < last and not is_back
+        return doubted <= value < last and not is_back
 
-    def _cross_to(self, count: Count, limit: Limit) -> Step:
-        last, expected = self.last.value, limit.between(self.last, count)
-        self.last, self.doubted = count, None
-        if not (0 <= count.value <= expected and count.value < _DIP * last):
-            return Step(_ZERO, Event.REPLACED)
-        for end in (Decimal(10) ** (last.adjusted() + 1), *_BINARY_ENDS):
-            if 0 < end - last <= min(expected, _WRAP_SHARE * end):
-                return Step(end - last + count.value, Event.WRAPPED)
-        self.before_restart = last
-        return Step(count.value, Event.RESTARTED)
+    def _could_be_use(self, count: Count, limit: Limit) -> bool:
+        return 0 < count.value - self.last.value <= _BELIEVED_RANGES * limit.between(self.last, count)
+
+    def _is_proven(self, doubted: Count, count: Count, limit: Limit) -> bool:
+        """A fault code stands still, but so may a meter after a real rise."""
+        is_alive = count.value > doubted.value or self._could_be_use(doubted, limit)
+        return is_alive and count.time - doubted.time >= _PROBATION * limit.interval
+
+    def _cross_to(self, count: Count, limit: Limit) -> Event | None:
+        last, expected = self.last, limit.between(self.last, count)
+        earlier, size = self.jump, count.value - last.value
+        self.jump = Jump(last, size)
+        if 0 <= count.value <= expected and count.value < _DIP * last.value:
+            ends = Decimal(10) ** (last.value.adjusted() + 1), *_BINARY_ENDS
+            end = next((end for end in ends if 0 < end - last.value <= min(expected, _WRAP_SHARE * end)), last.value)
+            self._believe(count, last.total + end - last.value + count.value)
+            self.recent = []
+            return Event.RESTARTED if end == last.value else Event.WRAPPED
+        slack = max(expected, _UNDOING_SLACK * abs(size))
+        undoes = earlier and earlier.size * size < 0 and abs(earlier.size + size) <= slack
+        if earlier and undoes and count.value >= earlier.start.value:
+            self._believe(count, earlier.start.total + count.value - earlier.start.value)
+            self.recent, self.jump = [], None
+            return Event.GLITCH
+        is_use = self._could_be_use(count, limit)
+        self._believe(count, last.total + size if is_use else last.total)
+        return None if is_use else Event.REPLACED

@@ -19,7 +19,8 @@ lazy from cora.live.node.service import Inputs, NodeService
     "paths",
     multiple=True,
     metavar="[CHANNEL=]PATH",
-    help="a.b.c or a JSONPath, a SenML name or an OBIS code. Several are added.  [default: the channel's name]",
+    help="a.b.c or a JSONPath, a SenML name or an OBIS code. Several are added, and 'A - B' subtracts.  "
+    "[default: the channel's name]",
 )
 @click.option(
     "--unit", "units", multiple=True, metavar="[CHANNEL=]UNIT", help="Convert to this unit.  [default: the task's]"

@@ -3,6 +3,8 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
+from decimal import Decimal
+from itertools import accumulate, pairwise
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +15,7 @@ from cora.nodes.counter import Count, Event, Limit, Register, exact
 from cora.sources import Source
 
 _MOST_FALLS = 1 / 3  # of a channel's changes; with more it is no count
-_HEADROOM = 2
+_HEADROOM = 5  # a live range should be several times the greatest usual use
 _NAMED = 3
 _NEWS = {
     Event.GLITCH: "Skipped as a glitch, since the count came back",
@@ -23,8 +25,8 @@ _NEWS = {
 }
 
 
-def increases(source: Source, summary: Sequence[str]) -> tuple[Source, list[str]]:
-    """With the log's `summary`, which then says what was done.
+def increases(source: Source, summary: Sequence[str], most: float | None) -> tuple[Source, list[str]]:
+    """With the log's `summary`, which then says what was done. `most` is the top of a declared range.
 
     The first round only gives the counts to start from. A channel that is no count stays as it is.
     """
@@ -40,7 +42,7 @@ def increases(source: Source, summary: Sequence[str]) -> tuple[Source, list[str]
     if not counters:
         raise CoraError(f"--counter is for running counts, but the readings of {', '.join(names)} often fall")
     for index in counters:
-        limit = Limit(exact(_HEADROOM * _greatest_use(changes[index])), interval=1)
+        limit = Limit(exact(most or _HEADROOM * _greatest_use(changes[index])), interval=1)
         for sensor, name in enumerate(source.sensors):
             values[:, sensor, index], events = _follow(counts[:, sensor, index], limit)
             for round_index, event in events:
@@ -75,20 +77,29 @@ def _greatest_use(changes: list[Floats]) -> float:
 def _follow(counts: Floats, limit: Limit) -> tuple[Floats, list[tuple[int, Event]]]:
     """One meter's increases from the second round on, and the rounds in which something happened to it."""
     rises, events = np.full(len(counts), np.nan), []
-    register: Register | None = None
-    doubted: list[int] = []
-    for index in np.flatnonzero(np.isfinite(counts)).tolist():
-        count = Count(exact(float(counts[index])), index)
-        if register is None:
-            register = Register(count)
-            continue
-        increase, event = register.read(count, limit)
-        if event:
-            events.append((doubted[0] if doubted else index, event))
-        if register.doubted and not event:
-            doubted.append(index)
-            continue
-        # Unlike a live node, a replay can go back, and share the increase with the rounds whose counts it doubted.
-        rises[[*doubted, index]] = float(increase / (len(doubted) + 1))
-        doubted = []
+    rounds = np.flatnonzero(np.isfinite(counts)).tolist()
+    if not rounds:
+        return rises[1:], []
+    first, *later = (Count(exact(float(counts[index])), index) for index in rounds)
+    register, totals = Register(first), [first.total]
+    doubted: list[Count] = []
+    for count in later:
+        if event := register.read(count, limit).event:
+            events.append((int((doubted[0] if doubted else count).time), event))
+        doubted.append(count)
+        if register.last.time >= doubted[0].time:
+            settled = [each for each in doubted if each.time <= register.last.time]
+            totals += _totals_at(settled, totals[-1], register.last)
+            doubted = doubted[len(settled) :]
+    # Unlike a live node, a replay can go back: no round gets a rise that later counts have contradicted.
+    totals = [*accumulate(reversed(totals), min)][::-1]
+    rises[rounds[1 : len(totals)]] = [float(after - before) for before, after in pairwise(totals)]
     return rises[1:], events
+
+
+def _totals_at(counts: list[Count], before: Decimal, last: Count) -> list[Decimal]:
+    """The use up to each of some counts that end in `last`. Those off its course share the rise evenly."""
+    totals = [last.total - last.value + count.value for count in counts]
+    if all(earlier <= later for earlier, later in pairwise([before, *totals])):
+        return totals
+    return [before + (last.total - before) * (number + 1) / len(counts) for number in range(len(counts))]

@@ -44,6 +44,21 @@ def test_no_energy_is_lost_to_outages_withheld_rounds_wraps_or_resets():
     assert totals(table).sum() == pytest.approx(uses[1:].sum(), abs=1e-9)
 
 
+@pytest.mark.parametrize("declared", [{"range": (0, 10)}, {}])
+def test_all_real_use_is_counted_and_no_contradicted_count(declared):
+    uses = np.full((40, 8), 0.5)
+    uses[:, 0], uses[20, 1] = 2 if declared else 0.5, 30
+    counts = 12_000 + uses.cumsum(axis=0)
+    counts[5:15, 0] = np.nan
+    counts[8, 2] += 150
+    counts[30, 3] += 1.5
+    counts[25:27, 4] -= 100
+    table = library.run(counts, counter=True, engine="plain", **declared)
+    assert totals(table).sum() == pytest.approx(uses[1:].sum())
+    assert table["total"][19] >= 13
+    assert table["total"][7] == 3.5
+
+
 def test_only_counts_are_taken_for_counts():
     level = np.random.default_rng(2).normal(20, 1, (30, 6))
     table = run(np.stack([np.full((30, 6), 2.0).cumsum(axis=0), level], axis=2))

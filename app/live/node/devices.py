@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from decimal import Decimal
 
 import msgspec
 
@@ -40,6 +41,7 @@ class Devices:
         """`refuse` is told the reason and the detail of each message that is skipped."""
         self._reader, self._timing, self.state, self._health, self._refuse = reader, timing, state, health, refuse
         self._topics: dict[str, _Topic] = {}
+        self.factors: dict[str, Decimal] = {}  # by which a new unit or scale has converted each meter's tally
         self.channels = {lookup.channel.name: self._channel(lookup) for lookup in reader.lookups}
         self.meters = [each for each in self.channels.values() if isinstance(each, Meter)]
         for name in state.tallies.keys() - {meter.channel.name for meter in self.meters}:
@@ -50,13 +52,11 @@ class Devices:
         if channel.kind == "level":
             return Level(channel, self._timing)
         tally = self.state.tallies.setdefault(channel.name, Tally(lookup.unit, lookup.scale))
-        if tally.scale != lookup.scale or (tally.unit and lookup.unit and tally.unit != lookup.unit):
-            tally.registers = {}  # counts in another unit cannot be compared with the new ones
-        tally.unit, tally.scale = lookup.unit, lookup.scale
+        self.factors[channel.name] = tally.read_as(lookup.unit, lookup.scale)
         # A register that is no longer read must begin afresh, should it ever be read again.
         paths = {"", *(path.text for path in lookup.paths)}
         tally.registers = {path: each for path, each in tally.registers.items() if path in paths}
-        return Meter(channel, self._timing, tally)
+        return Meter(lookup, self._timing, tally)
 
     @property
     def unsaved(self) -> bool:
@@ -72,8 +72,7 @@ class Devices:
         try:
             for measurement in self._reader(payload, topic):
                 for value in self._admitted(measurement, now, topic):
-                    self.channels[value.channel].take(value, now)
-                    self._health.solved(f"device {value.channel}")
+                    self._take_value(value, now)
             is_useless = False
         except Unreadable as error:
             self._refuse("no_reading", str(error))
@@ -82,6 +81,16 @@ class Devices:
             # Channels may come in separate messages, so one that gave some reading proves no mistake.
             if is_useless or not lookup.unfound:
                 self._check_paths(lookup)
+
+    def _take_value(self, value: Value, now: float) -> None:
+        name, channel = value.channel, self.channels[value.channel]
+        try:
+            channel.take(value, now)
+            self._health.solved(f"device {name}")
+        except Unreadable as error:
+            self._refuse("no_reading", str(error))
+            if channel.series.is_silent(now):
+                self._health.problem(f"device {name}", str(error), "check the sensor, --unit and --scale")
 
     def _admitted(self, measurement: Measurement, now: float, topic: str) -> list[Value]:
         if topic not in self._topics and len(self._topics) >= _MAX_TOPICS:
@@ -153,7 +162,8 @@ class Devices:
             name = lookup.channel.name
             series = self.channels[name].series
             self._check_paths(lookup)
-            if series.is_silent(now) and now - listening_since > series.max_age and not lookup.unfound:
+            is_explained = lookup.unfound or f"device {name}" in self._health.problems
+            if series.is_silent(now) and now - listening_since > series.max_age and not is_explained:
                 topics = ", ".join(lookup.topics or self._reader.topics)
                 fix = f"check that the device is on and publishes on {topics}" if topics else "check its source"
                 self._health.problem(f"device {name}", f"no recent reading of {name} has come", fix)

@@ -1,9 +1,11 @@
 """Which of the values in a message belong to which channel, and in what unit."""
 
 import functools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from paho.mqtt.client import topic_matches_sub
@@ -21,6 +23,8 @@ _MAX_BYTES = 65_536
 _BYTES_PER_ELEMENT = 32  # more, for a vector
 _MAX_KEYS = 60  # that are remembered, to show beside a path that finds nothing
 _MAX_KEY_LENGTH = 80
+_MINUS = re.compile(r" - (?![^\[]*\])")  # between two paths, and not within brackets
+_WITH_UNIT = re.compile(r"([-+]?[\d.,]+) ?(\S+)")
 _TOPIC_FILTER = re.compile(r"(([^+#/]*|\+)/)*([^+#/]*|[+#])")
 
 NAMES_A_CHANNEL = re.compile(r"[^\[]*=")  # an option that begins with CHANNEL=; a JSONPath has its = in brackets
@@ -44,6 +48,7 @@ class Lookup:
 
     channel: Channel
     paths: list[Path]
+    subtracted: set[str]  # of these paths
     topics: list[str]  # that are this channel's alone
     unit: str
     scale: float
@@ -54,6 +59,9 @@ class Lookup:
     def number(self, value: object) -> float | None:
         """A category's name stands for a number."""
         return self._codes.get(str(value).strip().casefold(), number(value)) if self._codes else number(value)
+
+    def sign(self, path: str) -> int:
+        return -1 if path in self.subtracted else 1
 
     @functools.cached_property
     def _codes(self) -> dict[str, float]:
@@ -114,8 +122,10 @@ class Reader:
             if not scale:
                 raise CoraError(f"--scale takes a number other than 0, not {scales_of[name][-1]!r}")
             unit = units_of[name][-1] if units_of[name] else (task_units or {}).get(name, "")
-            own_paths = [Path(text) for text in dict.fromkeys(paths_of[name])] or [Path.of_name(name)]
-            self.lookups.append(Lookup(channel, own_paths, topics_of[name], unit, scale))
+            differences = [_MINUS.split(text) for text in paths_of[name]]
+            own_paths = [Path(text) for text in dict.fromkeys(chain(*differences))] or [Path.of_name(name)]
+            subtracted = {text for _, *others in differences for text in others}
+            self.lookups.append(Lookup(channel, own_paths, subtracted, topics_of[name], unit, scale))
         self.topics = list(dict.fromkeys(self._shared_topics + [each for own in topics_of.values() for each in own]))
         if not all(topic and _TOPIC_FILTER.fullmatch(topic) for topic in self.topics):
             raise CoraError("in a --topic, + stands for one whole level, and # for the rest")
@@ -147,7 +157,7 @@ class Reader:
         cells = iter(payloads.bare_cells(text, sum(lookup.channel.length or 1 for lookup in lookups)))
         values = []
         for lookup in lookups:
-            own = [lookup.number(next(cells)) for _ in range(lookup.channel.length or 1)]
+            own = [_in_unit(Found("", next(cells)), lookup) for _ in range(lookup.channel.length or 1)]
             scaled = [each * lookup.scale for each in own if each is not None]
             if len(scaled) == len(own):
                 values.append(Value(lookup.channel.name, scaled if lookup.channel.length else scaled[0], "", topic))
@@ -166,30 +176,32 @@ class Reader:
             elif len({value.path for value in own}) < len(own):
                 raise Unreadable(f"the path of {name} finds several values; choose one with --path")
             elif len(own) == len(lookup.paths):
-                values.append(Value(name, _added([value.reading for value in own])))
+                values.append(Value(name, _added(own, lookup)))
         if any(lookup.unfound for lookup in lookups):
             for key in record.names()[: _MAX_KEYS - len(self.keys)]:
                 self.keys[key[:_MAX_KEY_LENGTH]] = None
         return values
 
 
-def _added(readings: list[Reading]) -> Reading:
-    vectors = [each for each in readings if isinstance(each, list)]
-    if vectors:
-        return [sum(column) for column in zip(*vectors, strict=True)]
-    return sum(each for each in readings if not isinstance(each, list))
+def _added(values: list[Value], lookup: Lookup) -> Reading:
+    signs = [lookup.sign(value.path) for value in values]
+    rows = [value.reading if isinstance(value.reading, list) else [value.reading] for value in values]
+    sums = [math.sumprod(signs, column) for column in zip(*rows, strict=True)]
+    return sums if lookup.channel.length else sums[0]
 
 
 def _numbers(record: Record, path: Path, lookup: Lookup) -> dict[str, Reading]:
     """By their names in the message."""
-    candidates = [each for each in record.find(path) if lookup.number(each.value) is not None]
-    converted = {each.name: value for each in candidates if (value := _in_unit(each, lookup)) is not None}
-    return {name: value * lookup.scale for name, value in converted.items()}
+    found = [each.sum if each.sum and lookup.channel.kind == "counter" else each for each in record.find(path)]
+    return {each.name: value * lookup.scale for each in found if (value := _in_unit(each, lookup)) is not None}
 
 
 def _in_unit(found: Found, lookup: Lookup) -> float | None:
-    """None for another quantity under the same name."""
+    """None for all but a number, and for another quantity under the same name."""
     value, name = lookup.number(found.value), lookup.channel.name
+    written = _WITH_UNIT.fullmatch(found.value[:_MAX_KEY_LENGTH]) if isinstance(found.value, str) else None
+    if value is None and written and (units.is_known(written[2]) or written[2] == lookup.unit):
+        value, found = number(written[1]), found._replace(unit=written[2])
     if value is None or not found.unit:
         return value
     if len(lookup.units_sent) < _MAX_KEYS:

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 import jsonpath
 import msgspec
+from fastcrc import crc16
 
 from cora.common.errors import CoraError
 
@@ -19,10 +20,17 @@ _TIME_KEYS = ("last_seen", "time", "timestamp", "ts")
 _MILLISECONDS_FROM = 1e11  # as seconds, this would be the year 5138
 _SENML_VERSIONS = (*range(1, 11), 26)  # 26 is version 10 with the secondary units (RFC 9100)
 _SENML_ABSOLUTE_FROM = 2**28  # smaller times count from now
+_SENML_SUMS = {"": "", "W": "J", "kW": "kJ", "l/s": "l", "m3/s": "m3"}  # a sum is the value's integral over seconds
 
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+,(?!\d{3}$)|0,|\d{4,},)\d+")  # 1,234 may be a thousand
 _STRING_OR_BARE_NAN = re.compile(r'("(?:\\.|[^"\\])*+"?)|-?\b(?:nan|inf|infinity)\b', re.IGNORECASE)
-_P1_LINE = re.compile(r"^(\d+-\d+:\d+\.\d+\.\d+)(?:\([^()\n]*\))*\((-?[\d.]+)\*(\w+)\)\r?$", re.MULTILINE)
+_BETWEEN_CELLS = re.compile(r"\s*;\s*|,?\s+,?")
+_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=[^\d+.,;-])")
+_P1_CHECKED = re.compile(r"(/[^!]*!)([0-9A-Fa-f]{1,4})$", re.MULTILINE)  # before DSMR 4 there is no checksum
+_P1_OLD_GAS = re.compile(
+    r"\((\w+)\)\n\(([\d.]+)\)"
+)  # DSMR 2 and 3 put the unit first, and the count on a line of its own
+_P1_LINE = re.compile(r"^((?:\d+-\d+:)?\d+\.\d+\.\d+)(?:\*255)?(?:\([^()\n]*\))*\((-?[\d.]+)\*(\w+)\)$", re.MULTILINE)
 
 _IS_QUERY = re.compile(r"""[*?'"]|\.\.|\[[^\]]*[:,]""")
 
@@ -43,6 +51,7 @@ class Found(NamedTuple):
     name: str
     value: object
     unit: str = ""
+    sum: Found | None = None  # a SenML record may have one beside its value
 
 
 def number(value: object) -> float | None:
@@ -192,10 +201,11 @@ def _senml(pack: list[_AnyCase]) -> list[Record]:
         if (time := number(fields.bt + fields.t)) is None:
             raise Unreadable("the SenML pack has an impossible time")
         name, unit = fields.bn + fields.n, fields.u or fields.bu
+        summed = None if fields.s is None else Found(name, fields.bs + fields.s, _SENML_SUMS.get(unit, unit))
         if fields.v is not None:
-            by_time[time].append(Found(name, fields.bv + fields.v, unit))
-        elif fields.s is not None:  # a sum is the value's integral over seconds
-            by_time[time].append(Found(name, fields.bs + fields.s, "J" if unit == "W" else unit))
+            by_time[time].append(Found(name, fields.bv + fields.v, unit, summed if unit in _SENML_SUMS else None))
+        elif summed:
+            by_time[time].append(summed)
     return [
         Record(by_time[time], Stamp("utc" if time >= _SENML_ABSOLUTE_FROM else "relative", time))
         for time in sorted(by_time)
@@ -207,10 +217,18 @@ def _is_senml(entries: list[object]) -> bool:
     return len(records) == len(entries) and any("v" in each or {"n", "s"} <= each.keys() for each in records)
 
 
+def _p1_registers(text: str) -> list[Found]:
+    """The checksum is over the lines as the meter ended them, whatever a gateway has made of that."""
+    checked = _P1_CHECKED.match(text, max(0, text.find("/")))
+    if checked and crc16.arc(checked[1].replace("\n", "\r\n").encode()) != int(checked[2], 16):
+        raise Unreadable("the P1 telegram fails its checksum")
+    return [Found(*line) for line in _P1_LINE.findall(_P1_OLD_GAS.sub(r"(\2*\1)", text))]
+
+
 def records(text: str) -> list[Record] | None:
     """Oldest first. None if the text gives its values no names."""
     if not text.startswith(("{", "[")):
-        registers = [Found(*line) for line in _P1_LINE.findall(text)]
+        registers = _p1_registers("\n".join(text.splitlines()))
         return [Record(registers)] if registers else None
     try:
         # Firmware written in C prints a failed sensor as nan, and its other sensors still count.
@@ -222,7 +240,10 @@ def records(text: str) -> list[Record] | None:
 
 def bare_cells(text: str, count: int) -> list[str]:
     """`count` readings between spaces, semicolons or commas."""
-    cells = re.split(r"\s*;\s*|,?\s+,?", " ".join(text.split()))
+    text = " ".join(text.split())
+    cells = _BETWEEN_CELLS.split(text)
+    if len(cells) != count:
+        cells = _BETWEEN_CELLS.split(_BEFORE_A_UNIT.sub("", text))
     if len(cells) != count:
         if any(re.fullmatch(r"[-+]?\d+,\d+", cell) for cell in cells):
             raise Unreadable("a comma here may be a decimal comma; put a space or a semicolon between readings")

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from cora.aggregation.task import Channel, Task
-from cora.live.node.measurements import Reading, Value
+from cora.common.units import convert
+from cora.live.node.measurements import Lookup, Reading, Value
 from cora.live.node.payloads import Unreadable
 from cora.nodes.balance import Use
 from cora.nodes.counter import Count, Event, Limit, Register, exact
@@ -21,6 +22,7 @@ _SLOTS_PER_INTERVAL = 100  # each keeps its last measurement, so that a flood ta
 _SLOTS_KEPT = 3 * _SLOTS_PER_INTERVAL
 _MAX_REGISTERS = 64
 _MAX_AMOUNT_RANGES = 1000
+_OVERSHOOT = 0.1  # of the range; a level that is farther outside is a fault code, like a thermometer's -127
 _NEWS = {
     Event.GLITCH: "the meter's count left its course and came back; that was skipped",
     Event.WRAPPED: "the meter's count wrapped around",
@@ -103,6 +105,10 @@ class Level:
         self._reported: Entry[Reading] | None = None
 
     def take(self, value: Value, now: float) -> None:
+        low, high = self.channel.low, self.channel.high
+        margin = _OVERSHOOT * (high - low)
+        if not isinstance(value.reading, list) and not low - margin <= value.reading <= high + margin:
+            raise Unreadable(f"a reading of {self.channel.name} is far outside the channel's range")
         self.series.add(now, value.reading)
 
     def _entry_for(self, time: float) -> Entry[Reading] | None:
@@ -135,12 +141,27 @@ class Tally(msgspec.Struct):
     registers: dict[str, dict[str, Register]] = {}  # by path, then by place
     stamp: float | None = None  # the device's time on the latest amount
 
+    def read_as(self, unit: str, scale: float) -> Decimal:
+        """From now on. Returns the factor that this has converted the measured use by."""
+        of_unit = exact(convert(1.0, self.unit, unit) or 1.0)
+        of_scale = exact(scale) / exact(self.scale)
+        self.unit, self.scale = unit, scale
+        # With a new unit, a new scale only keeps up with it. Alone, it corrects the one before.
+        factor = of_scale if of_unit == 1 else of_unit
+        if factor != 1:
+            self.measured *= factor
+            possible = [*dict.fromkeys([factor, of_scale, of_unit * of_scale, Decimal(1)])]
+            for registers in self.registers.values():
+                registers |= {place: each.rescaled(possible) for place, each in registers.items()}
+        return factor
+
 
 class Meter:
     """A counter, or amounts that add up to one: a round gets all that was measured by its time."""
 
-    def __init__(self, channel: Channel, timing: Timing, tally: Tally) -> None:
-        self.channel, self.series, self.tally = channel, Series[Decimal](timing), tally
+    def __init__(self, lookup: Lookup, timing: Timing, tally: Tally) -> None:
+        self.channel = channel = lookup.channel
+        self.series, self.tally, self._sign = Series[Decimal](timing), tally, lookup.sign
         self._reported = Decimal(0)
         self.unsaved = False  # whether a crash now would lose something that the meter will not tell again
         self._limit = Limit(exact(max(channel.high, -channel.low)), timing.interval)
@@ -152,7 +173,7 @@ class Meter:
         number = exact(value.reading)
         increase = self._amount(number) if self.channel.kind == "amount" else self._increase(value, Count(number, now))
         if increase is not None:
-            self.tally.measured += increase
+            self.tally.measured += self._sign(value.path) * increase
             self.tally.measured_at = now
             self.series.add(now, self.tally.measured)
 

@@ -103,6 +103,9 @@ class NodeService(MemberService[NodeParty]):
             stored.channels = [*stored.channels, *sorted(new, key=self._fixed.__contains__)]
             self.store.save(stored)
         self.devices = Devices(self._reader, self._timing, stored.devices, self.health, self._skip)
+        for name, factor in self.devices.factors.items():
+            if factor != 1 and stored.node.books:
+                stored.node = msgspec.structs.replace(stored.node, books=stored.node.books.converted(name, factor))
         self._turn_taken = _Turn(0, 0.0, 0.0)
         self._started = self._checked = time.time()
 

@@ -89,9 +89,9 @@ def test_a_slow_device_is_held_by_its_pace(max_age, expected):
 def test_a_flood_takes_no_memory():
     home = Home(TEMPERATURE)
     for number in range(2000):
-        home.send(number / 100_000, number, topic="")
+        home.send(number / 100_000, number / 100, topic="")
     assert len(home.channel.series.entries) <= 3
-    assert home.report(1) == 1999
+    assert home.report(1) == 19.99
 
 
 def test_repeats_and_cached_states_are_skipped():
@@ -189,6 +189,22 @@ def test_a_unit_that_is_named_later_loses_nothing():
     home.restart()
     home.send(2, 103)
     assert home.report(2) == 3
+
+
+def test_a_path_subtracts_solar_export_from_a_shellys_total():
+    home = Home(COUNTER, paths=["aenergy.total - ret_aenergy.total"], scales=["0.001"])
+    for at, (both, returned) in enumerate([(9000, 4000), (9500, 4000), (11_750, 6000)]):
+        home.send(at, {"aenergy": {"total": both}, "ret_aenergy": {"total": returned}})
+    assert [home.report(1), home.report(2)] == [0.5, 0.75]
+
+
+def test_a_fault_code_is_named_and_costs_no_other_channel_its_reading():
+    health, channels = Health(), [TEMPERATURE, Channel("humidity", 0, 100, 1)]
+    devices = Devices(Reader(channels), Timing(INTERVAL), DeviceState(), health, lambda *_: None)
+    devices.take(b"-127 103", START)
+    devices.check(START + DAY, START)
+    assert [each.report(START) for each in devices.channels.values()] == [None, 103]
+    assert "far outside" in health.problems["device temperature"].cause
 
 
 def test_every_amount_counts_once():

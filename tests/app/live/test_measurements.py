@@ -16,7 +16,7 @@ TEMPERATURE, HUMIDITY = Channel("temperature", -40, 125, 0.01), Channel("humidit
 ENERGY = Channel("energy", 0, 10, 0.001, kind="counter")
 TELEGRAM = (
     "/XMX5LGBBFG1009021021\r\n\r\n1-3:0.2.8(42)\r\n0-0:1.0.0(240513101500S)\r\n1-0:1.8.1(001581.123*kWh)\r\n"
-    "1-0:1.8.2(001435.706*kWh)\r\n1-0:21.7.0(00.170*kW)\r\n0-1:24.2.1(240513100000S)(00981.443*m3)\r\n!6796\r\n"
+    "1-0:1.8.2(001435.706*kWh)\r\n1-0:21.7.0(00.170*kW)\r\n0-1:24.2.1(240513100000S)(00981.443*m3)\r\n!1F0E\r\n"
 )
 POSITION = [
     {"bn": "urn:dev:ow:10e2", "bu": "%RH", "v": 20},
@@ -39,6 +39,7 @@ def read(message, channels=(TEMPERATURE,), topic="", **options):
         ("21,5;40,25", [21.5, 40.25]),
         ("\ufeff-1,5\t40\r\n", [-1.5, 40]),
         ("21.5,nan", [21.5]),
+        ("21,5 °C 40%", [21.5, 40]),
         ('{"temperature": "21,5", "humidity": null, "linkquality": 80}', [21.5]),
         ('{"Temperature": 1e999, "Humidity": 4}', [4]),
     ],
@@ -52,6 +53,7 @@ def test_two_channels(text, readings):
     [
         ("21,5", "decimal comma"),
         ("21.5", "2 number"),
+        ("404 missing, 500 failed", "no number"),
         ("21,5,40,2", "2 number"),
         ('{"temperature": true, "humidity": {"a": 1}}', "no number for temperature, humidity"),
         pytest.param("[" * 60_000, "not valid JSON", id="open"),
@@ -103,11 +105,19 @@ def test_paths(path, message):
         ({"paths": ["24.2.1"]}, TELEGRAM, [981.443]),
         ({"paths": ["value"], "task_units": {"energy": "kWh"}}, {"unit": "Wh", "value": 1540}, [1.54]),
         ({"units": ["kWh"]}, [{"n": "energy", "u": "W", "bs": 3.6e6, "s": 1.8e6}], [1.5]),
+        ({"paths": ["1.8.1"]}, TELEGRAM.replace("\r", ""), [1581.123]),
+        ({"units": ["kWh"]}, {"energy": "1540 Wh"}, [1.54]),
     ],
-    ids=["Tasmota", "Shelly", "dsmr2mqtt", "P1", "P1 gas", "P1 dongle", "SenML"],
+    ids=["Tasmota", "Shelly", "dsmr2mqtt", "P1", "P1 gas", "P1 dongle", "SenML", "P1 with other line ends", "text"],
 )
 def test_meters(options, message, registers):
     assert read(message, [ENERGY], **options) == registers
+
+
+def test_a_senml_record_gives_a_counter_its_sum_and_a_level_its_value():
+    record = [{"n": "plug", "u": "W", "v": 60, "s": 1.8e6}]
+    channels = ENERGY, Channel("power", 0, 3000, 1)
+    assert read(record, channels, paths=["energy=plug", "power=plug"], units=["energy=kWh"]) == [0.5, 60]
 
 
 def test_a_topic_can_belong_to_one_channel():
@@ -139,6 +149,7 @@ def test_a_level_is_never_the_sum_of_whatever_a_path_finds():
     with pytest.raises(Unreadable, match="several values"):
         read({"a": {"T": 1}, "b": {"T": 2}}, paths=["$..T"])
     assert read({"a": {"T": 1}, "b": {"T": 2}}, paths=["a.T", "b.T"]) == [3]
+    assert read({"a - b": 1, "b": {"T": 5}}, paths=["b.T - ['a - b']"]) == [4]
 
 
 @pytest.mark.parametrize("text", ["1 2 3", "1,2,3", "[1, 2, 3]", '{"spectrum": [1, 2, "3"]}'])

@@ -174,6 +174,31 @@ def test_totals_equal_the_meters_through_random_disruptions(make_nodes):
     assert not any({"audit", "doubt", "shortfall"} & each.health.problems.keys() for each in world.services.values())
 
 
+@pytest.mark.parametrize("is_named", [True, False], ids=["the device names its unit", "--scale follows"])
+def test_a_new_unit_loses_nothing_that_was_still_owed(make_nodes, is_named):
+    scales = []
+    channel = Channel("energy", 0, 5, 0.001, kind="counter", unit="kWh")
+    world = make_nodes(lambda name: Inputs(scales=scales), nodes=3, channels=(channel,), window=8)
+
+    def run(*counts):
+        for count in counts:
+            for name in world.names:
+                send(world, name, f"{count} kWh".encode() if is_named else b"%d" % count)
+            world.run(1)
+
+    run(100, 101, 113, 114)
+    cora("offer", world.path / STATION, "--channel", "energy:0:5000:1", "--unit", "Wh")
+    scales += [] if is_named else ["1000"]
+    for name in world.everyone:
+        cora("accept", world.path / name, world.folder(STATION).offer_file, "--yes")
+    world.run(0.5)
+    run(*[115] * 12)
+    totals = [row.total for row in world.rows() if row.total]
+    in_kwh, in_wh = sum(each for each in totals if each < 1000), sum(each for each in totals if each >= 1000)
+    assert in_kwh < 3 * 13
+    assert in_kwh + in_wh / 1000 == 3 * 15
+
+
 def test_a_report_and_its_amount_are_stored_before_it_is_sent(make_nodes):
     world = make_nodes(channels=(AMOUNT,))
     node, seen = world.services["node-1"], []
