@@ -66,8 +66,8 @@ class Connection:
     """With a `session`, the broker queues messages while we are away, and each waits for `acknowledge`.
 
     What goes wrong is noted in `health`, under `subject`. A broker may grant a subscription and then deliver nothing,
-    so on connecting we send ourselves a message on the topic `echo`. A `device` broker is spoken to in MQTT 3.1.1,
-    which every broker knows; Cora's own needs MQTT 5.
+    so on connecting we send ourselves a message on the topic `echo`. The task's broker needs MQTT 5. Any other is named
+    by `options`, such as --device, and is spoken to in MQTT 3.1.1, which every broker knows.
     """
 
     def __init__(
@@ -84,13 +84,13 @@ class Connection:
         subject: str = "broker",
         max_bytes: int = 1_000_000,
         echo: str = "",
-        device: bool = False,
+        options: str = "",
     ) -> None:
         host, port, tls = address(broker)
         self._url, self._events, self._topics = broker.url, events, list(topics)
         self._on_connect, self._on_message = on_connect, on_message
         self._health, self._subject = health or Health(), subject
-        self._max_bytes, self._echo, self._device = max_bytes, echo, device
+        self._max_bytes, self._echo, self._options = max_bytes, echo, options
         self._number, self.connected, self._closed = 0, False, False
         self._last: MQTTMessageInfo | None = None
         self._topic_of: dict[int, str] = {}  # by the number of the message that we published
@@ -100,8 +100,8 @@ class Connection:
         self._client = client = Client(
             CallbackAPIVersion.VERSION2,
             session or f"cora{secrets.token_hex(8)}",  # every broker must accept 23 letters and digits
-            clean_session=not session if device else None,
-            protocol=MQTTProtocolVersion.MQTTv311 if device else MQTTProtocolVersion.MQTTv5,
+            clean_session=not session if options else None,
+            protocol=MQTTProtocolVersion.MQTTv311 if options else MQTTProtocolVersion.MQTTv5,
             manual_ack=bool(session),
         )
         if login:
@@ -112,7 +112,7 @@ class Connection:
         client.on_socket_open = lambda _, __, sock: sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # type: ignore[attr-defined]
         client.on_connect, client.on_connect_fail, client.on_disconnect = self._connected, self._unreached, self._lost
         client.on_subscribe, client.on_publish, client.on_message = self._granted, self._published, self._received
-        if device:
+        if options:
             client.connect_async(host, port)
         else:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
@@ -128,8 +128,8 @@ class Connection:
 
     def _connected(self, client: Client, _: object, __: object, reason: ReasonCode, offer: Properties | None) -> None:
         if reason.is_failure:
-            if self._device:
-                fix = "check --device-user and --device-password-file"
+            if self._options:
+                fix = f"check {self._options}-user and {self._options}-password-file"
             elif reason == "Unsupported protocol version":
                 fix = "Cora's broker must speak MQTT 5"
             else:
@@ -151,7 +151,7 @@ class Connection:
         topics = self._topics + ([(self._echo, SubscribeOptions(qos=0))] if self._echo else [])
         self._subscribed = [topic for topic, _ in topics]
         if topics:
-            self._client.subscribe([(topic, options.QoS) for topic, options in topics] if self._device else topics)
+            self._client.subscribe([(topic, how.QoS) for topic, how in topics] if self._options else topics)
 
     def _granted(self, _: object, __: object, ___: object, reasons: list[ReasonCode], ____: object) -> None:
         denied = [topic for topic, reason in zip(self._subscribed, reasons, strict=False) if reason.is_failure]

@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -212,6 +213,12 @@ class Store:
         query = """SELECT channel, "group", max(time) FROM results WHERE status != 'withheld' GROUP BY 1, 2"""
         with self._reading():
             return {(channel, group): last for channel, group, last in self._database.execute(query)}
+
+    def totals(self) -> dict[tuple[str, str], Decimal]:
+        """By label and group, the sum of all rows."""
+        query = """SELECT channel, "group", printf('%.15g', total(total)) FROM results GROUP BY 1, 2"""
+        with self._reading():
+            return {(channel, group): Decimal(total) for channel, group, total in self._database.execute(query)}
 
     def columns(self) -> Columns:
         """From here on, this store reads the results as they are now."""

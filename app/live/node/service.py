@@ -147,7 +147,7 @@ class NodeService(MemberService[NodeParty]):
             health=self.health,
             subject="device broker",
             max_bytes=self._reader.max_bytes,
-            device=True,
+            options="--device",
         )
 
     def _skip(self, reason: str, detail: str) -> None:

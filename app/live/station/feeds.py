@@ -41,8 +41,7 @@ class Feeds:
         self._wanted, self._folder, self._health = wanted, folder, health
         self._latest: Sequence[Row] = list(store.last_results())
         self._first = True
-        self._publisher = Publisher(folder)
-        self._connection: Connection | None = None  # for publishing
+        self._publisher = Publisher(folder, store)
         self._metrics = Metrics(refused, store.last_released() if wanted.site else {})
         self._metrics.show(self._latest)
 
@@ -55,18 +54,17 @@ class Feeds:
                 own.broker,
                 events,
                 login=own.login,
-                on_connect=lambda: self._publisher.catch_up(connection, self._latest),
+                on_connect=lambda: self._publisher.connected(connection, self._latest),
                 health=self._health,
                 subject="results broker",
-                device=True,
+                options="--publish",
             )
-            self._connection = stack.enter_context(closing(connection))
+            stack.enter_context(closing(connection))
 
     def connected(self, connection: Connection) -> None:
         """To the task's broker."""
         if self._wanted.publish and not self._wanted.own_broker:
-            self._connection = connection
-            self._publisher.catch_up(connection, self._latest)
+            self._publisher.connected(connection, self._latest)
 
     def show(self, rows: Sequence[Row]) -> None:
         """Of one or more whole rounds, once they are stored."""
@@ -74,8 +72,7 @@ class Feeds:
             self._latest = [row for row in rows if row.time == rows[-1].time]
         self._metrics.show(self._latest)
         self._print(rows)
-        if self._connection:
-            self._publisher.publish(self._connection, rows, self._latest, self._first)
+        self._publisher.publish(rows, self._latest)
         self._first = False
 
     def _print(self, rows: Sequence[Row]) -> None:

@@ -28,6 +28,7 @@ _COLUMNS = {
     "count": "Readings in the last round.",
     "round": "The last round's number.",
 }
+_RENAMED = {"total": "aggregate", "count": "readings"}  # Prometheus reserves these endings for other kinds of metric
 _PERCENTILES = {"minimum": 0, "q10": 10, "q25": 25, "median": 50, "q75": 75, "q90": 90, "maximum": 100}
 _REFRESH_SECONDS = 1.0, 15.0  # at least, at most
 _RESTING = 4  # times as long as a page took to make, so that no reader can take the station's time
@@ -45,7 +46,7 @@ class Metrics(Collector):
         self._latest = latest
 
     def collect(self) -> Iterator[Metric]:
-        columns = {name: GaugeMetricFamily(f"cora_{name}", text) for name, text in _COLUMNS.items()}
+        columns = {name: GaugeMetricFamily(f"cora_{_RENAMED.get(name, name)}", text) for name, text in _COLUMNS.items()}
         status = GaugeMetricFamily("cora_status", "1 for the last round's status.")
         percentile = GaugeMetricFamily("cora_percentile", "Of the last round's readings.")
         extra = GaugeMetricFamily("cora_extra", "The protocol's other columns in the last round.")

@@ -55,7 +55,7 @@ def scripted(**options):
 
 
 def test_a_device_broker_needs_only_mqtt_3_1_1_and_its_denial_is_said():
-    with scripted(topics=TOPICS, device=True) as (client, stream, connect):
+    with scripted(topics=TOPICS, options="--device") as (client, stream, connect):
         assert connect.startswith(b"\0\4MQTT\4")
         client_id = connect[12:]
         assert client_id.isalnum()

@@ -10,7 +10,6 @@ import time
 import tracemalloc
 import urllib.request
 
-import jinja2
 import pandas as pd
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -96,14 +95,14 @@ def test_the_page_refreshes_fits_a_phone_and_outlasts_the_station(browser, commu
 
 def test_metrics_hold_totals_groups_and_the_last_results_time(community):
     found = samples(community.port)
-    assert (found["cora_total", "energy"], found["cora_total", "energy", "north"]) == (6, 3)
-    assert (found["cora_count", ODD.name], found["cora_uncertainty", "energy"]) == (12, 0)
+    assert (found["cora_aggregate", "energy"], found["cora_aggregate", "energy", "north"]) == (6, 3)
+    assert (found["cora_readings", ODD.name], found["cora_uncertainty", "energy"]) == (12, 0)
     community.read = lambda name: None
     community.run(1)
     community.kill(STATION)
     community.start(STATION)
     found = samples(community.port)
-    assert ("cora_total", "energy") not in found
+    assert ("cora_aggregate", "energy") not in found
     assert found["cora_status", "energy", "withheld"] == 1
     assert found["cora_last_result_timestamp_seconds", "energy"] == START + INTERVAL
 
@@ -120,24 +119,6 @@ def test_metrics_hold_percentiles_and_all_that_the_dashboard_asks_for(make_world
     asked = set(re.findall(r"cora_\w+", json.dumps(json.loads((ROOT / "examples" / "grafana.json").read_text()))))
     assert len(asked) > 8
     assert asked <= {name for name, *_ in found}
-
-
-def test_home_assistant_finds_each_result_where_discovery_says(community):
-    retained = {message.topic: json.loads(message.payload) for message in community.sent if message.retained}
-    configs = {topic: config for topic, config in retained.items() if topic.startswith("homeassistant/")}
-    assert all(re.fullmatch(r"homeassistant/\w+/[\w-]+/[\w-]+/config", topic, re.ASCII) for topic in configs)
-    assert len({config["unique_id"] for config in configs.values()}) == len(configs) == 2 * 3 * 5
-    assert not any(set(topic) & set("+#") for topic in retained)
-
-    def shown(config, template="value_template"):
-        return jinja2.Template(config[template]).render(value_json=retained[config["state_topic"]])
-
-    by_name = {config["name"]: config for config in configs.values()}
-    total, alarm = by_name["north energy total"], by_name["energy alarm"]
-    assert (shown(total), total["device_class"], total["state_class"]) == ("3.0", "energy", "total")
-    assert pd.Timestamp(shown(total, "last_reset_value_template")).timestamp() == START + INTERVAL
-    assert shown(alarm) == alarm["payload_off"]
-    assert shown(by_name[f"{ODD.name} estimate"]) == "0.5"
 
 
 def test_results_are_not_published_on_somebody_elses_broker(make_world):

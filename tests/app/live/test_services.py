@@ -114,7 +114,7 @@ def test_a_deployment_publishes_and_serves_while_its_output_is_stalled_or_closed
         more_results()
 
         with urllib.request.urlopen(f"http://{site}/metrics") as response:
-            assert 'cora_count{channel="damp"}' in response.read().decode()
+            assert 'cora_readings{channel="damp"}' in response.read().decode()
         with urllib.request.urlopen(f"http://{site}/") as response:
             assert "cannot write to standard output" in response.read().decode()
         assert live.stop(STATION) == 0
