@@ -1,11 +1,9 @@
 """Runs each page's code blocks in order, in an empty folder."""
 
-import configparser
 import contextlib
 import os
 import re
 import runpy
-import shlex
 import signal
 import subprocess
 import sys
@@ -13,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from cora.cli import main
 from cora.live.setup.mosquitto import program
 from cora.live.trial import free_port
 from support import ROOT
@@ -36,19 +33,11 @@ def shell(script, request):
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def unit(text):
-    """The command that a systemd unit starts has to accept its arguments."""
-    parser = configparser.ConfigParser(interpolation=None)
-    parser.read_string(text)
-    _, name, *arguments = shlex.split(parser["Service"]["ExecStart"].replace("/var/lib/cora/%i", "."))
-    main.commands[name].make_context(name, arguments)
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_blocks_run_and_links_lead_somewhere(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {}
-    runners = {"python": lambda code: exec(code, names), "sh": lambda code: shell(code, request), "ini": unit}
+    runners = {"python": lambda code: exec(code, names), "sh": lambda code: shell(code, request)}
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         if page.name != "community.md":  # its commands are for several machines; test_community.py follows them
             runners[language](code)

@@ -16,6 +16,9 @@ class _Cora(click.Group):
             raise  # click ends quietly on these
         except (OSError, CoraError) as error:
             raise click.ClickException(str(error)) from None
+        except ModuleNotFoundError as error:
+            advice = "A node's small install lacks it; in Cora's folder, `pip install .` adds the rest"
+            raise click.ClickException(f"this needs the package {error.name}. {advice}") from None
         except MemoryError:
             raise click.ClickException("this machine has too little memory for a job of this size") from None
 
@@ -32,5 +35,7 @@ for command in (init.init, parties.enroll, parties.revoke, parties.rotate, parti
     main.add_command(command)
 for command in (joining.invite, joining.join, joining.offer, joining.accept, joining.status):
     main.add_command(command)
-for command in (node.node, services.aggregator, services.station, services.recalibrate, services.resume):
+for command in (node.node, services.aggregator, services.station, services.systemd):
+    main.add_command(command)
+for command in (services.recalibrate, services.resume):
     main.add_command(command)

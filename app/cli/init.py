@@ -54,6 +54,8 @@ def _tell_of_broker(folder: Folder) -> None:
 
     broker = folder.broker()
     click.echo(f"Start the broker for {broker.url} with: mosquitto -c {folder.path / mosquitto.CONFIG}")
+    for each in mosquitto.hindrances(folder):
+        click.echo(f"Note: {each.cause}. Fix: {each.fix}.")
     if not mosquitto.is_free(port := address(broker)[1]):
         click.echo(f"Port {port} is in use here, perhaps by the Mosquitto of your system's package. Stop that first.")
 

@@ -170,12 +170,12 @@ def accept(folder: Path, offer: Path | None, protocol: str | None, yes: bool) ->
 @click.command()
 @click.argument("folder", type=FOLDER)
 def status(folder: Path) -> None:
-    """Show the terms, peers and problems of the party or broker in FOLDER, and how to fix each problem."""
+    """Show the problems, with their fixes, and the peers and terms of the party, broker or whole trial in FOLDER."""
     own = Folder(folder)
     found = report(own)
-    click.echo(found.title)
     findings = [line for each in found.findings for line in (f"* {each.cause}.", f"  Fix: {each.fix}.")]
     _show("Problems", findings or ["None found."])
+    click.echo(f"\n{found.title}")
     for heading, lines in found.sections.items():
         _show(heading, lines)
     _show_terms(own.terms, own.own_protocols().get(own.terms.task.protocol))

@@ -1,4 +1,4 @@
-"""`cora aggregator`, `station`, `recalibrate` and `resume`, and what `cora node` shares with them."""
+"""`cora aggregator`, `station`, `systemd`, `recalibrate` and `resume`, and what `cora node` shares with them."""
 
 import logging
 import sys
@@ -12,11 +12,14 @@ import click
 from cora.aggregation.settings import Settings
 from cora.cli import options
 from cora.cli.parties import FOLDER, passphrase_file, passphrase_from
+lazy from cora.common.files import write_file
 lazy from cora.live.aggregator import AggregatorService
 lazy from cora.live.files.documents import Broker
 lazy from cora.live.files.folder import Folder
 lazy from cora.live.files.keyfiles import Passphrase
 lazy from cora.live.service import Service
+lazy from cora.live.setup.mosquitto import is_broker
+lazy from cora.live.setup.systemd import unit, unit_name
 lazy from cora.live.station import results
 lazy from cora.live.station.feeds import Wanted
 lazy from cora.live.station.outlet import Outlet
@@ -121,6 +124,27 @@ def _export(folder: Folder, to_standard_output: bool, output: Path | None, repor
         results.export(folder, output)
     if report:
         results.report(folder, report)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("folder", type=FOLDER)
+@click.argument("service_options", nargs=-1, type=click.UNPROCESSED)
+@click.option("--into", type=FOLDER, default="/etc/systemd/system", help="Write the unit here.")
+@passphrase_file
+def systemd(folder: Path, service_options: tuple[str, ...], into: Path, passphrase_file: Path | None) -> None:
+    """Write the systemd unit of the party or broker in FOLDER, with the options that its service is to have."""
+    own, root = Folder(folder), click.get_current_context().find_root()
+    if not is_broker(own):
+        role = own.card().role
+        given = root.command.commands[role].make_context(role, [str(folder), *service_options], root).params  # type: ignore[attr-defined]
+        if role == "node" and not (given["topics"] or given["command"]):
+            raise click.UsageError("a unit has no standard input, so give the node its --topic or --command")
+    name, text = unit_name(own), unit(own, service_options, passphrase_file)
+    try:
+        write_file(into / name, text.encode(), replace=True)
+    except PermissionError:
+        raise click.ClickException(f"only root may write to {into}; run this with sudo") from None
+    click.echo(f"Wrote {into / name}. Start it now and at every boot with: sudo systemctl enable --now {name}")
 
 
 @click.command()

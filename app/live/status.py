@@ -7,10 +7,11 @@ from typing import NamedTuple
 import humanize
 
 from cora.aggregation.cohorts import Excuse, Standing
+from cora.common.errors import CoraError
 from cora.common.units import duration
 from cora.live.files import store
 from cora.live.files.folder import Folder
-from cora.live.files.health import Refusal, complete_until, read_health
+from cora.live.files.health import Finding, Refusal, complete_until, read_health
 from cora.live.node.readings import max_age
 from cora.live.setup import mosquitto
 from cora.parties.cards import STATION, Card
@@ -18,11 +19,6 @@ from cora.parties.cards import STATION, Card
 _SILENT_INTERVALS = 3
 _MOST_NAMED = 10
 _MOST_REFUSALS = 20
-
-
-class Finding(NamedTuple):
-    cause: str
-    fix: str
 
 
 class Report(NamedTuple):
@@ -92,6 +88,7 @@ _EXCUSES = {  # each cause goes on from "X is not counted, since"
         "it has kept its mates from being counted, by reporting too seldom", "keep it running; it is free again {until}"
     ),
 }
+_NO_REPORT = "device", "path", "command", "doubt", "terms", "receipt"  # how the subjects of such problems begin
 _NOTED_AS = {"other_task": "terms", "unknown_sender": "upstream"}  # a service's own note says more about these
 
 
@@ -132,6 +129,9 @@ class _Party:
         ]
         if self.card.role == "node":
             service.append(f"Its device: {self._heard('device')}.")
+            service.append(
+                f"It was last counted {_ago(health.counted)}." if health.counted else "It is not counted yet."
+            )
         if epsilon or health.epsilon_spent:
             service.append(f"Privacy budget spent over all rounds: an epsilon of {health.epsilon_spent:.6g}.")
         latest = sorted(health.refusals.values(), key=lambda refusal: -refusal.last)[:_MOST_REFUSALS]
@@ -240,7 +240,9 @@ class _Party:
                 f"{self.upstream.fingerprint} as its own; if not, `cora enroll --replace` the right card here",
             )
             return  # without rounds, nobody below has anything to answer
-        if silent := self._silent(list(self.members.values())):
+        if self.card.role == "node":
+            yield from self._unexplained()
+        elif silent := self._silent(list(self.members.values())):
             yield Finding(
                 f"nothing has come lately from {_named(silent)}",
                 "ask each owner to run `cora status` on that folder; most often its service or its device is off, "
@@ -252,6 +254,22 @@ class _Party:
                 "`cora status` at their aggregator says why, and until when; a silent node keeps its cohort out",
             )
 
+    def _unexplained(self) -> Iterator[Finding]:
+        """For a node that is called, and that no result holds."""
+        health = self.health
+        excuses = {standing.excuse for standing in health.uncounted.values()}
+        lacks_readings = any(
+            subject.split()[0] in _NO_REPORT and subject != "device clock" for subject in health.problems
+        )
+        if lacks_readings or excuses & _EXCUSES.keys() or self._is_recent(max(health.counted, health.started)):
+            return
+        if Excuse.SILENT in excuses:
+            cause = "its reports do not reach its aggregator in time, or are refused there"
+        else:
+            cause = "its rounds are withheld, or lost on their way to the station"
+        fix = "check this machine's clock and network; `cora status` at its aggregator and the station says more"
+        yield Finding(f"no result has counted this node lately, since {cause}", fix)
+
 
 def _refused(refusal: Refusal) -> str:
     sender = f" from {refusal.sender}" if refusal.sender else ""
@@ -260,18 +278,39 @@ def _refused(refusal: Refusal) -> str:
 
 
 def _broker_report(folder: Folder, terms: str) -> Report:
-    config, readers = mosquitto.read_text(folder, mosquitto.CONFIG), mosquitto.readers(folder)
+    readers = mosquitto.readers(folder)
     logins = [name for name in mosquitto.logins(folder) if name not in readers]
-    config_file, findings = folder.path / mosquitto.CONFIG, []
+    config_file, findings = folder.path / mosquitto.CONFIG, list(mosquitto.hindrances(folder))
     if mosquitto.running_process(folder) is None:
         findings.append(Finding("no Mosquitto was found running on this folder", f"start `mosquitto -c {config_file}`"))
     if STATION not in logins:
         findings.append(Finding("the station has no login", f"`cora enroll {folder.path} CARD...` with every card"))
-    if mosquitto.with_own_sessions(config).splitlines() != config.splitlines():
-        fix = f"put `{mosquitto.OWN_SESSIONS}` under each listener in {config_file}, and start Mosquitto anew"
-        findings.append(Finding("on one of the listeners, any login can take over another party's session", fix))
     sections = {"Logins": [", ".join(logins) or "None."], "Readers of results": [", ".join(readers) or "None."]}
     return Report(f"The broker of {terms}", sections, findings)
+
+
+def _fleet_report(folder: Folder, terms: str) -> Report:
+    """Of all parties in a trial's folder. A fault at a node explains what those above it see, so nodes come first."""
+    folders = sorted(
+        (Folder(path.parent) for path in folder.path.glob(f"*/{folder.task_file.name}")),
+        key=lambda each: (len(each.path.name), each.path.name),
+    )
+    found: dict[str, dict[str, list[Finding]]] = {role: {} for role in ("broker", "node", "aggregator", STATION)}
+    for each in folders:
+        try:
+            role = "broker" if mosquitto.is_broker(each) else each.card().role
+            found[role][each.path.name] = report(each).findings
+        except (CoraError, OSError) as error:
+            found["node"][each.path.name] = [Finding(str(error), "mend that folder, or run this as its owner")]
+    by_name = {name: findings for of_role in found.values() for name, findings in of_role.items()}
+    alike: dict[str, dict[str, str]] = {}  # by cause, each party's fix
+    for name, findings in by_name.items():
+        for cause, fix in findings:
+            if not cause.startswith(f"{name} is not counted"):  # its aggregator names them all
+                alike.setdefault(cause, {})[name] = fix
+    merged = [Finding(f"{_named(list(fixes))}: {cause}", next(iter(fixes.values()))) for cause, fixes in alike.items()]
+    well = [name for name, findings in by_name.items() if not findings]
+    return Report(f"All parties of {terms}", {"Without a problem": [", ".join(well) or "None."]}, merged)
 
 
 def report(folder: Folder) -> Report:
@@ -279,6 +318,8 @@ def report(folder: Folder) -> Report:
     in_force = f"task {terms.id}.\nRevision {terms.revision} of its terms has the fingerprint {terms.fingerprint}."
     if mosquitto.is_broker(folder):
         return _broker_report(folder, in_force)
+    if not folder.card_file.exists():
+        return _fleet_report(folder, in_force)
     party = _Party(folder)
     card = party.card
     title = f"{card.name}, with the fingerprint {card.fingerprint}, is {card.role} in {in_force}"

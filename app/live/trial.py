@@ -116,7 +116,9 @@ class Trial:
         while not (result := found()):
             for name, process in self.processes.items():
                 if process.poll() is not None:
-                    raise CoraError(f"{name} has stopped: {self.log(name)[-2000:]}")
+                    hindrances = mosquitto.hindrances(self.folder(BROKER)) if name == BROKER else ()
+                    causes = "".join(f"\n{each.cause}. Fix: {each.fix}." for each in hindrances)
+                    raise CoraError(f"{name} has stopped: {self.log(name)[-2000:]}{causes}")
             if time.monotonic() > deadline:
                 raise CoraError(f"waited {seconds:g} s for {what}")
             time.sleep(0.01)

@@ -17,6 +17,7 @@ class NodeParty(MemberParty):
 
     answered: NodeState
     standing: Standing | None = None  # why the round before the last call did not count this node
+    last_counted = 0.0  # the time of the last result that holds this node, by the station's word
     _question: Question | None = None
 
     def join(self, terms: bytes, aggregator: bytes, *, accept_weaker: bool = False) -> None:
@@ -34,7 +35,9 @@ class NodeParty(MemberParty):
     def hear(self, sealed: bytes) -> Heard:
         heard = super().hear(sealed)
         if self.plan.names_nodes:
-            self._receipt(heard).check(self.plan.task.station, heard.question.digest, self._node.id)
+            receipt = self._receipt(heard)
+            receipt.check(self.plan.task.station, heard.question.digest, self._node.id)
+            self.last_counted = receipt.stored.time
         self.standing, self._question = heard.call.standing, heard.question
         return heard
 

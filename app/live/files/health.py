@@ -3,6 +3,7 @@
 import logging
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -25,6 +26,11 @@ class Refusal(msgspec.Struct):
     detail: str = ""  # of the last one
 
 
+class Finding(NamedTuple):
+    cause: str
+    fix: str
+
+
 class Problem(msgspec.Struct, frozen=True):
     cause: str
     fix: str
@@ -37,6 +43,7 @@ class Health(msgspec.Struct):
     started: float = msgspec.field(default_factory=time.time)
     round: int = 0  # the last that this party took up
     epsilon_spent: float = 0.0  # the sum of the task's epsilon over all rounds that it answered or released
+    counted: float = 0.0  # at a node: the time of the last result that holds it
     heard: dict[str, float] = {}  # when each peer last sent something that was accepted
     refusals: dict[str, Refusal] = {}  # since the service started, the latest last
     uncounted: dict[str, Standing] = {}  # by name: the nodes that the last round left out, and why

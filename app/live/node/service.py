@@ -226,6 +226,7 @@ class NodeService(MemberService[NodeParty]):
     def _take_turn(self, question: Question, now: float) -> None:
         """Readings are those of the round's time by this machine's clock, which the station cannot hold still."""
         self.health.round, late = question.round, now - question.time
+        self.health.counted = self.party.last_counted
         self.health.uncounted = {self.card.name: self.party.standing} if self.party.standing else {}
         turn = self._turn_taken = _Turn(question.round, question.time, now)
         if not self._inputs.command:

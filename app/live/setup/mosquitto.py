@@ -4,11 +4,12 @@ import base64
 import getpass
 import hashlib
 import os
+import pwd
 import shutil
 import signal
 import socket
 import subprocess
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from cora.common.files import write_file
 from cora.live.connection import address, is_loopback
 from cora.live.files.documents import Broker
 from cora.live.files.folder import Folder
+from cora.live.files.health import Finding
 from cora.live.setup import certificates
 from cora.live.topics import DISCOVERY, Topics
 from cora.parties.cards import STATION
@@ -26,6 +28,7 @@ INSTALL = "install it with `apt install mosquitto` or `brew install mosquitto`"
 # It holds for one listener only. Without it, any login could take over another party's session by its client id.
 OWN_SESSIONS = "use_username_as_clientid true"
 
+APPARMOR = Path("/etc/apparmor.d/mosquitto")
 USUAL_PORT = 1883
 _SPARE_PORTS = 10
 _HASH_ROUNDS = 101  # Mosquitto's own number; the passwords are random, so none is needed
@@ -109,6 +112,50 @@ topic write {DISCOVERY}/status
 """
 
 
+def _user(path: Path, certificate: Certificate | None) -> str:
+    """Whom the broker runs as. Root hands the folder to a lesser user, if that one can reach it and the certificate."""
+    if os.geteuid() != 0:
+        return getpass.getuser()
+    try:
+        user = pwd.getpwnam("mosquitto")
+    except KeyError:
+        user = pwd.getpwnam("nobody")
+    checks: list[list[str | Path]] = [["-x", path.parent], *(["-r", file.absolute()] for file in certificate or ())]
+    try:
+        for check in checks:
+            subprocess.run(["/bin/test", *check], user=user.pw_uid, group=user.pw_gid, extra_groups=[], check=True)
+        for each in (path, *path.iterdir()):
+            os.chown(each, user.pw_uid, user.pw_gid)
+    except subprocess.CalledProcessError, OSError:
+        return "root"
+    return user.pw_name
+
+
+def hindrances(folder: Folder) -> Iterator[Finding]:
+    """What keeps the broker from starting, or from running safely."""
+    path, config = folder.path.resolve(), read_text(folder, CONFIG)
+    allowed = APPARMOR.parent / "local" / APPARMOR.name
+    if (
+        APPARMOR.exists()
+        and running_process(folder) is None
+        and not (allowed.exists() and str(path) in allowed.read_text())
+    ):
+        yield Finding(
+            'AppArmor keeps Mosquitto to its own folders, so it says "Unable to open config file"',
+            f'add the line `"{path}/**" rwk,` to {allowed}, and run `sudo apparmor_parser -r {APPARMOR}`',
+        )
+    if "user root" in config.splitlines():
+        yield Finding(
+            "the broker runs as root, since no lesser user could reach its folder or its certificate",
+            f"let the user mosquitto reach them and own {path}, and put `user mosquitto` in {CONFIG}",
+        )
+    if with_own_sessions(config).splitlines() != config.splitlines():
+        yield Finding(
+            "on one of the listeners, any login can take over another party's session",
+            f"put `{OWN_SESSIONS}` under each listener in {path / CONFIG}, and start Mosquitto anew",
+        )
+
+
 def configure(folder: Folder, broker: Broker, certificate: Certificate | None = None) -> None:
     """Under TLS, and without a `certificate`, this makes one; `AUTHORITY` then vouches for it."""
     path = folder.path.resolve()
@@ -116,7 +163,7 @@ def configure(folder: Folder, broker: Broker, certificate: Certificate | None = 
 # Every listener needs its own line `{OWN_SESSIONS}`.
 {_listener(path, broker, certificate)}
 
-user {getpass.getuser()}
+user {_user(path, certificate)}
 allow_anonymous false
 password_file {path / PASSWORDS}
 acl_file {path / RULES}

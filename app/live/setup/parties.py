@@ -142,8 +142,9 @@ def create_trial(
         raise CoraError(f"a trial with these groups and aggregators needs {least} to {task.max_nodes} nodes")
     check_empty(path)
     check_able(terms.task, STATION, protocol)
+    path.mkdir(parents=True, exist_ok=True)
+    path.chmod(0o711)  # the broker may run as another user, and each party's own folder is closed
     server = create_broker(path / BROKER, terms, broker, certificate)
-    path.chmod(0o700)
     write_toml(Folder(path).task_file, terms)
     write_toml(Folder(path).broker_file, broker)  # for a party that is added with `init --task`
     _trust_broker(Folder(path), server)

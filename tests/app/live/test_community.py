@@ -46,7 +46,7 @@ class Guide:
         for written, used in here.items():
             assert written in script
             script = script.replace(written, used)
-        self.commands = script.splitlines()
+        self.commands = [each for each in script.splitlines() if not each.startswith("pip ")]
 
     def home(self, owner):
         (self.path / owner / "cards").mkdir(parents=True, exist_ok=True)

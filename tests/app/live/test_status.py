@@ -1,14 +1,20 @@
 """Each mistake is made for real, and `cora status` must name it."""
 
+import os
 import re
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import pytest
+from simulation import START
+
 from cora.aggregation.task import Channel
+from cora.live.files.folder import Folder
 from cora.live.files.health import Health, write_health
 from cora.live.setup import mosquitto as configuration
+from cora.live.status import report
 from cora.live.trial import BROKER, free_port, trial
 from cora.parties.cards import STATION
 from support import cora
@@ -21,7 +27,7 @@ def status(folder):
 
 
 def problems(folder):
-    return status(folder).partition(" Problems ")[2].partition(" Service ")[0]
+    return status(folder).removeprefix("Problems ").partition(" Revision ")[0]
 
 
 def test_the_usual_mistakes_are_found(mosquitto):
@@ -46,7 +52,9 @@ def test_the_usual_mistakes_are_found(mosquitto):
             ("node-5", "clock"),
             ("aggregator-2", "nothing has come lately from node-4, node-6, node-8."),
             ("node-6", "the service is not running"),
-            ("node-2", "None found."),
+            ("node-2", "is not counted"),
+            (".", "node-1: no message has had a number"),
+            (".", "node-6, node-7, node-8: the service is not running"),
             (BROKER, "None found."),
         ]
         for name, cause in expected:
@@ -112,3 +120,51 @@ def test_owners_read_why_a_node_is_not_counted_and_what_a_change_will_cost(make_
     assert "not counted for 100 rounds (1 hour and 40 minutes)" in cora("revoke", world.path / "root", "node-4").stdout
     assert "a running cohort rests" in cora("enroll", world.path / "root", world.path / "node-4").stdout
     assert "cannot revoke itself" in cora("revoke", world.path / "station", "station", ok=False).stderr
+
+
+def write_notes(world):
+    for name, service in world.services.items():
+        write_health(world.path / name, service.health)
+
+
+@pytest.mark.parametrize(
+    ("lost", "cause"),
+    [
+        ("nothing", "None found"),
+        ("/to/root/node-1", "its reports do not reach its aggregator"),
+        ("/to/station/root", "no result has counted this node lately"),
+        ("/down/node-1/root", "no round has come from root"),
+    ],
+)
+def test_a_running_node_says_that_it_is_counted_nowhere(make_world, lost, cause):
+    world = make_world(nodes=3)
+    world.services["node-1"].health.started = START
+    world.services["node-1"].devices.check = lambda *_: None
+    world.run(2)
+    world.on_the_way = lambda topic, payload: None if topic.endswith(lost) else payload
+    world.run(5)
+    write_notes(world)
+    os.utime(world.path / "node-1/health.json", (0, 0))
+    assert cause in problems(world.path / "node-1")
+
+
+def test_a_trials_folder_names_the_sensor_to_fix_first(make_world):
+    world = make_world(nodes=9, protocol="guarded")
+    world.read = lambda name: 20 + int(name[-1]) / 10
+    world.run(6)
+    world.read = lambda name: 900 if name == "node-4" else 20 + int(name[-1]) / 10
+    world.run(3)
+    write_notes(world)
+    assert problems(world.path / "node-4").startswith("* level is being filtered")
+    found = [each.cause for each in report(Folder(world.path)).findings if not each.cause.startswith(BROKER)]
+    assert found[0].startswith("node-4: level is being filtered")
+
+
+def test_apparmor_is_named_until_it_allows_the_brokers_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(configuration, "APPARMOR", tmp_path / "mosquitto")
+    configuration.APPARMOR.touch()
+    said = cora("init", tmp_path / "t", "--nodes", 3, "--key-bits", 2048).stdout
+    assert "Unable to open config file" in problems(tmp_path / "t" / BROKER)
+    (tmp_path / "local").mkdir()
+    (tmp_path / "local/mosquitto").write_text(re.search("add the line `(.*?)`", said)[1])
+    assert "AppArmor" not in problems(tmp_path / "t" / BROKER)
