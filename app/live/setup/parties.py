@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -143,7 +144,7 @@ def create_trial(
     check_empty(path)
     check_able(terms.task, STATION, protocol)
     path.mkdir(parents=True, exist_ok=True)
-    path.chmod(0o711)  # the broker may run as another user, and each party's own folder is closed
+    path.chmod(0o711 if os.geteuid() == 0 else 0o700)  # root's broker runs as another user, who must get through
     server = create_broker(path / BROKER, terms, broker, certificate)
     write_toml(Folder(path).task_file, terms)
     write_toml(Folder(path).broker_file, broker)  # for a party that is added with `init --task`

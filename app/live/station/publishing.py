@@ -99,7 +99,7 @@ class Publisher:
         if current - earlier:
             with suppress(OSError):  # a full disk is named when the state cannot be stored
                 write_file(self._retained_file, "\n".join(sorted(earlier | current)).encode(), replace=True)
-        for topic in earlier - current:
+        for topic in sorted(earlier - current, key=lambda topic: not topic.startswith(DISCOVERY)):  # entities first
             connection.publish(topic, b"", retain=True)
         for topic, config in configs.items():
             connection.publish(topic, msgspec.json.encode(config), retain=True)

@@ -62,6 +62,7 @@ def test_its_energy_sum_survives_outages_and_stale_or_dropped_entities_go(mosqui
 
         start_own_broker()
         (live.path / "home").mkdir()
+        (live.path / "home/configuration.yaml").touch()
         for name in ("node-1", "node-2", "node-3"):
             live.start(name, "--command", f"cat {use}")
         live.start("root")

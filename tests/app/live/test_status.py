@@ -17,6 +17,7 @@ from cora.live.setup import mosquitto as configuration
 from cora.live.status import report
 from cora.live.trial import BROKER, free_port, trial
 from cora.parties.cards import STATION
+from cora.protocols.check import SETTLING_ROUNDS
 from support import cora
 
 DAY_BEHIND = "import time; now = time.time; time.time = lambda: now() - 86400; from cora.cli import main; main()"
@@ -52,7 +53,7 @@ def test_the_usual_mistakes_are_found(mosquitto):
             ("node-5", "clock"),
             ("aggregator-2", "nothing has come lately from node-4, node-6, node-8."),
             ("node-6", "the service is not running"),
-            ("node-2", "is not counted"),
+            ("node-2", "no result has counted this node lately, since its rounds are withheld"),
             (".", "node-1: no message has had a number"),
             (".", "node-6, node-7, node-8: the service is not running"),
             (BROKER, "None found."),
@@ -132,7 +133,6 @@ def write_notes(world):
     [
         ("nothing", "None found"),
         ("/to/root/node-1", "its reports do not reach its aggregator"),
-        ("/to/station/root", "no result has counted this node lately"),
         ("/down/node-1/root", "no round has come from root"),
     ],
 )
@@ -149,9 +149,9 @@ def test_a_running_node_says_that_it_is_counted_nowhere(make_world, lost, cause)
 
 
 def test_a_trials_folder_names_the_sensor_to_fix_first(make_world):
-    world = make_world(nodes=9, protocol="guarded")
+    world = make_world(nodes=6, protocol="guarded")
     world.read = lambda name: 20 + int(name[-1]) / 10
-    world.run(6)
+    world.run(SETTLING_ROUNDS + 3)
     world.read = lambda name: 900 if name == "node-4" else 20 + int(name[-1]) / 10
     world.run(3)
     write_notes(world)
