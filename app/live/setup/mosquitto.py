@@ -120,7 +120,7 @@ def _user(path: Path, certificate: Certificate | None) -> str:
         user = pwd.getpwnam("mosquitto")
     except KeyError:
         user = pwd.getpwnam("nobody")
-    checks: list[list[str | Path]] = [["-x", path.parent], *(["-r", file.absolute()] for file in certificate or ())]
+    checks = [("-x", path.parent), *(("-r", file) for file in certificate or ())]
     try:
         for check in checks:
             subprocess.run(["/bin/test", *check], user=user.pw_uid, group=user.pw_gid, extra_groups=[], check=True)

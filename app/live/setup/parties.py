@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any

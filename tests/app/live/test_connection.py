@@ -65,6 +65,13 @@ def test_a_device_broker_needs_only_mqtt_3_1_1_and_its_denial_is_said():
         assert "denies subscribing to meter" in client.problem("broker reading")
 
 
+def test_a_refused_login_names_the_options_of_that_broker():
+    with scripted(options="--publish") as (client, stream, _):
+        stream.sendall(b"\x20\2\0\5")
+        assert "refuses the connection" in client.problem("broker")
+        assert "--publish-user" in client.health.problems["broker"].fix
+
+
 def test_a_brokers_receive_maximum_is_kept():
     with scripted() as (client, stream, _):
         stream.sendall(b"\x20\6\0\0\3\x21\0\2")
