@@ -318,7 +318,7 @@ def report(folder: Folder) -> Report:
     in_force = f"task {terms.id}.\nRevision {terms.revision} of its terms has the fingerprint {terms.fingerprint}."
     if mosquitto.is_broker(folder):
         return _broker_report(folder, in_force)
-    if not folder.card_file.exists():
+    if not folder.card_file.exists() and (folder.path / STATION).is_dir():
         return _fleet_report(folder, in_force)
     party = _Party(folder)
     card = party.card
