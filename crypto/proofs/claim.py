@@ -1,6 +1,5 @@
 """A statement under its keys, and the Fiat-Shamir challenges that are hashed from them."""
 
-import hashlib
 from functools import lru_cache
 
 from gmpy2 import mpz, powmod
@@ -8,8 +7,8 @@ from gmpy2 import mpz, powmod
 from cora.crypto.errors import OutOfRange
 from cora.crypto.paillier import PublicKey
 from cora.crypto.proofs import curve
-from cora.crypto.proofs.curve import Point
-from cora.crypto.proofs.encoding import CHALLENGE_BITS, Counts, Image, encode_image
+from cora.crypto.proofs.curve import SCALAR_BYTES, Point, hashed
+from cora.crypto.proofs.encoding import CHALLENGE_BITS, Counts, Image, encode_images
 from cora.crypto.proofs.statement import Statement
 from cora.crypto.randomisers.source import RandomiserSource
 
@@ -23,35 +22,41 @@ class Claim:
     def __init__(self, statement: Statement, key: PublicKey | None = None, audit: Point | None = None) -> None:
         if key and statement.plaintext_bits >= key.bits:
             raise OutOfRange(f"a plaintext of {statement.plaintext_bits} bits does not fit a key of {key.bits}")
-        self.statement, self.key, self.audit = statement, key, audit
-        parts = len(statement.parts)
-        self.counts = Counts(
-            bits=statement.bit_count,
-            parts=parts,
-            handles=parts if audit else 0,
-            ciphertexts=statement.plaintexts if key else 0,
-            key_bits=key.bits if key else 0,
-        )
+        self.statement, self.folds, self.key, self.audit = statement, statement.folds, key, audit
+        self.counts = [
+            Counts(
+                rows=fold.rows,
+                bits=fold.bit_count,
+                parts=len(fold.parts),
+                squares=int(fold.origin is not None),
+                handles=len(fold.parts) if audit and fold.plaintexts else 0,
+                ciphertexts=fold.plaintexts if key else 0,
+                key_bits=key.bits if key else 0,
+            )
+            for fold in self.folds
+        ]
+        self.size = sum(counts.size for counts in self.counts)
+        self._keys = bytes(key) if key else b"", curve.compress(audit) if audit else b""
 
-    def seed(self, context: bytes, secret: Image, mask: Image) -> bytes:
-        key = bytes(self.key) if self.key else b""
-        audit = curve.compress(self.audit) if self.audit else b""
-        images = encode_image(secret, self.counts), encode_image(mask, self.counts)
-        return hashed(_SEED_BYTES, b"cora proof seed", context, self.statement.digest, key, audit, *images)
+    def seed(self, context: bytes, images: list[list[Image]]) -> bytes:
+        """`images` has each fold's rows, and then its mask."""
+        encoded = map(encode_images, images, self.counts, strict=True)
+        return hashed(_SEED_BYTES, b"cora proof seed", context, self.statement.digest, *self._keys, *encoded)
 
-    def rule_weights(self, seed: bytes) -> list[int]:
-        stream = hashed(_CHALLENGE_BYTES * self.statement.rule_count, b"cora proof rules", seed)
+
+class Transcript:
+    """One fold's challenges. Each depends on the seed, and on every term up to its own."""
+
+    def __init__(self, seed: bytes, fold: int) -> None:
+        self._state = hashed(_SEED_BYTES, b"cora proof fold", seed, fold.to_bytes(4))
+
+    def weights(self, count: int) -> list[int]:
+        stream = hashed(_CHALLENGE_BYTES * count, b"cora proof rules", self._state)
         return [int.from_bytes(stream[at : at + _CHALLENGE_BYTES]) for at in range(0, len(stream), _CHALLENGE_BYTES)]
 
-
-def challenge(seed: bytes, rules_linear: Point, rules_constant: Point) -> int:
-    points = curve.encode(rules_linear), curve.encode(rules_constant)
-    return int.from_bytes(hashed(_CHALLENGE_BYTES, b"cora proof challenge", seed, *points))
-
-
-def hashed(length: int, *items: bytes) -> bytes:
-    """SHAKE128 of the items, each after its length."""
-    return hashlib.shake_128(b"".join(len(item).to_bytes(8) + item for item in items)).digest(length)
+    def challenge(self, term: int) -> int:
+        self._state = hashed(_SEED_BYTES, b"cora proof challenge", self._state, term.to_bytes(SCALAR_BYTES))
+        return int.from_bytes(self._state[:_CHALLENGE_BYTES])
 
 
 def randomisers_of(key: PublicKey) -> RandomiserSource:

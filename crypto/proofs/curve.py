@@ -1,10 +1,11 @@
 """The group G1 of BLS12-381. This is the one module that imports the curve library."""
 
-import copyreg
+import hashlib
+import itertools
+import operator
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
-from itertools import accumulate
 
 from py_arkworks_bls12381 import G1Point, Scalar
 
@@ -18,16 +19,32 @@ SCALAR_BYTES = 32
 IDENTITY = Point.identity()
 
 _COFACTOR = 0xD201000000010001  # takes any point of the curve into G1
-_DIGIT_BITS = 4
+_COMPRESSED_BYTES = 48
+_COMPRESSED_FLAG, _X_BITS = 1 << 383, 381
 _FEW_BASES = 4
-_DOMAIN = b"CORA-V01-CS01-with-BLS12381G1_XMD:SHA-256_SSWU_RO_"
+_SUMS_AT_ONCE = 2048
+_FEW_TO_DOUBLE = 128  # for more bases, the library's multiplication is as fast
+
+
+def hashed(length: int, *items: bytes) -> bytes:
+    """SHAKE128 of the items, each after its length."""
+    return hashlib.shake_128(b"".join(len(item).to_bytes(8) + item for item in items)).digest(length)
 
 
 @cache
 def generator(letter: str, index: int = 0) -> Point:
-    """Hashed to the curve as in RFC 9380, so nobody knows one generator as a multiple of others."""
-    point = Point.hash_to_curve(letter.encode() + index.to_bytes(4), _DOMAIN)
-    return decode(encode(point))  # affine, which spares `combine` an inversion
+    """Hashed to the curve, so nobody knows one generator as a multiple of others.
+
+    The input is public, so try-and-increment is safe. It takes a third of the time of RFC 9380's hash.
+    """
+    for attempt in itertools.count():
+        digest = hashed(_COMPRESSED_BYTES, b"cora generator", f"{letter},{index},{attempt}".encode())
+        candidate = int.from_bytes(digest) % (1 << _X_BITS) | _COMPRESSED_FLAG
+        try:
+            return affine(without_small_order(Point.from_compressed_bytes_unchecked(candidate.to_bytes(len(digest)))))
+        except ValueError:
+            continue
+    raise AssertionError
 
 
 def generators(letter: str, count: int) -> list[Point]:
@@ -54,23 +71,76 @@ def commit(bases: list[Point], factors: list[int]) -> Point:
     """A Pedersen commitment: `combine`, for bases in G1 that recur. A few of those are worth a table each."""
     if len(bases) > _FEW_BASES:
         return combine(bases, factors)
-    total = IDENTITY
-    for base, factor in zip(bases, factors, strict=True):
-        rest = factor % ORDER
-        for multiples in _multiples(base):
-            rest, digit = divmod(rest, 1 << _DIGIT_BITS)
-            total += multiples[digit]
-    return total
+    return sum((multiples(base).sum(factor % ORDER) for base, factor in zip(bases, factors, strict=True)), IDENTITY)
+
+
+class _Window(dict[int, Point]):
+    """The sum of each subset of eight bases, worked out when first asked for."""
+
+    def __init__(self, bases: Iterable[Point]) -> None:
+        super().__init__({0: IDENTITY} | {1 << bit: base for bit, base in enumerate(bases)})
+
+    def __missing__(self, subset: int) -> Point:
+        lowest = subset & -subset
+        if subset == lowest:
+            raise KeyError(subset)
+        total = self[subset] = self[subset - lowest] + self[lowest]
+        return total
+
+
+class SubsetSums:
+    """Sums of fixed bases in G1, at one addition for eight of them."""
+
+    def __init__(self, bases: list[Point]) -> None:
+        self._bases, self._windows = bases, [_Window(eight) for eight in itertools.batched(bases, 8, strict=False)]
+
+    def sum(self, subset: int) -> Point:
+        """Of the bases whose bits are set, the first lowest."""
+        digits = subset.to_bytes(len(self._windows), "little")
+        return sum(map(operator.getitem, self._windows, digits, strict=True), IDENTITY)
+
+    def sums(self, subsets: Sequence[int]) -> list[Point]:
+        """Window by window, so that each stays in the processor's cache while it is used."""
+        if len(subsets) == 1:
+            return [self.sum(*subsets)]
+        totals, step = list[Point](), len(self._windows)
+        for batch in itertools.batched(subsets, _SUMS_AT_ONCE, strict=False):
+            sums, digits = [IDENTITY] * len(batch), b"".join(subset.to_bytes(step, "little") for subset in batch)
+            for place, window in enumerate(self._windows):
+                sums = list(map(operator.add, sums, map(window.__getitem__, digits[place::step]), strict=True))
+            totals += sums
+        return totals
+
+    def combine(self, factors: Sequence[int]) -> Point:
+        """Each base times its factor, by Horner's rule over the factors' bits."""
+        if not 0 < len(factors) <= _FEW_TO_DOUBLE:
+            return combine(self._bases, factors)
+        factors = [factor % ORDER for factor in factors]
+        length = max(factors).bit_length() or 1
+        lowest_bits, columns = int.from_bytes(b"\1" * length), []
+        for window, eight in zip(self._windows, itertools.batched(factors, 8, strict=False), strict=True):
+            # Written out in ASCII, each bit of a factor is the lowest of a byte.
+            spread = [int.from_bytes(f"{factor:b}".encode()) & lowest_bits for factor in eight]
+            subsets = sum(each << bit for bit, each in enumerate(spread)).to_bytes(length)
+            columns.append(map(window.__getitem__, subsets))
+        total = IDENTITY
+        for entries in zip(*columns, strict=True):
+            total = sum(entries, total + total)
+        return total
 
 
 @lru_cache(maxsize=16)
-def _multiples(base: Point) -> list[list[Point]]:
-    """For each place of a scalar, the base's multiple for every digit."""
-    table = []
-    for _ in range(0, ORDER.bit_length(), _DIGIT_BITS):
-        *multiples, base = accumulate([base] * (1 << _DIGIT_BITS), initial=IDENTITY)
-        table.append(multiples)
-    return table
+def multiples(base: Point) -> SubsetSums:
+    """Its `sum` of a factor below 2^256 is that multiple of the base."""
+    doublings = [base]
+    while len(doublings) < 8 * SCALAR_BYTES:
+        doublings.append(doublings[-1] + doublings[-1])
+    return SubsetSums(doublings)
+
+
+def affine(point: Point) -> Point:
+    """The same point, in the form that spares each later `encode` or `combine` an inversion."""
+    return Point.from_xy_bytes_unchecked_be(encode(point))
 
 
 def without_small_order(point: Point) -> Point:
@@ -114,4 +184,3 @@ def _scalar(value: int) -> Scalar:
     return Scalar.from_le_bytes((value % ORDER).to_bytes(SCALAR_BYTES, "little"))  # far faster than Scalar(value)
 
 
-copyreg.pickle(Point, lambda point: (decode, (encode(point),)))  # for a replay's workers

@@ -1,112 +1,168 @@
-"""Making a proof. `prepare` draws all its randomness and needs no values; `respond` is deterministic."""
+"""Making a proof. `prepare` draws all its randomness and needs no values; the rest is deterministic."""
 
 import secrets
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
-from gmpy2 import mpz
-
 from cora.crypto.proofs import curve
-from cora.crypto.proofs.claim import Claim, challenge, randomisers_of
+from cora.crypto.proofs.claim import Claim, Transcript, randomisers_of
 from cora.crypto.proofs.curve import ORDER, generator, generators, random_scalar
-from cora.crypto.proofs.encoding import CHALLENGE_BITS, MASK_BITS, Image, Opening, Proof
+from cora.crypto.proofs.encoding import HIDING_BITS, Counts, Folded, Image, Opening, Proof
+from cora.crypto.proofs.statement import Fold, dot
+lazy from cora.crypto.proofs.limbs import LimbSum  # only a long vector pays for importing numpy
+
+_ROWS_THAT_REPAY_NUMPY = 16
+_BIT_OF_DIGIT = bytes.maketrans(b"01", b"\0\1")
 
 
-class Committed(NamedTuple):
+class Row(NamedTuple):
     opening: Opening
+    pad: int  # π
     image: Image
+    values: Sequence[int] = ()  # of its fields
 
 
-class Prepared(NamedTuple):
-    """The randomness of one proof. Using it twice gives the values away."""
+class Rows(NamedTuple):
+    """Those of one fold. As `prepare` leaves them, only the mask has bits. Using them twice gives the values away."""
 
-    blinds: Committed  # the secrets, with no bits in them yet
-    mask: Committed
-    linear_blind: int  # τ1
-    constant_blind: int  # τ0
+    rows: list[Row]
+    mask: Row
 
 
-def prepare(claim: Claim) -> Prepared:
-    exponent_bits = claim.counts.key_bits // 2
-    blinds = blind(claim, _random_blinds(claim, 1 << exponent_bits))
-    mask_blinds = blind(claim, _random_blinds(claim, _mask_limit(exponent_bits)))
-    bit_limit = _mask_limit(0)
-    mask = with_bits(claim, mask_blinds, [secrets.randbelow(bit_limit) for _ in range(claim.counts.bits)])
-    return Prepared(blinds, mask, random_scalar(), random_scalar())
-
-
-def prove(claim: Claim, context: bytes, values: Sequence[Sequence[int]], prepared: Prepared) -> Proof:
-    return respond(claim, context, with_bits(claim, prepared.blinds, claim.statement.bits(values)), prepared)
-
-
-def blind(claim: Claim, opening: Opening) -> Committed:
-    """Commit to the blinds and the randomisers' exponents alone."""
-    ciphertexts: list[mpz] = []
-    if claim.key:
-        powers = map(randomisers_of(claim.key).power, opening.exponents)
-        ciphertexts = [low + claim.key.n * high for low, high in powers]
-    image = Image(
-        ciphertexts=ciphertexts,
-        bits=curve.commit([generator("H")], [opening.bits_blind]),
-        parts=[curve.commit([generator("H")], [each]) for each in opening.part_blinds],
-        handles=[curve.commit([claim.audit], [each]) for each in opening.part_blinds] if claim.audit else [],
-    )
-    return Committed(opening, image)
-
-
-def with_bits(claim: Claim, blinds: Committed, bits: list[int]) -> Committed:
-    statement, key, image = claim.statement, claim.key, blinds.image
-    fields = statement.field_values(bits)
-    ciphertexts: list[mpz] = []
-    if key:
-        plaintexts = zip(statement.packed(fields), image.ciphertexts, strict=True)
-        ciphertexts = [key.raw_add(randomiser, plaintext) for plaintext, randomiser in plaintexts]
-    parts = [
-        blinded + curve.commit(generators("J", len(chunks)), chunks)
-        for blinded, chunks in zip(image.parts, statement.chunks(fields), strict=True)
+def prove(claim: Claim, context: bytes, values: Sequence[Sequence[int]], prepared: list[Rows]) -> Proof:
+    filled = [
+        Rows(with_values(claim, fold, rows, in_rows), mask)
+        for fold, in_rows, (rows, mask) in zip(claim.folds, claim.statement.rows(values), prepared, strict=True)
     ]
-    committed_bits = image.bits + curve.commit(generators("G", len(bits)), bits)
-    return Committed(blinds.opening._replace(bits=bits), Image(ciphertexts, committed_bits, parts, image.handles))
+    return respond(claim, context, filled)
 
 
-def respond(claim: Claim, context: bytes, secret: Committed, prepared: Prepared) -> Proof:
-    witness, masks = secret.opening, prepared.mask.opening
-    seed = claim.seed(context, secret.image, prepared.mask.image)
+def prepare(claim: Claim) -> list[Rows]:
+    prepared: list[Rows] = []
+    for fold, counts in zip(claim.folds, claim.counts, strict=True):
+        exponent_bits = counts.key_bits // 2
+        openings = [_random_blinds(counts, 1 << exponent_bits) for _ in range(counts.rows)]
+        if not fold.plaintexts:  # its V is the sum of the C's of the fold before it
+            openings[0].part_blinds[0] = sum(row.opening.part_blinds[-1] for row in prepared[-1].rows) % ORDER
+        bit_limit = (1 << counts.mask_bits) - (1 << counts.mask_bits - HIDING_BITS)  # so that every response fits
+        [mask] = _blinded(claim, counts, [_random_blinds(counts, bit_limit << exponent_bits)])
+        bits = [secrets.randbelow(bit_limit) for _ in range(counts.bits)]
+        mask = with_vector(claim, fold, mask, bits, random_scalar() if counts.squares else 0)
+        prepared.append(Rows(_blinded(claim, counts, openings), mask))
+    return prepared
 
-    # Σ weight·rule(f)·(e - rule(f)) is a polynomial in the challenge e. Its e² term vanishes if each rule is 0 or 1.
-    linear = constant = 0
-    rules = claim.statement.rules(witness.bits), claim.statement.rules(masks.bits)
-    for weight, rule, rule_mask in zip(claim.rule_weights(seed), *rules, strict=True):
-        linear += weight * rule_mask * (1 - 2 * rule)
-        constant -= weight * rule_mask * rule_mask
-    bases = [generator("K"), generator("H")]
-    rules_linear = curve.commit(bases, [linear, prepared.linear_blind])
-    rules_constant = curve.commit(bases, [constant, prepared.constant_blind])
 
-    e = challenge(seed, rules_linear, rules_constant)
+def _random_blinds(counts: Counts, exponent_limit: int) -> Opening:
+    part_blinds = [random_scalar() for _ in range(counts.parts + counts.squares)]
+    exponents = [secrets.randbelow(exponent_limit) for _ in range(counts.ciphertexts)]
+    return Opening([], 0, random_scalar(), part_blinds, exponents)
 
-    def masked(own_masks: list[int], own_secrets: list[int]) -> list[int]:
-        return [mask + e * each for mask, each in zip(own_masks, own_secrets, strict=True)]
 
+def _blinded(claim: Claim, counts: Counts, openings: list[Opening]) -> list[Row]:
+    """Rows that commit to their blinds, pads and randomisers alone."""
+    blinding, pads = curve.multiples(generator("H")), [random_scalar() for _ in openings]
+    of_bits = blinding.sums([opening.bits_blind for opening in openings])
+    of_pads = curve.multiples(generator("K")).sums(pads)
+    parts = iter(blinding.sums([blind for opening in openings for blind in opening.part_blinds]))
+    audited = [blind for opening in openings for blind in opening.part_blinds[: counts.handles]]
+    handles = map(curve.affine, curve.multiples(claim.audit).sums(audited) if claim.audit else ())
+    exponents = [exponent for opening in openings for exponent in opening.exponents]
+    powers = iter(randomisers_of(claim.key).powers(exponents) if claim.key else ())
+    rows = []
+    for opening, pad, blind, padding in zip(openings, pads, of_bits, of_pads, strict=True):
+        image = Image(
+            ciphertexts=list(islice(powers, counts.ciphertexts)),
+            bits=blind + padding,
+            parts=list(islice(parts, counts.parts + counts.squares)),
+            handles=list(islice(handles, counts.handles)),
+        )
+        rows.append(Row(opening, pad, image))
+    return rows
+
+
+def with_values(claim: Claim, fold: Fold, blanks: list[Row], rows: list[list[int]]) -> list[Row]:
+    """Raises OutOfRange unless the values are allowed."""
+    bits, start, of_parts = [0] * len(rows), 0, []
+    for part, fields in zip(fold.parts, fold.fields_of_parts, strict=True):
+        own = [part.bits(values[fields]) for values in rows]
+        of_parts.append(part.chunk_table.sums(own))
+        bits = [lower | each << start for lower, each in zip(bits, own, strict=True)]
+        start += part.bit_count
+    filled, of_bits = [], fold.bit_table.sums(bits)
+    for blank, values, own_bits, point, *parts in zip(blanks, rows, bits, of_bits, *of_parts, strict=True):
+        lowest_first = f"{own_bits | 1 << start:b}"[:0:-1].encode().translate(_BIT_OF_DIGIT)
+        opening = blank.opening._replace(bits=lowest_first, squares=fold.squares(values))
+        filled.append(_filled(claim, fold, Row(opening, blank.pad, blank.image, values), point, parts))
+    return filled
+
+
+def with_vector(claim: Claim, fold: Fold, blank: Row, vector: list[int], squares: int) -> Row:
+    """Likewise with any integers in place of the bits."""
+    values = fold.field_values(vector)
+    parts = [curve.commit(generators("J", len(chunks)), chunks) for chunks in fold.chunks(values)]
+    opening = blank.opening._replace(bits=vector, squares=squares)
+    return _filled(claim, fold, Row(opening, blank.pad, blank.image, values), fold.bit_table.combine(vector), parts)
+
+
+def _filled(claim: Claim, fold: Fold, row: Row, bits: curve.Point, parts: list[curve.Point]) -> Row:
+    ciphertexts, blinded_bits, blinded_parts, handles = row.image
+    if claim.key and ciphertexts:
+        ciphertexts = list(map(claim.key.raw_add, ciphertexts, fold.packed(row.values), strict=True))
+    if fold.origin is not None:
+        parts = [*parts, curve.multiples(generator("J")).sum(row.opening.squares)]
+    parts = [curve.affine(blind + part) for blind, part in zip(blinded_parts, parts, strict=True)]
+    return row._replace(image=Image(ciphertexts, curve.affine(blinded_bits + bits), parts, handles))
+
+
+def respond(claim: Claim, context: bytes, filled: list[Rows]) -> Proof:
+    seed = claim.seed(context, [[row.image for row in (*rows, mask)] for rows, mask in filled])
+    return [_fold(claim.folds[number], rows, Transcript(seed, number)) for number, rows in enumerate(filled)]
+
+
+class PlainSum:
+    """The response f as it grows: the masks, and each row so far times its challenge."""
+
+    def __init__(self, fold: Fold, weights: list[int], masks: Sequence[int]) -> None:
+        self._fold, self._weights, self._sum, self._scale = fold, weights, list(masks), 0
+
+    def cross_term(self, bits: Sequence[int]) -> int:
+        """What adding this row adds to the rules' part of Q, per unit of its challenge."""
+        rules = zip(self._weights, self._fold.rules(self._sum), self._fold.rules(bits), strict=True)
+        return sum(weight * (so_far + rule * (self._scale - 2 * so_far)) for weight, so_far, rule in rules)
+
+    def add(self, bits: Sequence[int], challenge: int) -> None:
+        self._sum = [so_far + challenge * bit for so_far, bit in zip(self._sum, bits, strict=True)]
+        self._scale += challenge
+
+    def integers(self) -> list[int]:
+        return self._sum
+
+
+def _fold(fold: Fold, filled: Rows, transcript: Transcript) -> Folded:
+    rows, mask = filled
+    weights = transcript.weights(fold.rule_count + 1)
+    squares, distances, scale = mask.opening.squares, fold.distances(mask.values, 0), 0
+    terms = [(mask.pad + fold.excess(weights, mask.opening.bits, squares, scale)) % ORDER]
+    transcript.challenge(terms[0])
+    kind = LimbSum if len(rows) >= _ROWS_THAT_REPAY_NUMPY else PlainSum
+    bits, challenges = kind(fold, weights[:-1], mask.opening.bits), [1]
+    for row in rows:
+        own = fold.distances(row.values)
+        of_squares = 2 * dot(distances, own) - scale * row.opening.squares - squares
+        terms.append((row.pad + bits.cross_term(row.opening.bits) + weights[-1] * of_squares) % ORDER)
+        challenge = transcript.challenge(terms[-1])
+        challenges.append(challenge)
+        bits.add(row.opening.bits, challenge)
+        distances = [so_far + challenge * each for so_far, each in zip(distances, own, strict=True)]
+        squares += challenge * row.opening.squares
+        scale += challenge
+    _, _, bits_blinds, part_blinds, exponents = zip(*(row.opening for row in (mask, *rows)), strict=True)
     response = Opening(
-        bits=masked(masks.bits, witness.bits),
-        bits_blind=(masks.bits_blind + e * witness.bits_blind) % ORDER,
-        part_blinds=[each % ORDER for each in masked(masks.part_blinds, witness.part_blinds)],
-        exponents=masked(masks.exponents, witness.exponents),
+        bits=bits.integers(),
+        squares=squares % ORDER,
+        bits_blind=dot(challenges, bits_blinds) % ORDER,
+        part_blinds=[dot(challenges, column) % ORDER for column in zip(*part_blinds, strict=True)],
+        exponents=[dot(challenges, column) for column in zip(*exponents, strict=True)],
     )
-    rules_blind = (prepared.constant_blind + e * prepared.linear_blind) % ORDER
-    return Proof(secret.image, prepared.mask.image, rules_linear, rules_constant, response, rules_blind)
-
-
-def _random_blinds(claim: Claim, exponent_limit: int) -> Opening:
-    return Opening(
-        bits=[],
-        bits_blind=random_scalar(),
-        part_blinds=[random_scalar() for _ in range(claim.counts.parts)],
-        exponents=[secrets.randbelow(exponent_limit) for _ in range(claim.counts.ciphertexts)],
-    )
-
-
-def _mask_limit(secret_bits: int) -> int:
-    """For a secret of at most 2^secret_bits. It stops short of a power of two, so that every response fits below it."""
-    return (1 << secret_bits + MASK_BITS) - (1 << secret_bits + CHALLENGE_BITS)
+    return Folded([row.image for row in rows], mask.image, terms, response)

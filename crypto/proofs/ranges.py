@@ -8,7 +8,8 @@ from typing import SupportsIndex
 from cora.crypto.errors import InvalidProof, KeyMismatch, OutOfRange
 from cora.crypto.paillier import Ciphertext, PublicKey
 from cora.crypto.proofs import encoding, prover, verifier
-from cora.crypto.proofs.claim import Claim, hashed
+from cora.crypto.proofs.claim import Claim
+from cora.crypto.proofs.curve import hashed
 from cora.crypto.proofs.encoding import Proof
 from cora.crypto.proofs.statement import CHUNK_BITS, Field, Part, Statement
 
@@ -35,7 +36,7 @@ class IntegerRange:
             raise OutOfRange(f"{value} is outside the range {self.low} to {self.high}")
         lifted = operator.index(value) - self.low
         proof = prover.prove(self._claim, self._bound(context), [[lifted]], prover.prepare(self._claim))
-        ciphertext = Ciphertext(self.key, self.key.raw_add(proof.secret.ciphertexts[0], self.low))
+        ciphertext = Ciphertext(self.key, self.key.raw_add(proof[0].rows[0].ciphertexts[0], self.low))
         return ciphertext, encoding.encode(proof, self._claim.counts)[self.key.ciphertext_bytes :]
 
     def verify(self, ciphertext: Ciphertext, proof: bytes, context: bytes) -> None:
@@ -58,7 +59,7 @@ class IntegerRange:
         return hashed(_CONTEXT_BYTES, b"cora range", str(self.low).encode(), context)
 
     def _decode(self, ciphertext: Ciphertext, proof: bytes) -> Proof:
-        expected = self._claim.counts.size - self.key.ciphertext_bytes
+        expected = self._claim.size - self.key.ciphertext_bytes
         if len(proof) != expected:
             raise InvalidProof(f"a proof for this range takes {expected} bytes, not {len(proof)}")
         lifted = self.key.raw_add(self.key.own(ciphertext), -self.low)

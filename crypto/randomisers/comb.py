@@ -1,6 +1,8 @@
 """Random powers of one base modulo n², many at a time, from a Lim-Lee comb table. docs/randomisers.md derives it."""
 
+import itertools
 import os
+from collections.abc import Callable
 
 import numpy as np
 from gmpy2 import mpz, powmod
@@ -64,9 +66,26 @@ class Comb:
             random = os.urandom(_DIGIT_BYTES * self.shape.digits * size)
             return self.powers(np.frombuffer(random, dtype=np.uint16).reshape(self.shape.digits, size))
 
-        sizes = [min(BATCH, count - done) for done in range(0, count, BATCH)]
+        return self._in_batches(batch, [min(BATCH, count - done) for done in range(0, count, BATCH)], threads)
+
+    def powers_for(self, exponents: list[int]) -> list[Randomiser]:
+        """On all cores. Tooth by tooth, an exponent's bits run down each column of the grid in turn."""
+        teeth, columns, digits = self.shape
+        places = np.argsort(np.argsort(np.arange(digits) % columns, kind="stable"))
+
+        def batch(own: tuple[int, ...]) -> list[Randomiser]:
+            data = split_limbs(own, count_limbs(teeth * digits)).view(np.uint8)
+            bits = np.unpackbits(data, axis=1, count=teeth * digits, bitorder="little").reshape(-1, teeth, digits)
+            by_place = (bits << np.arange(teeth, dtype=np.uint16)[:, None]).sum(axis=1, dtype=np.uint16)
+            return self.powers(by_place.T[places])
+
+        return self._in_batches(batch, list(itertools.batched(exponents, BATCH, strict=False)), threads=None)
+
+    def _in_batches[Batch](
+        self, work: Callable[[Batch], list[Randomiser]], batches: list[Batch], threads: int | None
+    ) -> list[Randomiser]:
         with self._blas.limit(limits=1):
-            return [power for powers in spread(batch, sizes, threads, least_each=1) for power in powers]
+            return [power for powers in spread(work, batches, threads, least_each=1) for power in powers]
 
     def powers(self, digits: Digits) -> list[Randomiser]:
         """The power for each place in the batch, by Horner's rule over the rows."""

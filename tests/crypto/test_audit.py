@@ -14,7 +14,6 @@ from cora.crypto.proofs import (
     add_handles,
     check_bounds,
     curve,
-    encoding,
     failing,
     prove,
     prove_bounds,
@@ -99,9 +98,9 @@ def test_an_addition_beyond_its_bounds_is_refused(cheat):
 
     def sent(**changes):
         proven = forge(Keyless, statement=Statement([COVER], 1), values=[[50, 0, 0, 0]], **changes)
-        return encoding.encode(proven.proof, proven.counts)
+        return bytes(proven)
 
-    assert len(check_bounds(COVER, CONTEXT, sent())) == 48
+    assert len(check_bounds(COVER, CONTEXT, sent())) == 96
     with pytest.raises(InvalidProof, match="bounds"):
         check_bounds(COVER, CONTEXT, sent(**cheat))
 
@@ -117,15 +116,14 @@ def test_any_changed_byte_of_a_proof_of_bounds_is_refused(setting):
 
 
 @given(
-    st.binary(max_size=60)
-    | st.builds(bytes.__add__, st.sampled_from([b"\x80", b"\xa0", b"\xc0"]), st.binary(min_size=47, max_size=47))
+    st.binary(max_size=100) | st.builds(bytes.__add__, st.sampled_from([bytes(48), b"@" * 48]), st.binary(min_size=48))
 )
 def test_fuzzed_points_confirm_nothing(data):
-    audit_key = AuditKey(bytes(32))
-    assert not audit_key.confirms(READING, [data], audit_key.public, [1, 0, 0, 0])
-    assert not audit_key.confirms(READING, [audit_key.public], data, [1, 0, 0, 0])
+    audit_key, point = AuditKey(bytes(32)), curve.encode(generator("H"))
+    assert not audit_key.confirms(READING, [data], point, [1, 0, 0, 0])
+    assert not audit_key.confirms(READING, [point], data, [1, 0, 0, 0])
     with contextlib.suppress(InvalidProof):
-        assert add_handles([data, curve.compress(curve.IDENTITY)]) == data
+        assert add_handles([data, curve.encode(curve.IDENTITY)]) == data
 
 
 def test_a_short_seed_is_refused():

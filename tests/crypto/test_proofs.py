@@ -12,7 +12,20 @@ from gmpy2 import mpz
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cheating import CONTEXT, SMALL_ORDER, STATEMENT, VALUES, add_plaintexts, change, forge, forgeries, shifted
+from cheating import (
+    CONTEXT,
+    SMALL_ORDER,
+    STATEMENT,
+    VALUES,
+    add_plaintexts,
+    altered,
+    challenges,
+    change,
+    forge,
+    forgeries,
+    holds,
+    shifted,
+)
 from cora.crypto import CoraError, InvalidKey, InvalidProof, OutOfRange, PrivateKey, PublicKey, phe_interop
 from cora.crypto.proofs import (
     Field,
@@ -21,35 +34,24 @@ from cora.crypto.proofs import (
     Setting,
     Statement,
     curve,
-    encoding,
     failing,
     prove,
     prover,
     verifier,
 )
-from cora.crypto.proofs.claim import challenge
 from cora.crypto.proofs.curve import ORDER, generator
+from cora.crypto.proofs.statement import MAX_FOLD_BITS
 from support import reseed
 
 TINY = Statement([Part([Field(2, 0, 0, 8)])], plaintexts=1)
 
 
-def holds(setting, proven, statement=STATEMENT, context=CONTEXT):
-    return not failing(setting, statement, [(context, Proven.from_bytes(setting, statement, bytes(proven)))])
-
-
-def challenge_of(setting, proof):
-    seed = setting.claim(STATEMENT).seed(CONTEXT, proof.secret, proof.mask)
-    return challenge(seed, proof.rules_linear, proof.rules_constant)
-
-
 def test_an_honest_report_holds_and_decrypts_to_its_fields(setting, private):
     proven = prove(setting, STATEMENT, CONTEXT, VALUES)
     assert holds(setting, proven)
-    assert holds(setting, pickle.loads(pickle.dumps(proven)))
     assert holds(setting, forge(setting))
-    assert len(bytes(proven)) == STATEMENT.size(setting.key)
-    assert [private.raw_decrypt(each) for each in proven.ciphertexts] == [777 + (1 << 30) + (4 << 200), 2 << 7]
+    assert len(bytes(proven)) == setting.claim(STATEMENT).size
+    assert [private.raw_decrypt(each) for each in proven.ciphertexts.values()] == [777 + (1 << 30) + (4 << 200), 2 << 7]
     assert failing(setting, STATEMENT, []) == []
 
 
@@ -58,16 +60,6 @@ def test_a_key_from_phe_proves(audit_key):
     proven = prove(Setting(PrivateKey.from_phe(theirs).public, audit_key.public), TINY, CONTEXT, [[2]])
     assert holds(Setting(PublicKey(theirs.public_key.n), audit_key.public), proven, TINY)
     assert theirs.raw_decrypt(int(proven.ciphertexts[0])) == 2
-
-
-def test_a_long_vector_over_many_ciphertexts(setting, private):
-    fields = [Field(3, index // 100, index % 100 * 19, 19) for index in range(1200)]
-    statement, values = Statement([Part(fields)], plaintexts=13), [index * 7 % 4 for index in range(1200)]
-    proven = prove(setting, statement, CONTEXT, [values])
-    forged = forge(setting, bits={2399: 2}, statement=statement, values=[values])
-    assert failing(setting, statement, [(CONTEXT, proven), (CONTEXT, forged)]) == [1]
-    last, unused = (private.raw_decrypt(each) for each in proven.ciphertexts[-2:])
-    assert ([last >> 19 * place & 0x7FFFF for place in range(100)], unused) == (values[-100:], 0)
 
 
 @pytest.mark.parametrize(("parts", "values"), [([], []), ([Part([])], [[]]), ([Part([Field(0, 0, 0, 0)])], [[0]])])
@@ -86,8 +78,9 @@ def test_the_bits_of_a_field_reach_every_value_of_its_span_and_no_other():
         assert sum(field.weights) == span
         assert all(weight > 0 for weight in field.weights)
         for value in range(span + 1):
-            assert set(field.bits(value)) <= {0, 1}
-            assert sum(bit * weight for bit, weight in zip(field.bits(value), field.weights, strict=True)) == value
+            bits = Part([field]).bits([value])
+            assert bits >> len(field.weights) == 0
+            assert sum(weight for place, weight in enumerate(field.weights) if bits >> place & 1) == value
 
 
 @pytest.mark.parametrize(
@@ -138,17 +131,15 @@ def test_a_cheating_prover_is_refused(setting, name):
 def test_a_fraction_modulo_n_would_pass_if_responses_could_be_long(setting, private):
     n, half = setting.key.n, pow(2, -1, setting.key.n)
     proven = forge(setting, secret=add_plaintexts(setting.key, half, 0))
-    proof = proven.proof
+    [challenge] = challenges(proven)
     # A multiple of the group's order changes nothing on the curve, and any amount modulo n.
-    stretch = ORDER * (challenge_of(setting, proof) * half * pow(ORDER, -1, n) % n)
-    bits = shifted(proof.response.bits, stretch)
-    long = proof._replace(response=proof.response._replace(bits=bits))
+    stretch = ORDER * (challenge * half * pow(ORDER, -1, n) % n)
+    bits = shifted(proven.proof[0].response.bits, stretch)
     assert private.raw_decrypt(proven.ciphertexts[0]) > n // 2
-    assert verifier.failing(setting.claim(STATEMENT), [(CONTEXT, long)]) == []
-    limit = 1 << 8 * encoding.RESPONSE_BYTES
-    sent = proof._replace(response=proof.response._replace(bits=[bit % limit for bit in bits]))
-    assert not holds(setting, Proven(sent, proven.counts))
-    assert limit + (1 << encoding.CHALLENGE_BITS) < ORDER
+    assert failing(setting, STATEMENT, [(CONTEXT, altered(proven, response={"bits": bits}))]) == []
+    limit = 1 << 8 * proven.claim.counts[0].response_bytes
+    assert not holds(setting, altered(proven, response={"bits": [bit % limit for bit in bits]}))
+    assert 2 * 256 ** proven.claim.counts[0]._replace(rows=MAX_FOLD_BITS).response_bytes < ORDER
 
 
 def test_two_reports_that_err_in_opposite_ways_both_fail(setting):
@@ -163,14 +154,10 @@ def test_two_reports_that_err_in_opposite_ways_both_fail(setting):
 def test_nothing_can_be_chosen_after_the_challenge(setting):
     """Each change keeps every equation true under the old challenge, so only the hash can refuse it."""
     proven = forge(setting)
-    proof, blinding, key = proven.proof, generator("H"), setting.key
-    response, e = proof.response, challenge_of(setting, proof)
-    changed = [
-        proof._replace(rules_constant=proof.rules_constant + blinding, rules_blind=proof.rules_blind + 1),
-        proof._replace(rules_linear=proof.rules_linear + blinding, rules_blind=proof.rules_blind + e),
-    ]
-    for side, step in ("mask", 1), ("secret", e):
-        image = getattr(proof, side)
+    [proof], [e], blinding, key = proven.proof, challenges(proven), generator("H"), setting.key
+    response = proof.response
+    changed = [altered(proven, terms=[(proof.terms[0] + e) % ORDER, proof.terms[1] - 1])]
+    for image, step in (proof.mask, 1), (proof.rows[0], e):
         noisier = [image.ciphertexts[0] * key.hs % key.n_squared, image.ciphertexts[1]]
         for new_image, new_response in [
             (image._replace(bits=image.bits + blinding), {"bits_blind": response.bits_blind + step}),
@@ -180,9 +167,9 @@ def test_nothing_can_be_chosen_after_the_challenge(setting):
                 {"part_blinds": shifted(response.part_blinds, step)},
             ),
         ]:
-            changed.append(proof._replace(**{side: new_image}, response=response._replace(**new_response)))
-    reports = [(CONTEXT, Proven(each, proven.counts)) for each in changed]
-    assert failing(setting, STATEMENT, reports) == list(range(8))
+            pieces = {"mask": new_image} if step == 1 else {"rows": [new_image]}
+            changed.append(altered(proven, response=new_response, **pieces))
+    assert failing(setting, STATEMENT, [(CONTEXT, each) for each in changed]) == list(range(7))
 
 
 def test_a_proof_holds_only_for_its_context_and_statement(setting):
@@ -208,7 +195,7 @@ def test_each_equation_of_a_batch_has_a_long_weight_of_its_own(setting):
     proof = forge(setting).proof
     lines = [line for _ in range(5) for line in verifier._equations(setting.claim(STATEMENT), CONTEXT, proof)]
     weights = {equation.weight for line in lines for equation in line}
-    assert (len(weights), max(weights).bit_length()) == (40, 64)
+    assert (len(weights), max(weights).bit_length()) == (35, 64)
 
 
 def test_a_batch_names_exactly_the_forgers(setting, monkeypatch):
@@ -244,7 +231,7 @@ def test_every_proof_has_one_encoding(setting, private):
     for changed, cause in [
         (data + b"\0", "bytes, not"),
         (data[:-1], "bytes, not"),
-        (data[:-32] + (int.from_bytes(data[-32:]) + ORDER).to_bytes(32), "scalar"),
+        (data[:1600] + (int.from_bytes(data[1600:1632]) + ORDER).to_bytes(32) + data[1632:], "scalar"),
         (int(key.n_squared + 1).to_bytes(512) + data[512:], "ciphertext"),
         (private.p.to_bytes(512) + data[512:], "ciphertext"),
         (bytes(512) + data[512:], "ciphertext"),
@@ -258,7 +245,7 @@ def test_every_proof_has_one_encoding(setting, private):
 
 def test_fuzzed_bytes_are_refused_by_name(setting):
     genuine = bytes(prove(setting, TINY, CONTEXT, [[1]]))
-    edges = st.sampled_from([512, 608, 704, 800, 1312, 1408, 1504, 1600, 1696, 1792, len(genuine) - 32])
+    edges = st.sampled_from([512, 608, 704, 800, 1312, 1408, 1504, 1600, 1632, 1664, 1696, 1728, len(genuine) - 32])
     patches = st.binary(max_size=100) | st.sampled_from([bytes(96), b"\xff" * 96, curve.encode(SMALL_ORDER)])
 
     @settings(max_examples=150)
@@ -276,10 +263,10 @@ def test_fuzzed_bytes_are_refused_by_name(setting):
 def test_every_secret_and_mask_is_fresh_and_of_full_length(setting):
     def drawn():
         reseed()
-        prepared = prover.prepare(setting.claim(TINY))
-        blinds, masks = prepared.blinds.opening, prepared.mask.opening
+        [([row], mask)] = prover.prepare(setting.claim(TINY))
+        blinds, masks = row.opening, mask.opening
         scalars = [blinds.bits_blind, masks.bits_blind, *blinds.part_blinds, *masks.part_blinds]
-        return [*masks.bits, *blinds.exponents, *masks.exponents, *scalars, *prepared[2:]]
+        return [*masks.bits, *blinds.exponents, *masks.exponents, *scalars, row.pad, mask.pad]
 
     columns = list(zip(*(drawn() for _ in range(40)), strict=True))
     assert [max(column).bit_length() for column in columns] == [192, 192, 1024, 1216, *[255] * 6]
@@ -288,11 +275,11 @@ def test_every_secret_and_mask_is_fresh_and_of_full_length(setting):
 
 def test_prepared_masks_are_used_once_across_copies_and_threads(setting):
     setting.prepare(TINY, 12)
-    stock = {bytes(each.mask.image.ciphertexts[0].to_bytes(512)) for each in setting._prepared[TINY.digest]}
+    stock = {bytes(each[0].mask.image.ciphertexts[0].to_bytes(512)) for each in setting._prepared[TINY.digest]}
     users = [pickle.loads(pickle.dumps(setting)), copy.copy(setting), copy.deepcopy(setting), *[setting] * 16]
     with ThreadPoolExecutor(4) as pool:
         proofs = list(pool.map(lambda each: prove(each, TINY, CONTEXT, [[1]]).proof, users))
-    used = {bytes(proof.mask.ciphertexts[0].to_bytes(512)) for proof in proofs}
+    used = {bytes(proof[0].mask.ciphertexts[0].to_bytes(512)) for proof in proofs}
     assert len(used) == len(users)
     assert stock < used
 
@@ -306,7 +293,7 @@ def test_a_forked_process_does_not_reuse_masks(setting):
         os._exit(0)
     os.waitpid(child, 0)
     theirs = Proven.from_bytes(setting, TINY, os.read(read, 4096))
-    assert theirs.proof.mask.bits != prove(setting, TINY, CONTEXT, [[1]]).proof.mask.bits
+    assert theirs.proof[0].mask.bits != prove(setting, TINY, CONTEXT, [[1]]).proof[0].mask.bits
 
 
 def test_a_live_party_proves_verifies_and_encrypts_without_numpy(public):
