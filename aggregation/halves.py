@@ -15,6 +15,7 @@ from cora.aggregation.wire import Cell
 from cora.crypto.engines import Encryptor, Number
 from cora.crypto.packing import Plaintexts
 from cora.crypto.proofs import add_handles, prove_bounds
+from cora.crypto.randomisers.shape import BATCH
 
 RandomBytes = Callable[[int], bytes]
 
@@ -27,6 +28,8 @@ def shuffled[Item](items: Sequence[Item], random_bytes: RandomBytes) -> list[Ite
 
 def _added(ciphertexts: dict[int, Number], plaintexts: Plaintexts, encryptor: Encryptor) -> dict[int, Number]:
     """Under fresh randomisers."""
+    if encryptor.noise and len(ciphertexts) > BATCH:
+        encryptor.noise.precompute(len(ciphertexts), threads=None)
     return {n: encryptor.add((each, encryptor.encrypt(plaintexts.get(n, 0)))) for n, each in ciphertexts.items()}
 
 
@@ -136,9 +139,9 @@ def disguise(pair: Pair[Number], plan: Plan, question: Question) -> Pair[Number]
     for index, cell in enumerate(pair.cells if plan.noisy else ()):
         noise, block = plan.noise[cell.channel], plan.layout.blocks[cell.channel]
         to_first, to_second = noise.laplace(), noise.laplace()
-        for place, (pad, blur) in enumerate(zip(noise.pads, noise.blur(), strict=True)):
-            block.add(first, [(place, pad + to_first[place] + blur)])
-            block.add(second, [(place, pad + to_second[place] - blur)])
+        blur = noise.blur()
+        block.add(first, [pad + own + moved for pad, own, moved in zip(noise.pads, to_first, blur, strict=True)])
+        block.add(second, [pad + own - moved for pad, own, moved in zip(noise.pads, to_second, blur, strict=True)])
         if question.setting and plan.task.epsilon:
             lifted = list(map(sum, zip(noise.bounds, to_first, to_second, strict=True)))
             part, context = plan.noise_part(cell.channel), question.noise_context(cell)

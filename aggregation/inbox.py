@@ -17,6 +17,8 @@ from cora.crypto import proofs
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import SEAL_OVERHEAD, SIGNATURE_BYTES, Link, verify
 
+_BATCH_BYTES = 32_000_000  # of proofs that wait; decoded, they take several times as much
+
 
 class Evidence(NamedTuple):
     counted: Counted
@@ -54,8 +56,8 @@ class Inbox:
         self._highest = (encryptor.modulus - 1).to_bytes(encryptor.width)
         self._shortest = self._longest = CONTEXT_BYTES + SEAL_OVERHEAD + stop
         if question.setting:
-            proof_bytes = plan.statement(plan.every_channel).size(question.setting.key)
-            self._longest = CONTEXT_BYTES + SEAL_OVERHEAD + start + proof_bytes + SIGNATURE_BYTES
+            self._shortest = CONTEXT_BYTES + SEAL_OVERHEAD + start + SIGNATURE_BYTES
+            self._longest = self._shortest + question.setting.claim(plan.statement(plan.every_channel)).size
 
     def take(self, message: bytes) -> None:
         """Raises Refused or BadSeal. What is under the seal is checked later, many reports at a time."""
@@ -69,6 +71,8 @@ class Inbox:
             raise Refused(Reason.DUPLICATE)
         self.answered.add(node)
         self._unverified[node] = body
+        if self._question.setting and len(body) * len(self._unverified) > _BATCH_BYTES:
+            self.verify()
 
     def reject(self, node: bytes, reason: Reason) -> None:
         self.accepted.pop(node, None)
@@ -129,7 +133,9 @@ class Inbox:
                 self.reject(counted.node, Reason.BAD_PROOF)
             else:
                 head = bodies[counted.node][: self._plan.head_bytes]
-                self.accepted[counted.node] = head + b"".join(each.to_bytes(width) for each in proven.ciphertexts)
+                sent = proven.ciphertexts  # an absent channel's vectors are left out, and enter no sum
+                ciphertexts = (sent.get(number, 1).to_bytes(width) for number in range(len(self.ciphertexts)))
+                self.accepted[counted.node] = head + b"".join(ciphertexts)
                 self.evidence[counted.node] = Evidence(counted, dict(zip(channels, proven.handles, strict=True)))
 
     def reject_invalid_ciphertexts(self) -> None:

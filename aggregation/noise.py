@@ -53,6 +53,11 @@ class SlotNoise(NamedTuple):
         return _BLUR_TERMS // 2 * self.blur + self.cut
 
     @property
+    def bound(self) -> int:
+        """The most that one party adds to a total."""
+        return 2 * self.cut
+
+    @property
     def deviation(self) -> float:
         """Of the noise in a total."""
         if not self.scale:
@@ -91,9 +96,9 @@ def slot_noise(task: Task, slot: Slot | Flags, blur: int, slots: int, places: in
 class ChannelNoise:
     def __init__(self, task: Task, channel: Channel, block: Block, slots: Sequence[SlotNoise], all_slots: int) -> None:
         self.slots, self.active = slots, any(slot.pad for slot in slots)
-        self._places = [slots[place.slot] for place in block.places]
-        self.pads = [place.pad for place in self._places]
-        self.bounds = [2 * place.cut for place in self._places]  # the most that one party adds to a total
+        self._places = block.by_place(slots)
+        self.pads = block.by_place([slot.pad for slot in slots])
+        self.bounds = block.by_place([slot.bound for slot in slots])
         sensitivity = (channel.high - channel.low) * (channel.length or 1)
         scale = sensitivity * all_slots / task.epsilon if task.epsilon else 0.0
         self.deviation = math.sqrt(_LAPLACE_DRAWS * 2) * scale  # of the noise in a total of readings, in their unit

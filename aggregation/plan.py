@@ -30,13 +30,14 @@ from cora.aggregation.wire import (
 from cora.common.errors import CoraError
 from cora.crypto.engines import ENGINES, SPARE_BITS, Decryptor, Encryptor
 from cora.crypto.links import Signer
-from cora.crypto.packing import Layout, check_slots
-from cora.crypto.proofs import Field, Part, Setting, Statement
+from cora.crypto.packing import Flags, Layout, check_slots
+from cora.crypto.proofs import Part, Setting, Statement
 
 CLOCK_TOLERANCE = 30.0  # seconds by which two parties' clocks may differ
 
 _TIME_STEP = 0.001  # rounds fall on whole milliseconds
 _HIDING_BITS = 40
+_MANY_PLAINTEXTS, _ROUNDS_TO_EXPECT = 100, 8
 _CACHED_PATTERNS = 256  # of channels that nodes report together
 
 
@@ -85,10 +86,7 @@ class Plan:
         self.presence_bytes = (len(task.channels) + 7) // 8
         self.head_bytes = self.presence_bytes + ROUND_BYTES
         self.every_channel = self.presence(range(len(task.channels)))
-        self.parts = [
-            Part([Field(p.span, p.plaintext, p.shift, p.width) for p in block.places], block.flag_groups)
-            for block in (self.layout.blocks if task.proofs else ())
-        ]
+        self.parts = [Part.of(block) for block in self.layout.blocks if task.proofs]
         self.channels_in = functools.lru_cache(_CACHED_PATTERNS)(self._channels_in)
         self.statement = functools.lru_cache(_CACHED_PATTERNS)(self._statement)
         self.encryptor = functools.lru_cache(1)(self._encryptor)
@@ -98,6 +96,9 @@ class Plan:
 
     def _lay_out(self) -> None:
         task, slots = self.task, [list(check_slots(each.slots())) for each in self.statistics]
+        for channel, own in zip(task.channels, slots, strict=True):
+            if channel.max_norm and all(isinstance(slot, Flags) or slot.max_squares is None for slot in own):
+                raise CoraError(f"protocol {task.protocol} proves no max_norm; vector and weighted do")
         blurred = task.blur and self.protocol.uses_halves
         blurs = [each.grains() if blurred else [0] * len(own) for each, own in zip(self.statistics, slots, strict=True)]
         for channel in self.in_arrears:
@@ -137,13 +138,23 @@ class Plan:
         return [channel for channel in range(count) if bits >> channel & 1]
 
     def _statement(self, presence: bytes) -> Statement:
-        """What a report of these channels proves. It also proves that the other channels' slots are empty."""
-        return Statement([self.parts[channel] for channel in self.channels_in(presence)], self.layout.plaintexts)
+        """What a report of these channels proves. It also proves that the others' shared slots are empty."""
+        return Statement([self.parts[channel] for channel in self.channels_in(presence)], self.layout.shared)
 
     def noise_part(self, channel: int) -> Part:
         """What the root proves of its noise in a total, which is lifted by its bounds."""
-        fields = zip(self.parts[channel].fields, self.noise[channel].bounds, strict=True)
-        return Part([field._replace(span=2 * bound) for field, bound in fields])
+        part, slots = self.parts[channel], self.noise[channel].slots
+        fields = zip(part.fields, self.noise[channel].bounds, strict=False)
+        vectors = [each._replace(span=2 * slots[each.slot].bound, max_squares=None) for each in part.vectors]
+        return Part([field._replace(span=2 * bound) for field, bound in fields], vectors=vectors)
+
+    def fit_table(self, question: Question) -> None:
+        """For a party in a process of its own: only long vectors repay a large table of randomisers."""
+        if randomisers := question.encryptor.noise:
+            if self.layout.plaintexts < _MANY_PLAINTEXTS:
+                randomisers.stay_small()
+            else:
+                randomisers.expect(_ROUNDS_TO_EXPECT * self.layout.plaintexts)
 
     def shows_halves(self, sizes: tuple[int, int]) -> bool:
         """Whether the station may read halves of these sizes, and not only their total."""

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import math
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -37,7 +37,8 @@ class Channel(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     `min_width`, also called `grain`, is the narrowest bin that a protocol may count readings in: ten steps by default,
     and at least four. With a `length`, a reading is a vector. A channel of the `kind` counter or amount is a *meter*:
     its readings add up over time, and its range is that of one round. A reading of a channel with `categories` is one
-    of these names; `of_categories` makes such a channel.
+    of these names; `of_categories` makes such a channel. A node scales a vector down to the Euclidean length
+    `max_norm`, and proves that.
     """
 
     name: str
@@ -50,6 +51,7 @@ class Channel(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     kind: Kind = "level"
     categories: tuple[str, ...] = ()
     unit: str = ""
+    max_norm: float | None = None
 
     @classmethod
     def of_categories(cls, name: str, categories: Iterable[object]) -> Self:
@@ -65,7 +67,7 @@ class Channel(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             force_setattr(self, "min_width", self.grain)
         force_setattr(self, "grain", None)
         # A task's id is a hash of its terms, which must not depend on whether a party wrote 5 or 5.0.
-        for name in ("low", "high", "resolution", "min_width"):
+        for name in ("low", "high", "resolution", "min_width", "max_norm"):
             if getattr(self, name) is not None:
                 force_setattr(self, name, float(getattr(self, name)))
         if problem := self._problem():
@@ -80,6 +82,10 @@ class Channel(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             return f"the narrowest bin (min_width, or grain) must be 0 or more, not {self.min_width}"
         if self.length is not None and not 1 <= self.length <= MAX_LENGTH:
             return f"a vector has 1 to {MAX_LENGTH:,} entries, not {self.length}"
+        if self.max_norm is not None and not (self.length and self.low <= 0 <= self.high):
+            return "max_norm is for a vector, with a length, whose range holds 0"
+        if self.max_norm is not None and not self.resolution <= self.max_norm <= MAX_MAGNITUDE:
+            return f"max_norm must be finite and at least the resolution, not {self.max_norm}"
         if self.is_meter and self.length:
             return f"a {self.kind} is one number, and no vector; give each meter a channel of its own"
         return self._problem_of_categories() if self.categories else ""
@@ -106,6 +112,17 @@ class Channel(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
 
 
 _CHANNEL_TYPES = {field.name: field.type for field in msgspec.structs.fields(Channel)}
+
+
+def with_max_norm(channels: tuple[Channel, ...], given: float | Mapping[str, float] | None) -> tuple[Channel, ...]:
+    """`given` is for all vectors, or by channel."""
+    if given is None:
+        return channels
+    vectors = [channel.name for channel in channels if channel.length]
+    by_name = given if isinstance(given, Mapping) else dict.fromkeys(vectors, given)
+    if not vectors or by_name.keys() - vectors:
+        raise CoraError(f"max_norm is for channels of vectors, and those are: {', '.join(vectors) or 'none'}")
+    return tuple(msgspec.structs.replace(each, max_norm=by_name.get(each.name, each.max_norm)) for each in channels)
 
 
 class Dated(typing.Protocol):
@@ -215,6 +232,9 @@ class Task(Rules):
         """A hash of every term, also of those that a file leaves out as defaults."""
         terms = {name: getattr(self, name) for name in names(self)}
         terms["channels"] = list(map(msgspec.structs.asdict, self.channels))
+        for channel in terms["channels"]:
+            if channel["max_norm"] is None:  # stored tasks have their ids from before there was this term
+                del channel["max_norm"]
         return hashlib.sha256(msgspec.json.encode(terms, order="sorted")).digest()
 
     @property

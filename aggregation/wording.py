@@ -44,7 +44,12 @@ def _reading(channel: Channel) -> str:
         return f"{channel.name}: one of {', '.join(channel.categories)}."
     what = f"{channel.length:,} numbers, each" if channel.length else f"{_READINGS[channel.kind]},"
     span = f"from {channel.low:.12g} to {_amount(channel.high, channel)}"
-    return f"{channel.name}: {what} {span}, in steps of {channel.resolution:.12g}."
+    line = f"{channel.name}: {what} {span}, in steps of {channel.resolution:.12g}."
+    if channel.max_norm:
+        line += (
+            f" A vector whose Euclidean length is above {_amount(channel.max_norm, channel)} is scaled down to that."
+        )
+    return line
 
 
 def _learned(task: Task, protocol: Protocol) -> list[str]:

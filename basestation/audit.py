@@ -75,8 +75,8 @@ class Audit:
                 self._confirm(pair, index, list(members[cell].values()), totals)
             else:
                 count = sum(pair.sizes)
-                for each, place, bound in zip(totals, block.places, noise.bounds, strict=True):
-                    if each and not -bound <= each <= place.span * count + bound:
+                for each, span, bound in zip(totals, block.spans, noise.bounds, strict=True):
+                    if each and not -bound <= each <= span * count + bound:
                         raise AuditFailure("a total lies outside what its count allows")
             opened[cell] = Opened(pair.sizes, totals, half)
         return opened

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
+lazy import numpy as np
 
 from cora.aggregation.protocol import Estimator, Half, Status, Verdict
 from cora.basestation.det import HISTORY, Accepted, extrapolate
 from cora.common.errors import CoraError
+lazy from cora.common.floats import Floats
 
 Number = float | list[float]  # a list for a protocol that answers with a vector
 
@@ -63,6 +65,11 @@ class Result(msgspec.Struct, frozen=True):
     entries: tuple[str, ...] = ()  # the names of a vector's entries
     arrears: float | None = None  # of a meter: the part of `total` that was used in earlier intervals
     missed: dict[int, int] | None = None  # by a number of intervals: how many of these meters had missed so many
+
+    def to_numpy(self, figure: Literal["estimate", "mean", "total"] = "estimate") -> Floats:
+        """A vector's figure as an array, which is all NaN where the round has none."""
+        values = getattr(self, figure)
+        return np.full(len(self.entries) or (), np.nan) if values is None else np.array(values)
 
     def rows(self, time: float = 0.0) -> list[Row]:
         """One for a number, and one for each entry of a vector."""

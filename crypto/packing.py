@@ -140,6 +140,7 @@ class Block:
             stop = each.columns * each.width
             self.segments += [_Segment(number, 0, stop, stop) for number in each.plaintexts]
         self._fields = [(place.plaintext, place.shift, (1 << place.width) - 1) for place in places]
+        self.spans = self.by_place([1 if isinstance(slot, Flags) else int(slot.high - slot.low) for slot in slots])
         self._ranges = [(index, at.low, at.span) for index, at in enumerate(places) if isinstance(slots[at.slot], Slot)]
 
     def pack(self, values: Values, plaintexts: list[int]) -> None:

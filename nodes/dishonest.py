@@ -49,17 +49,19 @@ def dishonest_report(node: Node, question: Question, values: Mapping[int, Values
     for channel, own in values.items():
         block = plan.layout.blocks[channel]
         allowed[channel] = [_nearest(slot, value) for slot, value in zip(block.slots, own, strict=True)]
-        places_by_slot = block.by_slot(list(range(len(block.places))))
+        places_by_slot, by_place = block.by_slot(list(range(block.size))), [0] * block.size
         for numbers, slot, value, near in zip(places_by_slot, block.slots, own, allowed[channel], strict=True):
             if isinstance(slot, Slot):
                 entries = [(numbers, value, near)] if slot.length is None else zip(numbers, value, near, strict=True)
-                block.add(excess, [(place, int(wanted - kept)) for place, wanted, kept in entries])
+                for place, wanted, kept in entries:
+                    by_place[place] = int(wanted - kept)
+        block.add(excess, by_place)
     report = node.report(question, allowed)
     if not any(excess.values()):
         return report
 
-    def raised(ciphertexts: list[Number]) -> list[Number]:
-        return [encryptor.add((each, encryptor.encrypt(excess[number]))) for number, each in enumerate(ciphertexts)]
+    def raised(ciphertext: Number, number: int) -> Number:
+        return encryptor.add((ciphertext, encryptor.encrypt(excess[number])))
 
     context = report[:CONTEXT_BYTES]
     body = node.link.open(report[CONTEXT_BYTES:], context)
@@ -68,11 +70,13 @@ def dishonest_report(node: Node, question: Question, values: Mapping[int, Values
         proven = Proven.from_bytes(
             question.setting, plan.statement(head[: plan.presence_bytes]), rest[:-SIGNATURE_BYTES]
         )
-        proven.ciphertexts[:] = raised(proven.ciphertexts)
+        numbers = iter(proven.ciphertexts)
+        for row in (row for folded in proven.proof for row in folded.rows):
+            row.ciphertexts[:] = [raised(each, next(numbers)) for each in row.ciphertexts]
         rest = bytes(proven) + rest[-SIGNATURE_BYTES:]
     else:
         honest = [encryptor.parse(rest[at : at + encryptor.width]) for at in range(0, len(rest), encryptor.width)]
-        rest = b"".join(each.to_bytes(encryptor.width) for each in raised(honest))
+        rest = b"".join(raised(each, number).to_bytes(encryptor.width) for number, each in enumerate(honest))
     return context + node.link.seal(head + rest, context)
 
 
@@ -85,7 +89,9 @@ def _nearest(slot: Slot | Flags, value: Number) -> object:
         return value
     if slot.length is None:
         return min(max(value, slot.low), slot.high)
-    return [min(max(each, slot.low), slot.high) for each in value]
+    entries = [int(min(max(each, slot.low), slot.high)) for each in value]
+    too_long = slot.max_squares is not None and sum(each * each for each in entries) > slot.max_squares
+    return [0] * slot.length if too_long else entries
 
 
 def repeated(sums: Sums[Number], plan: Plan, question: Question, values: Mapping[int, Values]) -> Sums[Number]:

@@ -51,14 +51,18 @@ class Node:
             raise CoraError("a node needs a Signer, whose public key is on the station's roster")
         self.plan, self.id, self.link, self._signer = plan, sender_id(name), link, signer
 
-    def prepare(self, question: Question) -> None:
+    def prepare(self, question: Question | None) -> None:
         """For a device of its own, while idle: do most of the work of the next report under this question's keys."""
-        if question.encryptor.noise:
-            question.encryptor.noise.stay_small()
+        plan = self.plan
+        if plan.task.proofs:
+            plan.statement(plan.every_channel).prepare()
+        if question is None:
+            return
+        plan.fit_table(question)
         if question.setting:
-            question.setting.prepare(self.plan.statement(self.plan.every_channel))
+            question.setting.prepare(plan.statement(plan.every_channel))
         elif question.encryptor.noise:
-            question.encryptor.noise.precompute(self.plan.layout.plaintexts)
+            question.encryptor.noise.precompute(plan.layout.plaintexts, threads=None)
 
     def step(
         self,
@@ -170,17 +174,16 @@ class Node:
     def report(self, question: Question, values: Mapping[int, Values], last_counted: int = NO_RECEIPT) -> bytes:
         """Pack, encrypt, prove and seal the values of some channels. Only `step` keeps to one answer per round."""
         plan, encryptor, context = self.plan, question.encryptor, question.report_prefix + self.id
-        plaintexts = plan.layout.pack(values)
         presence = plan.every_channel if len(values) == len(question.channels) else plan.presence(values)
         head = presence + last_counted.to_bytes(ROUND_BYTES, signed=True)
         if question.setting and self._signer:
-            lifted = [plan.layout.blocks[channel].read(plaintexts) for channel in sorted(values)]
+            lifted = [plan.layout.blocks[channel].lifted(values[channel]) for channel in sorted(values)]
             proven = prove(question.setting, plan.statement(presence), context, lifted)
             signed = self._signer.sign(signed_part(context, presence, last_counted, proven.commitments))
             body = head + bytes(proven) + signed[-SIGNATURE_BYTES:]
         else:
             parts = [head]
-            for plaintext in plaintexts:
+            for plaintext in plan.layout.pack(values):
                 parts.append(encryptor.encrypt(plaintext).to_bytes(encryptor.width))
             body = b"".join(parts)
         return context + self.link.seal(body, context)

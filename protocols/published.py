@@ -18,7 +18,7 @@ class Sum(Statistic):
     parameters_type = tuple[()]
 
     def slots(self) -> list[Slot]:
-        return [Slot(self.scale.lowest, self.scale.highest, self.channel.length)]
+        return [Slot(self.scale.lowest, self.scale.highest, self.channel.length, self.scale.max_squares)]
 
     def encode(self, reading: Steps, parameters: tuple[()], memory: None) -> tuple[Values, None]:
         return (reading,), None

@@ -20,7 +20,7 @@ WEIGHT = "weight"
 
 
 class Weighted(Statistic):
-    """The weight, and the weight times the reading's distance from the middle of the range."""
+    """The weight, and the weight times the reading's distance from the middle of the range, or with a max_norm from 0."""
 
     parameters_type = tuple[()]
     takes_vectors = True
@@ -32,6 +32,7 @@ class Weighted(Statistic):
         self.partner, self.admit = names.index(WEIGHT), self._admit_both
         weights = channels[self.partner]
         self.weight = VectorSum(weights)
+        self.origin = 0 if self.channel.max_norm else self.scale.middle
         if weights.low < 0 or weights.length:
             raise CoraError("a weight is a single number, in a range that begins at 0 or above")
 
@@ -41,12 +42,14 @@ class Weighted(Statistic):
         return ((reading[0], weight[0]), reading[1]) if reading and weight else None
 
     def slots(self) -> list[Slot]:
-        most = self.weight.scale.highest * self.scale.reach
-        return [*self.weight.slots(), Slot(-most, most, self.channel.length)]
+        scale, heaviest = self.scale, self.weight.scale.highest
+        most = heaviest * max(scale.highest - self.origin, self.origin - scale.lowest)
+        max_squares = None if scale.max_squares is None else heaviest**2 * scale.max_squares
+        return [*self.weight.slots(), Slot(-most, most, self.channel.length, max_squares)]
 
     def encode(self, reading: tuple[Steps, int], parameters: tuple[()], memory: None) -> tuple[Values, None]:
         entries, weight = reading
-        return (weight, by_entry(lambda steps: weight * (steps - self.scale.middle), entries)), None
+        return (weight, by_entry(lambda steps: weight * (steps - self.origin), entries)), None
 
     def plain_answer(self, readings: Sequence[tuple[Steps, int]]) -> Any:
         steps, weights = (np.array(each, dtype=float) for each in zip(*readings, strict=True))
@@ -59,17 +62,18 @@ class WeightedMean(Estimator):
     def conclude(self, first: Half, second: Half) -> Verdict:
         whole, scale, weight_scale = Half.both(first, second), self.scale, self.statistic.weight.scale
         weight: int = whole.sums[0]
+        origin = self.statistic.origin
         extras = {"total_weight": weight_scale.value(weight)}
         if weight <= 0:  # all weights are 0, or noise has taken their sum there
             return Verdict(None, None, Status.EXTRAPOLATED, extras=extras)
 
         def in_range(product: int) -> int:
-            return min(max(product + weight * scale.middle, weight * scale.lowest), weight * scale.highest)
+            return min(max(product + weight * origin, weight * scale.lowest), weight * scale.highest)
 
         totals = by_entry(in_range, whole.sums[1])
         mean = by_entry(lambda total: scale.value(total, weight), totals)
         total = by_entry(lambda total: scale.value(total) * weight_scale.value(1), totals)
-        farthest = max(abs(each / weight - scale.middle) for each in (totals if isinstance(totals, list) else [totals]))
+        farthest = max(abs(each / weight - origin) for each in (totals if isinstance(totals, list) else [totals]))
         uncertainty = math.hypot(whole.deviation(1), farthest * whole.deviation(0)) / weight * scale.value(1)
         return Verdict(mean, mean, extras=extras, total=total, uncertainty=uncertainty)
 

@@ -106,7 +106,7 @@ def _init_task(folder: Path, role: str | None, name: str | None, given: dict[str
     broker, certificate, protocol = _broker(given, None), _certificate(given), terms.own_protocol(given)
     made, signer = parties.new_task(**terms.first_terms(given))
     parties.check_able(made.task, STATION, protocol)
-    terms.check_cost(made.task, protocol, None if role else given["nodes"])
+    terms.check_size(made.task, protocol)
     passphrase = new_passphrase(given["ask"], given["passphrase_file"])
     if role is None:
         size = given["nodes"], given["aggregators"]

@@ -139,7 +139,7 @@ def offer(folder: Path, drop: tuple[str, ...], passphrase_file: Path | None, **g
     new = terms.revised(old, joining.next_revision(own), given, drop)
     if new.task == old.task:
         raise click.UsageError("these are the terms in force; name what is to change")
-    terms.check_cost(new.task, protocol or own.own_protocols().get(new.task.protocol), len(own.node_cards()) or None)
+    terms.check_size(new.task, protocol or own.own_protocols().get(new.task.protocol))
     joining.offer(own, new, parties.passphrase_from(passphrase_file), protocol)
     _show_changes(own, new, protocol)
     click.echo("The running station sends this to all members, and each agrees with: cora accept FOLDER")

@@ -11,7 +11,7 @@ from cora import protocols
 from cora.aggregation.task import Channel, Kind, Task
 from cora.cli import options
 from cora.common.options import offered
-lazy from cora.live.setup.costs import advise
+lazy from cora.live.service import check_sizes
 lazy from cora.parties.terms import Terms
 lazy from cora.protocols.plan import Plan
 
@@ -21,6 +21,7 @@ _PER_CHANNEL: dict[str, Callable[[str], Any]] = {
     "kind": click.Choice(get_args(Kind)),
     "length": options.POSITIVE,
     "grain": click.FLOAT,
+    "max_norm": click.FLOAT,
     "unit": str,
 }
 # Those of `Task` that are no plain options here: services always prove, set their pace by the interval, and keep a key.
@@ -46,6 +47,12 @@ _CHANGEABLE = [
     ),
     click.option("--unit", multiple=True, metavar="[CHANNEL=]UNIT", help="Such as kWh."),
     click.option("--length", multiple=True, metavar="[CHANNEL=]N", help="Each reading is a vector of N numbers."),
+    click.option(
+        "--max-norm",
+        multiple=True,
+        metavar="[CHANNEL=]LENGTH",
+        help="Nodes scale a vector down to this Euclidean length, and prove that; 0 lifts the bound.",
+    ),
     click.option(
         "--grain",
         multiple=True,
@@ -116,8 +123,8 @@ def _channels(given: dict[str, Any], before: Sequence[Channel]) -> tuple[Channel
         fields[each["name"]] = fields.get(each["name"], {}) | each
     texts = given | {"kind": ["counter"] * given["counter"] + list(given["kind"])}
     for option, convert in _PER_CHANNEL.items():
-        for name, value in _by_channel(option, texts[option], list(fields), convert).items():
-            fields[name] |= {"min_width": value or None} if option == "grain" else {option: value}
+        for name, value in _by_channel(option.replace("_", "-"), texts[option], list(fields), convert).items():
+            fields[name]["min_width" if option == "grain" else option] = None if value == 0 else value
     return tuple(Channel(**each) for each in fields.values())
 
 
@@ -156,6 +163,5 @@ def revised(terms: Terms, revision: int, given: dict[str, Any], dropped: Sequenc
     return terms.revised(revision, **changed)
 
 
-def check_cost(task: Task, protocol: str | None, nodes: int | None = None) -> None:
-    if advice := advise(Plan(task, protocol), task.interval or 0, nodes):
-        click.echo(advice, err=True)
+def check_size(task: Task, protocol: str | None) -> None:
+    check_sizes(Plan(task, protocol))

@@ -18,6 +18,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from cora.aggregation.plan import CLOCK_TOLERANCE, Plan
 from cora.aggregation.task import Task
 from cora.common.errors import CoraError
+from cora.crypto.proofs.curve import POINT_BYTES
 from cora.live.connection import IN_FLIGHT, Connection, Events, Message
 from cora.live.files.folder import Folder
 from cora.live.files.health import NOTES_EVERY, Health, write_health
@@ -45,9 +46,27 @@ def sender_of(message: Message) -> str:
 def longest_message(plan: Plan) -> int:
     """In bytes, of those that an aggregator or the station takes."""
     task = plan.task
-    for_nodes = task.max_nodes * (_BYTES_PER_NODE + _BYTES_PER_READING * len(task.channels))
+    for_nodes = task.max_nodes * _bytes_per_node(plan)
     for_proofs = (len(task.groups) + 1) * plan.layout.plaintexts * task.key_bits * _BYTES_PER_BIT
     return min(_BYTES + for_nodes + for_proofs, _MQTT_BYTES)
+
+
+def _bytes_per_node(plan: Plan) -> int:
+    """In an aggregator's sums, which have each node's commitment for every row of a vector."""
+    rows = plan.layout.plaintexts - plan.layout.shared
+    return _BYTES_PER_NODE + _BYTES_PER_READING * len(plan.task.channels) + POINT_BYTES * rows
+
+
+def check_sizes(plan: Plan) -> None:
+    """Refuse vectors whose sums could be too long for MQTT."""
+    # A report is shorter than the root's ciphertexts of two halves, with a proof of its noise.
+    for_rows = 3 * (len(plan.task.groups) + 1) * plan.layout.plaintexts * plan.task.key_bits // 4
+    room = max(_MQTT_BYTES - for_rows, 0) // _bytes_per_node(plan)
+    if plan.layout.plaintexts > plan.layout.shared and room < plan.task.max_nodes:
+        raise CoraError(
+            f"with these vectors, the sums of more than {room:,} nodes are too long for MQTT; lower --max-nodes, "
+            "or choose a shorter vector or a coarser resolution"
+        )
 
 
 class Service[Own: Party](ABC):

@@ -53,9 +53,9 @@ class NodeParty(MemberParty):
         return report
 
     def prepare(self) -> None:
-        """While idle, do most of the work of the next report. It needs the key that came with an earlier call."""
-        if self._question:
-            self._node.prepare(self._question)
+        """While idle, do all of the next report that needs no reading. Most of it needs the key of an earlier call."""
+        self._require_terms()
+        self._node.prepare(self._question)
 
     def _wire(self, state: PartyState, plan: Plan) -> None:
         link = self.keyring.link_to(self._link_upstream(state))

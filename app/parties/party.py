@@ -176,8 +176,7 @@ class MemberParty(Party):
                 self._take(replace(self.state, terms=terms, accepted=later))
                 break
         question = self.plan.read(call.announcement)
-        if randomisers := question.encryptor.noise:
-            randomisers.stay_small()  # so few encryptions a round never pay for a large table
+        self.plan.fit_table(question)
         return Heard(call, question)
 
     def _link_upstream(self, state: PartyState) -> Card:

@@ -1,19 +1,17 @@
 """The party of the base station."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from cora import protocols
-from cora.aggregation.costs import report_cost
 from cora.aggregation.plan import Plan, Question
 from cora.aggregation.protocol import Protocol
 from cora.aggregation.receipts import NEVER, Receipt
 from cora.aggregation.roster import Member, Roster
 from cora.aggregation.settings import Settings
-from cora.aggregation.task import Channel, Task
+from cora.aggregation.task import Channel, Task, with_max_norm
 from cora.aggregation.wire import Reason, Refused, read_announcement, sender_id
 from cora.basestation.station import Result, Station
 from cora.common.errors import CoraError
@@ -23,9 +21,7 @@ from cora.parties.cards import STATION, Card, Keyring
 from cora.parties.party import Party, PartyState, clock, read_card, read_cards
 from cora.parties.terms import Offer, Terms
 
-_log = logging.getLogger("cora")
 _ROOM = 1000  # nodes, unless more are enrolled at first
-_PATIENCE = 5  # seconds for a round
 
 
 def _in_groups(cards: Iterable[Card], groups: Mapping[str, str]) -> tuple[Card, ...]:
@@ -51,6 +47,7 @@ class StationParty(Party):
         *,
         groups: Mapping[str, str] | None = None,
         settings: Settings | None = None,
+        max_norm: float | Mapping[str, float] | None = None,
         **terms: Any,
     ) -> bytes:
         """Fix the terms, for the others to `join`. `groups` has nodes' groups by name; `terms` are options of Task."""
@@ -59,7 +56,7 @@ class StationParty(Party):
         check_type("channels", channels, Channel | Sequence[Channel])
         check_type("groups", groups, Mapping | None)
         check_type("settings", settings, Settings | None)
-        channels = (channels,) if isinstance(channels, Channel) else tuple(channels)
+        channels = with_max_norm((channels,) if isinstance(channels, Channel) else tuple(channels), max_norm)
         cards, root = _in_groups(read_cards(nodes, "node"), groups or {}), read_card(aggregator, "aggregator")
         task = Task(
             channels=channels,
@@ -71,9 +68,6 @@ class StationParty(Party):
         state = replace(self._state, terms=Terms(task=task, station=self._state.card.keys[0]), settings=settings)
         self.keyring = Keyring([each.with_paillier(task.key_bits) for each in state.secrets])
         self._take(replace(state, secrets=tuple(self.keyring.secrets), members=(root,), nodes=cards))
-        cost = report_cost(self.plan)
-        if cost and cost.of_round(len(cards)) > _PATIENCE:
-            _log.warning(f"The proofs are long: {cost}. Fewer entries or a coarser resolution make them shorter.")
         return self.terms
 
     @property

@@ -56,6 +56,9 @@ class Options(Judging, Rules):
     )
     resolution: float | None = option(None, "Readings are rounded to this step.  [default: finer than the readings]")
     length: int | None = option(None, "Make vectors of this many numbers: of the channels, or else of rounds in a row.")
+    max_norm: float | Mapping[str, float] | None = option(
+        None, "Scale each vector down to this Euclidean length.", type=float, metavar="LENGTH"
+    )
     weight: str | Mapping[str, float] | ArrayLike | None = option(
         (),
         "Weigh the sensors by a channel, or each by a number; may be repeated.",

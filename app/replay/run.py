@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -14,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from cora import protocols
-from cora.aggregation.costs import report_cost
 from cora.aggregation.noise import DELTA
 from cora.aggregation.plan import Plan
 from cora.aggregation.protocol import Status
@@ -23,7 +21,6 @@ from cora.basestation.results import Result, Row
 from cora.basestation.station import Station
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
-from cora.common.units import duration
 from cora.nodes.attacks import Attack
 from cora.output.tables import to_frame
 from cora.replay.attacks import Target, admitted, tamper
@@ -33,9 +30,6 @@ from cora.replay.options import Options
 from cora.replay.shaping import shape
 from cora.replay.workers import open_pool
 from cora.sources import Source
-
-_log = logging.getLogger("cora")
-_PATIENCE = 30  # seconds
 
 
 @dataclass(frozen=True)
@@ -116,7 +110,6 @@ def replay(
     rounds, nodes = len(source.times), len(source.sensors)
     network = wire(source.channels, source.sensors, options, rounds=rounds)
     plan = network.plan
-    _tell_of_slow_proofs(plan, rounds * nodes)
     clean_answers: list[list[Floats]] = []
     plain_answers: list[list[Floats]] = []
     weights = {statistic.partner for statistic in plan.statistics}
@@ -153,15 +146,6 @@ def replay(
         clean_answers=clean_answers,
         plain_answers=plain_answers,
     )
-
-
-def _tell_of_slow_proofs(plan: Plan, reports: int) -> None:
-    cost = report_cost(plan)
-    if cost and (seconds := cost.starting + reports * (cost.proving + cost.verifying)) > _PATIENCE:
-        _log.warning(
-            f"The proofs are long: {cost}. This run's {reports:,} reports will take about "
-            f"{duration(seconds)} of processor time. A --range and a coarser --resolution shorten them."
-        )
 
 
 def _means(readings: Floats) -> Floats:

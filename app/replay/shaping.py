@@ -51,6 +51,9 @@ def shape(source: Source, options: Options) -> Shaped:
         raise CoraError("categories go with protocol categories")
     else:
         source = _in_range(source, options, notes)
+    if options.max_norm is not None:
+        channels = source.channels if options.range else tuple(map(_holding_zero, source.channels))
+        source = dataclasses.replace(source, channels=with_max_norm(channels, options.max_norm))
     if weight_channel and weights is not None:
         source = _with_weights(source, weights, weight_channel)
         if options.epsilon:
@@ -81,6 +84,11 @@ def _in_range(source: Source, options: Options, notes: list[str]) -> Source:
         return source
     channels = tuple(replace(channel, resolution=options.resolution) for channel in source.channels)
     return dataclasses.replace(source, channels=channels)
+
+
+def _holding_zero(channel: Channel) -> Channel:
+    """A vector is scaled down towards 0."""
+    return replace(channel, low=min(channel.low, 0), high=max(channel.high, 0)) if channel.length else channel
 
 
 def _channel_named(source: Source, name: str) -> int | None:

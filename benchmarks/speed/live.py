@@ -52,7 +52,7 @@ def _verification(rig: Rig, last: Round, others: dict[str, Library], effort: Eff
         batch = [(context, proofs.Proven.from_bytes(setting, statement, data)) for context, data in received]
         for index in forgers:
             _, proven = batch[index]
-            proven.proof.response.exponents[0] += 1  # this fails only the line that is dearest to search
+            proven.proof[0].response.exponents[0] += 1  # this fails only the line that is dearest to search
         if proofs.failing(setting, statement, batch) != list(forgers):
             raise RuntimeError("the verifier named the wrong reports")
 

@@ -94,6 +94,12 @@ class SubsetSums:
     def __init__(self, bases: list[Point]) -> None:
         self._bases, self._windows = bases, [_Window(eight) for eight in itertools.batched(bases, 8, strict=False)]
 
+    def fill(self) -> None:
+        """Work out every window now."""
+        for window, start in zip(self._windows, range(0, len(self._bases), 8), strict=True):
+            if len(window) < (size := 1 << min(len(self._bases) - start, 8)):
+                window.update({subset: window[subset] for subset in range(size)})
+
     def sum(self, subset: int) -> Point:
         """Of the bases whose bits are set, the first lowest."""
         digits = subset.to_bytes(len(self._windows), "little")
@@ -182,5 +188,3 @@ def _read(data: bytes, read: Callable[[bytes], Point], write: Callable[[Point], 
 
 def _scalar(value: int) -> Scalar:
     return Scalar.from_le_bytes((value % ORDER).to_bytes(SCALAR_BYTES, "little"))  # far faster than Scalar(value)
-
-

@@ -232,6 +232,13 @@ class Statement:
         numbers = [number for fold in self.folds for number in fold.description()]
         self.digest = hashlib.sha256(",".join(map(str, numbers)).encode()).digest()
 
+    def prepare(self) -> None:
+        """Build the prover's tables, which need no key. Those of a lone row fill as they are used."""
+        for fold in self.folds:
+            for table in fold.bit_table, *(part.chunk_table for part in fold.parts):
+                if fold.rows > 1:
+                    table.fill()
+
     def places(self) -> Iterator[list[tuple[int, int, int]]]:
         """For each part, where its commitments are: the fold, the row, and the part's number in that row."""
         with_fields = 0

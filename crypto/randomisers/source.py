@@ -15,7 +15,6 @@ lazy from cora.crypto.randomisers.comb import Comb  # only bulk work pays for im
 
 _IDLE_SECONDS = 2.0
 _POWERS_THAT_REPAY_MOST_TEETH = 100
-_CALLS_TO_EXPECT = 8
 _SMALLEST_BATCH = 16  # fewer powers come sooner from the small table
 
 
@@ -105,13 +104,9 @@ class RandomiserSource:
         return self._split(powmod_sec(self._hs, exponent, self._n**2) if exponent else mpz(1))
 
     def powers(self, exponents: list[int]) -> list[mpz]:
-        """Likewise for many, on all cores, each as one number. The table suits a few more such calls."""
-        bulk = None
-        if len(exponents) >= _SMALLEST_BATCH and not max(exponents) >> self.exponent_bits:
-            with self._lock:
-                self._fit_bulk_table(_CALLS_TO_EXPECT * len(exponents))
-                bulk = self._bulk
-        if bulk:
+        """Likewise for many, each as one number. With a large table, they are made on all cores."""
+        bulk = self._bulk
+        if bulk and len(exponents) >= _SMALLEST_BATCH and not max(exponents) >> self.exponent_bits:
             powers = bulk.powers_for(exponents)
         else:
             self._fit_small_table(self._single_powers + len(exponents))

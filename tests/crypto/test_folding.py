@@ -97,8 +97,9 @@ def test_masks_grow_with_the_rows_and_every_row_has_its_own_randomness(setting):
 def test_the_large_table_gives_the_powers_of_given_exponents(public):
     key, chance = PublicKey(public.n, public.hs), random.Random(3)
     exponents = [0, 2**1024 - 1, *(chance.getrandbits(1024) for _ in range(298))]
-    powers = key.noise.powers(exponents)
+    key.noise.expect(2000)
     assert key.noise._bulk
+    powers = key.noise.powers(exponents)
     assert powers[:4] + powers[-2:] == [powmod(key.hs, each, key.n_squared) for each in exponents[:4] + exponents[-2:]]
 
 
