@@ -96,8 +96,8 @@ class Plan:
 
     def _lay_out(self) -> None:
         task, slots = self.task, [list(check_slots(each.slots())) for each in self.statistics]
-        for channel, own in zip(task.channels, slots, strict=True):
-            if channel.max_norm and all(isinstance(slot, Flags) or slot.max_squares is None for slot in own):
+        for measured, own in zip(task.channels, slots, strict=True):
+            if measured.max_norm and all(isinstance(slot, Flags) or slot.max_squares is None for slot in own):
                 raise CoraError(f"protocol {task.protocol} proves no max_norm; vector and weighted do")
         blurred = task.blur and self.protocol.uses_halves
         blurs = [each.grains() if blurred else [0] * len(own) for each, own in zip(self.statistics, slots, strict=True)]

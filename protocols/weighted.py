@@ -20,7 +20,7 @@ WEIGHT = "weight"
 
 
 class Weighted(Statistic):
-    """The weight, and the weight times the reading's distance from the middle of the range, or with a max_norm from 0."""
+    """The weight, and the weight times the reading's distance from the middle of the range (with a max_norm, 0)."""
 
     parameters_type = tuple[()]
     takes_vectors = True

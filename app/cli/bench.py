@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,11 +15,13 @@ from cora.replay.options import Options
 lazy from cora.benchmarks import live, speed
 lazy from cora.benchmarks.peers import open_peers
 lazy from cora.benchmarks.scale import measure, peak_megabytes
+lazy from cora.benchmarks.speed.prio3 import numbers, vectors
 lazy from cora.benchmarks.timing import QUICK, Effort, Row, machine, to_json
 lazy from cora.replay.workers import open_pool
 
 _FEW_BYTES = 10_000  # fewer are shown exactly
 _PROJECTED_NODES = 100_000_000
+_SHORT_ROUNDS = 8  # of single numbers, for each one of vectors
 
 _protocol = click.option("--protocol", default=protocols.DEFAULT, metavar="NAME", help=protocols.HELP)
 
@@ -45,12 +48,30 @@ def crypto(key_bits: tuple[int, ...], protocol: str, with_peers: bool, quick: bo
             say(f"Measuring {bits} bits ...")
             measured[bits] = rows = list(speed.measure(bits, effort, peers))
             if not as_json:
-                present = dict.fromkeys(["cora", "phe", *(name for row in rows for name in row.seconds)])
-                cells = [[row.work, *(_cell(row, name) for name in present), row.note] for row in rows]
-                title = f"{bits} bits: median CPU time, and how many times as fast Cora is"
-                show_table(title, ["work", *present, "note"], cells)
+                _show(rows, bits)
     if as_json:
         click.echo(to_json({"machine": machine(peers.versions), "missing": peers.missing, "key_bits": measured}))
+
+
+@bench.command()
+@click.option("--program", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="It times Prio3.")
+@click.option("--entries", type=options.POSITIVE, default=100_000, help="Of 16 bits each.")
+@click.option("--key-bits", type=int, default=2048, help="Of the Paillier key.")
+@click.option("--repeats", type=options.POSITIVE, default=5, help="Rounds of vectors, after the first.")
+@options.json_output
+def prio3(program: Path | None, entries: int, key_bits: int, repeats: int, as_json: bool) -> None:
+    """Time each party for single numbers and for a vector, beside Prio3 if --program is given."""
+    rows = numbers(key_bits, _SHORT_ROUNDS * repeats, program) + vectors(entries, key_bits, repeats, program)
+    if as_json:
+        click.echo(to_json({"machine": machine(), "rows": rows}))
+    else:
+        _show(rows, key_bits)
+
+
+def _show(rows: list[Row], key_bits: int) -> None:
+    present = dict.fromkeys(["cora", "phe", *(name for row in rows for name in row.seconds)])
+    cells = [[row.work, *(_cell(row, name) for name in present), row.note] for row in rows]
+    show_table(f"{key_bits} bits: median CPU time, and how many times as fast Cora is", ["work", *present, "note"], cells)
 
 
 def _cell(row: Row, library: str) -> str:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cora import protocols
-from cora.aggregation.task import MAX_CATEGORIES, Channel
+from cora.aggregation.task import MAX_CATEGORIES, Channel, with_max_norm
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
 from cora.replay.options import Options

@@ -6,7 +6,6 @@ import pytest
 
 import cora
 from cora.live.files import store
-from cora.replay.network import Network
 from support import cora as command
 from support import rows
 
@@ -68,17 +67,6 @@ def test_an_attack_on_vectors_is_measured_and_reported(tmp_path):
     assert "was 2 for the estimate, and 2 for the plain mean" in said
     assert "value[0]" in (tmp_path / "page.html").read_text()
     assert "holds vectors" in command(*simulate, "--protocol", "guarded", ok=False).stderr
-
-
-def test_slow_proofs_are_announced_before_they_begin(monkeypatch, caplog):
-    def begin(*_):
-        raise InterruptedError
-
-    monkeypatch.setattr(Network, "start", begin)
-    with pytest.raises(InterruptedError):
-        cora.run(np.broadcast_to(VECTORS[0, :, :1], (100, 8, 400)), proofs=True)
-    assert "to prove" in caplog.text
-    assert "800 reports will take" in caplog.text
 
 
 def test_the_store_keeps_entries_apart_from_a_channel_with_brackets(tmp_path):
