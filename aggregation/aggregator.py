@@ -220,10 +220,9 @@ class Aggregator:
         inbox.verify()
         chosen = self._choose(inbox, random_bytes)
         pairs = halve(inbox, chosen, self.plan, self._roster, encryptor, random_bytes)
-        # One gcd per half is enough, unless some report is no ciphertext.
-        if not all(
-            encryptor.is_valid(each) for pair in pairs for each in (*pair.first.values(), *pair.second.values())
-        ):
+        # One gcd per half is enough, unless some report is no ciphertext. Reading a proof has checked that already.
+        halves = (each for pair in pairs for each in (*pair.first.values(), *pair.second.values()))
+        if not (self.plan.task.proofs or all(map(encryptor.is_valid, halves))):
             inbox.reject_invalid_ciphertexts()
             return self.collect(random_bytes)
         counted = inbox.counted(chosen)

@@ -26,7 +26,8 @@ _ENTRY_BITS = 16
 _NUMBERS_PER_TURN = 2000
 _ENCRYPTIONS_PER_TURN = 4
 _NUMBER = Channel("number", low=-50, high=150, resolution=0.01)
-_NODE, _AT_THE_CALL, _AGGREGATOR, _STATION = "node", "node at the call", "aggregator, per report", "station"
+_NODE, _AT_THE_CALL, _STATION = "node", "node at the call", "station"
+_CHECK, _AGGREGATOR = "checking a report", "aggregator, per report"
 
 
 class _Turn(NamedTuple):
@@ -51,19 +52,20 @@ class _Fleet:
     def turn(self) -> _Turn:
         aggregator, readings = self._aggregator, self.readings()
         opened = timed(aggregator.open, self.station.announce())
-        idle = answering = 0.0
-        collecting = opened.cpu
+        idle = answering = checking = 0.0
         for node, reading in zip(self._nodes, readings, strict=True):
             idle += timed(node.prepare).cpu
             report = timed(node.report, opened.result[node.name], reading if self._channel.length else reading.item())
             answering += report.cpu
-            collecting += timed(aggregator.receive, report.result).cpu
+            checking += timed(aggregator.receive, report.result).cpu
+        checking += timed(aggregator.role.verify).cpu
         released = timed(aggregator.release)
         concluded = timed(self.station.conclude, released.result)
         (result,) = concluded.result
         if not np.allclose(result.to_numpy("mean"), readings.mean(axis=0), rtol=0, atol=self._channel.resolution):
             raise RuntimeError(f"the round's mean is wrong. {result.cause}")
-        seconds = {_NODE: idle + answering, _AT_THE_CALL: answering, _AGGREGATOR: collecting + released.cpu}
+        seconds = {_NODE: idle + answering, _AT_THE_CALL: answering}
+        seconds |= {_CHECK: checking, _AGGREGATOR: opened.cpu + checking + released.cpu}
         by_role = {role: each / _NODES for role, each in seconds.items()} | {_STATION: concluded.cpu}
         return _Turn(by_role, len(report.result))
 
@@ -75,7 +77,15 @@ def _prio3(program: Path, *arguments: object) -> _Turn:
         client, servers, upload, _ = map(float, subprocess.check_output(command, env=one_thread).split())
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         raise CoraError(f"{program} did not print four figures for Prio3: {error}") from None
-    return _Turn({_NODE: client / 1000, _AT_THE_CALL: client / 1000, _AGGREGATOR: servers / 1000}, int(upload))
+    milliseconds = {_NODE: client, _AT_THE_CALL: client, _CHECK: servers, _AGGREGATOR: servers}
+    return _Turn({role: each / 1000 for role, each in milliseconds.items()}, int(upload))
+
+
+def _chunk_length(entries: int) -> int:
+    """Prio3 is fastest with about as many chunks as each has bits, and one fewer than a power of two."""
+    bits = entries * _ENTRY_BITS
+    chunks: int = 2 ** round(math.log2(bits) / 2) - 1
+    return math.ceil(bits / chunks)
 
 
 def vectors(entries: int, key_bits: int, repeats: int, program: Path | None) -> list[Row]:
@@ -85,7 +95,7 @@ def vectors(entries: int, key_bits: int, repeats: int, program: Path | None) -> 
     array = public.encrypt_array(fleet.readings()[0], low=0, high=channel.high, resolution=1, max_terms=room)
     others = {"decrypt_array": lambda: _Turn({_STATION: timed(private.decrypt_array, array).cpu})}
     if program:
-        others["Prio3"] = lambda: _prio3(program, "vec", 2, entries, _ENTRY_BITS, math.isqrt(entries * _ENTRY_BITS))
+        others["Prio3"] = lambda: _prio3(program, "vec", 2, entries, _ENTRY_BITS, _chunk_length(entries))
     return _race(f"{entries:,} entries", fleet, others, repeats)
 
 

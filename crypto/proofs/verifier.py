@@ -113,7 +113,7 @@ def _sum_of_rows(claim: Claim, rows: list[Image], challenges: list[int]) -> Imag
     tasks: list[Callable[[], Any]] = [partial(curve.combine, list(points), challenges) for points in columns]
     if key := claim.key:
         for bases in zip(*(row.ciphertexts for row in rows), strict=True):
-            tasks.append(partial(_product_of_powers, list(zip(bases, challenges, strict=True)), key.n_squared))
+            tasks.append(partial(_product_of_powers, list(zip(bases, challenges, strict=True)), mpz(key.n)))
     threads = None if len(rows) >= _ROWS_THAT_REPAY_THREADS else 1
     sums = iter(spread(operator.call, tasks[::-1], threads, least_each=1)[::-1])  # the longest starts first
     bits, parts, handles = next(sums), [next(sums) for _ in rows[0].parts], [next(sums) for _ in rows[0].handles]
@@ -182,7 +182,7 @@ class _PaillierLine:
         low, high = randomisers_of(key).power(exponent)
         right = key.raw_add(low + key.n * high, plaintext)
         # Anyone can put in a factor of -1, which changes no plaintext. Unsquared, it would pass every other time.
-        return powmod(self.subtract(_product_of_powers(powers, key.n_squared), right), 2, key.n_squared)
+        return powmod(self.subtract(_product_of_powers(powers, mpz(key.n)), right), 2, key.n_squared)
 
     def subtract(self, whole: mpz, part: mpz) -> mpz:
         return whole * invert(part, self._key.n_squared) % self._key.n_squared
@@ -194,19 +194,23 @@ def _weighted_response[Element](equations: list[_Equation[Element]]) -> list[int
     return [dot(weights, column) for column in columns]
 
 
-def _product_of_powers(powers: list[tuple[mpz, int]], modulus: mpz) -> mpz:
-    """Bos and Coster's method: for the two greatest exponents, x^a·y^b = x^(a mod b)·(x^(a // b)·y)^b.
+def _product_of_powers(powers: list[tuple[mpz, int]], n: mpz) -> mpz:
+    """Modulo n², by Bos and Coster's method: for the two greatest exponents, x^a·y^b = x^(a mod b)·(x^(a // b)·y)^b.
 
     Among many exponents the two greatest are close, so one multiplication takes several bits off one of them.
     """
-    bases = [base for base, _ in powers]
+    bases = [divmod(base, n) for base, _ in powers]  # as two digits, whose product needs only reductions modulo n
     heap = [(-exponent, index) for index, (_, exponent) in enumerate(powers)]  # negated, to put the greatest first
     heapq.heapify(heap)
     greatest, index = heapq.heappop(heap)
     while heap and heap[0][0]:
         second, other = heap[0]
         quotient, rest = divmod(greatest, second)
-        factor = bases[index] if quotient == 1 else powmod(bases[index], quotient, modulus)
-        bases[other] = bases[other] * factor % modulus
+        (high, low), (other_high, other_low) = bases[index], bases[other]
+        if quotient > 1:
+            high, low = divmod(powmod(high * n + low, quotient, n * n), n)
+        carry, product = divmod(low * other_low, n)
+        bases[other] = (high * other_low + low * other_high + carry) % n, product
         greatest, index = heapq.heapreplace(heap, (rest, index))
-    return powmod(bases[index], -greatest, modulus)
+    high, low = bases[index]
+    return powmod(high * n + low, -greatest, n * n)

@@ -211,7 +211,7 @@ def test_a_batch_names_exactly_the_forgers(setting, monkeypatch):
 def test_a_product_of_powers_is_exact(powers):
     modulus, expected = 2**89 - 1, 1
     for base, exponent in powers:
-        expected = expected * pow(base, exponent, modulus) % modulus
+        expected = expected * pow(base, exponent, modulus**2) % modulus**2
     assert verifier._product_of_powers([(mpz(base), each) for base, each in powers], mpz(modulus)) == expected
 
 
