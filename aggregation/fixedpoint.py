@@ -65,8 +65,8 @@ class FixedPoint:
         if not isinstance(entries, Sequence) or len(entries) != self._length:
             raise CoraError(f"a reading of this channel is a list of {self._length} numbers, or None")
         is_array = hasattr(reading, "dtype") and type(reading) is np.ndarray and reading.ndim == 1
-        if is_array and reading.dtype.kind == "f" and self.farthest < _EXACT_STEPS:
-            admitted = self._admit_floats(reading)
+        if is_array and reading.dtype.kind in "fiub" and self.farthest < _EXACT_STEPS:
+            admitted = self._admit_array(reading)
         else:
             admitted = self._admit_entries(entries)
         if admitted is None or self.max_squares is None:
@@ -82,7 +82,7 @@ class FixedPoint:
             return None
         return [steps for steps, _ in admitted], any(saturated for _, saturated in admitted)
 
-    def _admit_floats(self, array: Any) -> tuple[list[int], bool] | None:
+    def _admit_array(self, array: Any) -> tuple[list[int], bool] | None:
         if np.isnan(array).any():
             return None
         with np.errstate(over="ignore"):

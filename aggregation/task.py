@@ -232,9 +232,6 @@ class Task(Rules):
         """A hash of every term, also of those that a file leaves out as defaults."""
         terms = {name: getattr(self, name) for name in names(self)}
         terms["channels"] = list(map(msgspec.structs.asdict, self.channels))
-        for channel in terms["channels"]:
-            if channel["max_norm"] is None:  # stored tasks have their ids from before there was this term
-                del channel["max_norm"]
         return hashlib.sha256(msgspec.json.encode(terms, order="sorted")).digest()
 
     @property

@@ -44,23 +44,24 @@ class _Encoded(NamedTuple):
 class Node:
     """`link` leads to its aggregator. `signer` is the key that the station's roster has for it."""
 
-    __slots__ = ("_signer", "id", "link", "plan")
+    __slots__ = ("_presence", "_signer", "id", "link", "plan")
 
     def __init__(self, plan: Plan, name: str, link: Link, signer: Signer | None = None) -> None:
         if plan.task.proofs and signer is None:
             raise CoraError("a node needs a Signer, whose public key is on the station's roster")
         self.plan, self.id, self.link, self._signer = plan, sender_id(name), link, signer
+        self._presence = plan.every_channel  # of the last report, which the next will likely repeat
 
     def prepare(self, question: Question | None) -> None:
         """For a device of its own, while idle: do most of the work of the next report under this question's keys."""
         plan = self.plan
         if plan.task.proofs:
-            plan.statement(plan.every_channel).prepare()
+            plan.statement(self._presence).prepare()
         if question is None:
             return
         plan.fit_table(question)
         if question.setting:
-            question.setting.prepare(plan.statement(plan.every_channel))
+            question.setting.prepare(plan.statement(self._presence))
         elif question.encryptor.noise:
             question.encryptor.noise.precompute(plan.layout.plaintexts, threads=None)
 
@@ -175,6 +176,7 @@ class Node:
         """Pack, encrypt, prove and seal the values of some channels. Only `step` keeps to one answer per round."""
         plan, encryptor, context = self.plan, question.encryptor, question.report_prefix + self.id
         presence = plan.every_channel if len(values) == len(question.channels) else plan.presence(values)
+        self._presence = presence
         head = presence + last_counted.to_bytes(ROUND_BYTES, signed=True)
         if question.setting and self._signer:
             lifted = [plan.layout.blocks[channel].lifted(values[channel]) for channel in sorted(values)]

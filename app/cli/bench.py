@@ -71,7 +71,9 @@ def prio3(program: Path | None, entries: int, key_bits: int, repeats: int, as_js
 def _show(rows: list[Row], key_bits: int) -> None:
     present = dict.fromkeys(["cora", "phe", *(name for row in rows for name in row.seconds)])
     cells = [[row.work, *(_cell(row, name) for name in present), row.note] for row in rows]
-    show_table(f"{key_bits} bits: median CPU time, and how many times as fast Cora is", ["work", *present, "note"], cells)
+    show_table(
+        f"{key_bits} bits: median CPU time, and how many times as fast Cora is", ["work", *present, "note"], cells
+    )
 
 
 def _cell(row: Row, library: str) -> str:

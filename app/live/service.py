@@ -34,7 +34,7 @@ _COUNTS_EVERY = 60.0
 _NEWS_EVERY = 0.5  # how often health is written with news in it
 _BYTES = 1_000_000  # of any message, and so many more for each node, in a release or a roster with its receipts
 _BYTES_PER_NODE, _BYTES_PER_READING = 256, 256
-_BYTES_PER_BIT = 32  # of a plaintext, in a report's proof or in the root's proof for each group
+_BYTES_PER_BIT = 32  # of a plaintext, in a report's proof or in the root's; a vector's further rows take 1 each
 _MQTT_BYTES = 250_000_000
 
 
@@ -45,28 +45,28 @@ def sender_of(message: Message) -> str:
 
 def longest_message(plan: Plan) -> int:
     """In bytes, of those that an aggregator or the station takes."""
-    task = plan.task
-    for_nodes = task.max_nodes * _bytes_per_node(plan)
-    for_proofs = (len(task.groups) + 1) * plan.layout.plaintexts * task.key_bits * _BYTES_PER_BIT
-    return min(_BYTES + for_nodes + for_proofs, _MQTT_BYTES)
-
-
-def _bytes_per_node(plan: Plan) -> int:
-    """In an aggregator's sums, which have each node's commitment for every row of a vector."""
-    rows = plan.layout.plaintexts - plan.layout.shared
-    return _BYTES_PER_NODE + _BYTES_PER_READING * len(plan.task.channels) + POINT_BYTES * rows
+    fixed, per_node = _message_bytes(plan)
+    return min(fixed + plan.task.max_nodes * per_node, _MQTT_BYTES)
 
 
 def check_sizes(plan: Plan) -> None:
     """Refuse vectors whose sums could be too long for MQTT."""
-    # A report is shorter than the root's ciphertexts of two halves, with a proof of its noise.
-    for_rows = 3 * (len(plan.task.groups) + 1) * plan.layout.plaintexts * plan.task.key_bits // 4
-    room = max(_MQTT_BYTES - for_rows, 0) // _bytes_per_node(plan)
+    fixed, per_node = _message_bytes(plan)
+    room = max(_MQTT_BYTES - fixed, 0) // per_node
     if plan.layout.plaintexts > plan.layout.shared and room < plan.task.max_nodes:
         raise CoraError(
             f"with these vectors, the sums of more than {room:,} nodes are too long for MQTT; lower --max-nodes, "
             "or choose a shorter vector or a coarser resolution"
         )
+
+
+def _message_bytes(plan: Plan) -> tuple[int, int]:
+    """At most: without any node, and for each node. Sums have a node's commitment to every row of its vectors."""
+    task, layout = plan.task, plan.layout
+    rows, vectors = layout.plaintexts - layout.shared, sum(len(block.vectors) for block in layout.blocks)
+    per_group = task.key_bits * (_BYTES_PER_BIT * (layout.shared + vectors) + rows)
+    per_node = _BYTES_PER_NODE + _BYTES_PER_READING * len(task.channels) + POINT_BYTES * rows
+    return _BYTES + (len(task.groups) + 1) * per_group, per_node
 
 
 class Service[Own: Party](ABC):

@@ -10,10 +10,11 @@ import pytest
 import cora
 from cora import protocols
 from cora.aggregation.wire import HEADER, VERSION, Kind
+from cora.crypto.proofs import prover
 from cora.parties.calls import Call
 from cora.parties.cards import Card
 from cora.parties.terms import Offer
-from support import ROOT, Parties, restarted
+from support import Parties, restarted
 
 HEAT = cora.Channel("heat", 0, 50, 0.01)
 
@@ -188,11 +189,31 @@ def test_mistakes_are_named_and_change_nothing(offered):
     assert bytes(node) == before
 
 
-def test_federated_averaging_runs_without_numpy(tmp_path):
-    (tmp_path / "numpy.py").write_text("raise AssertionError('numpy was imported')")
-    example = [sys.executable, ROOT / "examples" / "federated_averaging.py"]
-    said = subprocess.check_output(example, text=True, timeout=100, env={"PYTHONPATH": str(tmp_path)})
-    assert said == "After 4 rounds: slope 1.48, intercept -0.50\n"
+def test_all_parties_prove_and_audit_numbers_and_short_vectors_without_numpy():
+    script = """
+import sys, cora
+station, root, nodes = cora.StationParty(), cora.AggregatorParty(), [cora.NodeParty(name) for name in "abcdef"]
+channels = [cora.Channel("heat", 0, 50, 0.01), cora.Channel("wind", -9, 9, 0.1, length=2, max_norm=5)]
+cards = [node.card for node in nodes]
+root.join(station.offer(channels, root.card, cards, key_bits=2048), cards)
+calls = root.open(station.announce())
+for node in nodes:
+    node.join(station.terms, root.card)
+    node.prepare()
+    root.receive(node.report(calls[node.name], 20, [6, 8]))
+print([result.mean for result in station.conclude(root.release())], "numpy" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[20.0, [3.0, 4.0]] False\n"
+
+
+@pytest.mark.parametrize("readings", [(20, 30), (20, None)])
+def test_prepare_leaves_no_randomness_to_draw_at_the_call(readings, monkeypatch):
+    parties = Parties([HEAT, cora.Channel("damp", 0, 100, 1)], count=6, proofs=True)
+    parties.round(readings)
+    for node in parties.nodes.values():
+        node.prepare()
+    monkeypatch.delattr(prover, "prepare")
+    assert parties.round(readings)[0].mean == 20
 
 
 def test_a_station_cannot_bring_back_terms_that_a_later_revision_has_replaced():

@@ -18,6 +18,18 @@ def test_the_benchmark_runs_and_names_missing_peers():
     assert measured["encrypting 2,000 floats, per value"]["bytes"]["cora"] < 9
 
 
+def test_prio3_is_timed_by_a_program_that_the_user_names(tmp_path):
+    (program := tmp_path / "peer").write_text(f'#!/bin/sh\necho "$@" >>"{tmp_path}/asked"\necho 2000 500 800 96\n')
+    program.chmod(0o700)
+    command = "bench", "prio3", "--program", program, "--entries", 200, "--repeats", 1
+    rows = {row["work"]: row for row in json.loads(cora(*command, "--json").stdout)["rows"]}
+    assert (tmp_path / "asked").read_text().splitlines()[-2:] == ["sum 2000", "vec 2 200 16 51"]
+    assert rows["200 entries: node"]["bytes"]["Prio3"] == 800
+    assert rows["one number: checking a report"]["seconds"]["Prio3"]["median"] == 0.5
+    program.write_text("#!/bin/sh\necho no\n")
+    assert "did not print four figures" in cora(*command, ok=False).stderr
+
+
 def test_the_scale_benchmark_checks_its_sum_and_times_both_ways():
     found = json.loads(cora("bench", "scale", "--nodes", 300, "--workers", 2, "--json").stdout)
     assert [(each["nodes"], each["workers"]) for each in found["rounds"]] == [(300, 2), (300, 1)]

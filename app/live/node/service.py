@@ -128,6 +128,7 @@ class NodeService(MemberService[NodeParty]):
             self.send(self.last.report)
 
     def start(self, stack: ExitStack) -> None:
+        self.party.prepare()
         if self._inputs.device_broker:
             self._device = stack.enter_context(closing(self._connect_to_devices(self._inputs.device_broker)))
         elif not self._inputs.command:

@@ -8,6 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from cora.crypto.links import Signer
+from cora.crypto.proofs.claim import Claim
+from cora.crypto.proofs.curve import generator
 from cora.live.files.documents import read_toml, write_toml
 from cora.live.files.folder import Folder
 from cora.live.service import longest_message
@@ -159,7 +161,9 @@ def test_the_default_protocol_suits_the_terms(terms, protocol):
         (("--interval", 1e12), "between 0.001 s and a year"),
         ((*ENERGY, "--length", 3), "no vector"),
         (("--unit", "\x1b[2J"), "printable"),
-        (("--length", 20_000, "--interval", 1), "measured here"),
+        (("--length", 100_000), "lower --max-nodes"),
+        (("--max-norm", 1), "is for a vector"),
+        (("--length", 3, "--max-norm", 1, "--protocol", "variance"), "proves no max_norm"),
     ],
 )
 def test_unusable_terms_are_refused_and_leave_nothing(terms, cause):
@@ -167,16 +171,16 @@ def test_unusable_terms_are_refused_and_leave_nothing(terms, cause):
     assert not list(Path().iterdir())
 
 
-def test_set_up_says_how_many_proofs_an_aggregator_can_check():
-    said = station("--length", 200, "--interval", 60, "--max-nodes", 1_000_000).stderr
-    assert "one aggregator can check about" in said
-    assert not station("--length", 8, "--interval", 900, "--max-nodes", 20, name="small").stderr
-
-
 def test_a_report_that_set_up_allows_is_not_too_long_for_the_services(public):
-    station("--length", 4000, "--interval", 86_400, "--max-nodes", 6)
+    station("--length", 200_000, "--max-norm", 100, "--max-nodes", 6)
     plan = folder("station").plan
-    assert 1_000_000 < plan.statement(plan.presence([0])).size(public) < longest_message(plan)
+    assert 1_500_000 < Claim(plan.statement(plan.every_channel), public, generator("H")).size < longest_message(plan)
+
+
+def test_a_bound_on_the_norm_is_a_term_that_an_offer_can_change():
+    station("--channel", "update:-1:1:0.001", "--length", 5, "--max-norm", "update=0.5")
+    assert folder("station").plan.task.channels[0].max_norm == 0.5
+    assert "length is above 2 is scaled down" in words(cora("offer", "station", "--max-norm", 2).output)
 
 
 def test_going_without_cohorts_is_explained():
