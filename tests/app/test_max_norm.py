@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import cora
 from cora.aggregation.fixedpoint import FixedPoint
 from cora.crypto.packing import Vector
-from cora.crypto.proofs.statement import Fold
+from cora.crypto.proofs.statement import Statement
 from support import Parties
 
 UPDATE = cora.Channel("update", -1, 1, 0.001, length=301, max_norm=0.5)
@@ -19,6 +20,11 @@ UPDATES = np.random.default_rng(0).normal(0, 0.01, (7, 301)).round(3)
 
 def bounded(updates, max_norm):
     return updates * np.minimum(1, max_norm / np.linalg.norm(updates, axis=-1, keepdims=True))
+
+
+def with_squares_understated(statement, values, honest=Statement.rows):
+    *rows, [[squares]] = honest(statement, values)
+    return [*rows, [[min(squares, statement.folds[-1].fields[0].span)]]]
 
 
 def test_arrays_go_in_and_out_and_a_poisoned_one_is_scaled_down():
@@ -34,17 +40,20 @@ def test_arrays_go_in_and_out_and_a_poisoned_one_is_scaled_down():
     assert np.isnan(withheld.to_numpy("mean")).tolist() == [True] * 301
 
 
-def test_a_node_that_does_not_scale_down_is_refused(monkeypatch):
-    parties = Parties(UPDATE, proofs=True, cohorts=False)
-    calls, long = parties.open(), np.full(301, 0.1)
+@pytest.mark.parametrize(("protocol", "length"), [("vector", 301), ("vector", 2), ("weighted", 2)])
+def test_a_node_that_does_not_scale_down_is_refused(protocol, length, monkeypatch):
+    channels = [replace(UPDATE, length=length), cora.Channel("weight", 0, 9, 1)]
+    parties = Parties(channels, protocol=protocol, proofs=True, cohorts=False)
+    calls, liar = parties.open(), parties.nodes["n0"]
+    longest, too_long = (np.pad([0.3, second], (0, length - 2)) for second in (0.4, 0.401))
     with monkeypatch.context() as cheat:
-        cheat.setattr(parties.nodes["n0"].plan.statistics[0].scale, "max_squares", None)
-        cheat.setattr(Fold, "squares", lambda *_: 0)
-        parties.aggregator.receive(parties.nodes["n0"].report(calls.pop("n0"), long, now=parties.now))
+        cheat.setattr(liar.plan.statistics[0].scale, "max_squares", None)
+        cheat.setattr(Statement, "rows", with_squares_understated)
+        parties.aggregator.receive(liar.report(calls.pop("n0"), too_long, 9, now=parties.now))
     for name, call in calls.items():
-        parties.aggregator.receive(parties.nodes[name].report(call, UPDATES[0], now=parties.now))
-    (result,) = parties.station.conclude(parties.aggregator.release())
-    assert (parties.aggregator.culprits, result.mean) == ({"n0": "bad_proof"}, UPDATES[0].tolist())
+        parties.aggregator.receive(parties.nodes[name].report(call, longest, 9, now=parties.now))
+    result, _ = parties.station.conclude(parties.aggregator.release())
+    assert (parties.aggregator.culprits, result.mean) == ({"n0": "bad_proof"}, longest.tolist())
 
 
 def test_a_node_that_fills_its_padding_cannot_fail_the_audit(monkeypatch):

@@ -21,6 +21,7 @@ from cheating import (
 from cora.crypto import InvalidProof, OutOfRange, PublicKey
 from cora.crypto.packing import Flags, Layout, Slot, check_slots
 from cora.crypto.proofs import Part, Statement, add_handles, check_bounds, curve, failing, prove, prove_bounds, prover
+from cora.crypto.proofs.claim import Claim, Transcript
 from cora.crypto.proofs.curve import ORDER
 from cora.crypto.proofs.limbs import LimbSum
 from cora.crypto.proofs.statement import MAX_FOLD_BITS
@@ -57,6 +58,14 @@ def test_each_term_is_fixed_before_its_challenge(setting):
         assert [one == other for one, other in zip(known, later, strict=True)] == [each < row for each in (1, 2, 3)]
     same_sum = [term % ORDER for term in shifted(terms, 0, 0, known[2], -known[1])]
     assert not holds(setting, altered(proven, 1, terms=same_sum), FOLDED)
+
+
+def test_the_seed_binds_the_keys_and_each_fold_draws_its_own_weights_from_it(setting):
+    """Weights that are known beforehand would let broken rules cancel."""
+    proof, key = prove(setting, FOLDED, CONTEXT, FOLDED_VALUES).proof, setting.key
+    keys = (key, setting.audit), (PublicKey(key.n), setting.audit), (key, curve.generator("H"))
+    seeds = [Claim(FOLDED, *each).seed(CONTEXT, [[*folded.rows, folded.mask] for folded in proof]) for each in keys]
+    assert len({weight for seed in seeds for fold in (0, 1) for weight in Transcript(seed, fold).weights(2)}) == 12
 
 
 @pytest.mark.parametrize("max_squares", [None, 10**6])
