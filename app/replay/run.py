@@ -78,7 +78,8 @@ class Run:
         remarks = []
         if saturated := self.tally.saturated:
             counts = self.station.plan.protocol.reads == "categories"
-            what = "were in no category" if counts else "lay outside their channel's range, and saturated"
+            limits = "range or max_norm" if any(each.max_norm for each in self.source.channels) else "range"
+            what = "were in no category" if counts else f"lay outside their channel's {limits}, and saturated"
             remarks.append(f"{saturated:,} readings {what}.")
         if epsilon := self.task.epsilon:
             spent = self.station.progress.epsilon_spent

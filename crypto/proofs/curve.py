@@ -144,6 +144,12 @@ def multiples(base: Point) -> SubsetSums:
     return SubsetSums(doublings)
 
 
+@lru_cache(maxsize=16)
+def bit_table(count: int) -> SubsetSums:
+    """Gives Σ b_i·G_i."""
+    return SubsetSums(generators("G", count))
+
+
 def affine(point: Point) -> Point:
     """The same point, in the form that spares each later `encode` or `combine` an inversion."""
     return Point.from_xy_bytes_unchecked_be(encode(point))

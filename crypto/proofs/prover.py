@@ -89,7 +89,7 @@ def with_values(claim: Claim, fold: Fold, blanks: list[Row], rows: list[list[int
         of_parts.append(part.chunk_table.sums(own))
         bits = [lower | each << start for lower, each in zip(bits, own, strict=True)]
         start += part.bit_count
-    filled, of_bits = [], fold.bit_table.sums(bits)
+    filled, of_bits = [], curve.bit_table(fold.bit_count).sums(bits)
     for blank, values, own_bits, point, *parts in zip(blanks, rows, bits, of_bits, *of_parts, strict=True):
         lowest_first = f"{own_bits | 1 << start:b}"[:0:-1].encode().translate(_BIT_OF_DIGIT)
         opening = blank.opening._replace(bits=lowest_first, squares=fold.squares(values))
@@ -102,7 +102,8 @@ def with_vector(claim: Claim, fold: Fold, blank: Row, vector: list[int], squares
     values = fold.field_values(vector)
     parts = [curve.commit(generators("J", len(chunks)), chunks) for chunks in fold.chunks(values)]
     opening = blank.opening._replace(bits=vector, squares=squares)
-    return _filled(claim, fold, Row(opening, blank.pad, blank.image, values), fold.bit_table.combine(vector), parts)
+    of_bits = curve.bit_table(fold.bit_count).combine(vector)
+    return _filled(claim, fold, Row(opening, blank.pad, blank.image, values), of_bits, parts)
 
 
 def _filled(claim: Claim, fold: Fold, row: Row, bits: curve.Point, parts: list[curve.Point]) -> Row:

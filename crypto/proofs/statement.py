@@ -155,11 +155,6 @@ class Fold:
                 self._bits_of_groups.append(slice(first, first + len(group)))
         self.rule_count = self.bit_count + len(self._bits_of_groups)
 
-    @cached_property
-    def bit_table(self) -> curve.SubsetSums:
-        """Gives Σ b_i·G_i."""
-        return curve.SubsetSums(curve.generators("G", self.bit_count))
-
     def field_values(self, vector: Sequence[int]) -> list[int]:
         weighted = list(map(operator.mul, self._weights, vector, strict=True))
         return [sum(weighted[bits]) for bits in self._bits_of_fields]
@@ -235,9 +230,9 @@ class Statement:
     def prepare(self) -> None:
         """Build the prover's tables, which need no key. Those of a lone row fill as they are used."""
         for fold in self.folds:
-            for table in fold.bit_table, *(part.chunk_table for part in fold.parts):
-                if fold.rows > 1:
-                    table.fill()
+            if fold.rows > 1:
+                curve.bit_table(fold.bit_count).fill()
+                fold.parts[0].chunk_table.fill()
 
     def places(self) -> Iterator[list[tuple[int, int, int]]]:
         """For each part, where its commitments are: the fold, the row, and the part's number in that row."""

@@ -258,7 +258,7 @@ class NodeService(MemberService[NodeParty]):
         self.health.epsilon_spent = state.epsilon_spent
         self._note_books(state.books or Books())
         if state.saturated > before.saturated:
-            log.warning("round %d: a reading outside its range saturated (%d so far)", state.round, state.saturated)
+            log.warning("round %d: a reading beyond its limits saturated (%d so far)", state.round, state.saturated)
         for number, name in enumerate(task.channel_names):
             if number in state.filtered:
                 self.health.problem(f"filtered {name}", f"{name} is being filtered as unusual", "check this sensor")
