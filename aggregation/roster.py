@@ -1,6 +1,7 @@
 """The station's own list of the nodes that may count. Its hash is in each signed announcement."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ class Roster:
             raise CoraError("two nodes' names have the same hash; rename one")
 
     def _take(self, members: dict[bytes, Member]) -> None:
-        self.members, self.groups = members, {member.group for member in members.values()}
+        self.members, self.sizes = members, Counter(member.group for member in members.values())
+        self.groups = set(self.sizes)
         self._bytes = msgspec.msgpack.encode(dict(sorted(members.items()))) if members else b""
         self.digest = hashlib.sha256(self._bytes).digest()
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from cora.common.errors import CoraError
 from cora.common.options import check_type, names, refuse_unknown, take
 from cora.logs import Hints, Input, Log, Wishes, load
 from cora.nodes.seeds import seed_or_random
+from cora.output.periods import Calendar
 from cora.protocols.categories import codes
 from cora.replay.attacks import build_attacks
 from cora.replay.counters import increases
+from cora.replay.dates import by_period, check_dates, on_dates
 from cora.replay.options import AttackOptions, Options
 from cora.replay.run import Run, replay
 from cora.replay.shaping import shape, with_simulated_weights
@@ -41,23 +44,27 @@ def run(
     report: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Replay readings through the encrypted pipeline, and return one row per round and channel.
+    """Replay readings through the encrypted pipeline, and return one row per round (or `per` period) and channel.
 
     `data` is a path or several, a wide or long DataFrame, or an array of rounds by sensors (by channels, or by a
     vector's entries, or by both). The options are those of `cora run`. What was left out is logged as a warning, and
     kept in the result's `attrs["summary"]`.
     """
-    refuse_unknown(options, ["counter", "report", *names(Hints), *names(AttackOptions), *names(Options)])
+    kinds = Hints, Calendar, AttackOptions, Options
+    refuse_unknown(options, ["counter", "report", *(name for kind in kinds for name in names(kind))])
     check_type("counter", counter, bool)
     check_type("report", report, str | os.PathLike | None)
     pipeline = Pipeline(data, options, counter=counter)
     for sentence in pipeline.warnings:
         _log.warning(sentence)
     done = pipeline.run()
+    for sentence in done.shortfalls:
+        _log.warning(sentence)
     if report is not None:
         pipeline.report(done, "Cora run", Path(report))
-    done.table.attrs["summary"] = [*pipeline.summary, *done.remarks]
-    return done.table
+    table = pipeline.table(done)
+    table.attrs["summary"] = [*pipeline.summary, *done.remarks]
+    return table
 
 
 class Pipeline:
@@ -66,7 +73,7 @@ class Pipeline:
     def __init__(self, data: Any, given: dict[str, Any], *, counter: bool = False, simulated: bool = False) -> None:
         """Takes the options that it knows out of `given`."""
         hints, attack = take(Hints, given), AttackOptions(**take(AttackOptions, given))
-        options = Options(**take(Options, given))
+        options, self._calendar = Options(**take(Options, given)), Calendar(**take(Calendar, given))
         is_read_here = isinstance(data, pd.DataFrame) or _is_paths(data)
         if is_read_here:
             groups = [pattern for patterns in options.group_patterns().values() for pattern in patterns]
@@ -82,6 +89,7 @@ class Pipeline:
         if simulated:
             options = with_simulated_weights(source, options)
         self.source, self.options, notes = shape(source, options)
+        check_dates(self._calendar, self.source)
         self.attacks = build_attacks(attack, self.source, seed_or_random(options.seed))
         self.summary = [*summary, *notes]
         self.warnings = self.summary[1:] if is_read_here else notes  # a log's first sentence only says what it holds
@@ -89,8 +97,15 @@ class Pipeline:
     def run(self, on_round: Callable[[], object] | None = None) -> Run:
         return replay(self.source, self.options, self.attacks, on_round)
 
+    def table(self, done: Run) -> pd.DataFrame:
+        if self._calendar.per:
+            return by_period(done, self._calendar)
+        return done.table[on_dates(done, self._calendar)].reset_index(drop=True)
+
     def report(self, done: Run, title: str, path: Path) -> None:
-        write_report(of_run(done, title, [*self.summary, *done.remarks]), path)
+        found, per = of_run(done, title, [*self.summary, *done.remarks]), self._calendar.per
+        tables = [table[on_dates(done, self._calendar)] for table in found.tables]
+        write_report(replace(found, tables=tables, per=per, periods=self.table(done) if per else None), path)
 
 
 def _is_paths(data: object) -> bool:

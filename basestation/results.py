@@ -10,11 +10,16 @@ from msgspec.structs import replace
 lazy import numpy as np
 
 from cora.aggregation.protocol import Estimator, Half, Status, Verdict
+from cora.basestation.accounts import Debts
 from cora.basestation.det import HISTORY, Accepted, extrapolate
 from cora.common.errors import CoraError
 lazy from cora.common.floats import Floats
 
 Number = float | list[float]  # a list for a protocol that answers with a vector
+
+# Causes that periods and pages look for.
+LOST = "lost, since the station was restored from a backup"
+INSTALMENTS = "holds instalments of older use"
 
 
 class Row(NamedTuple):
@@ -34,7 +39,7 @@ class Row(NamedTuple):
     group: str = ""
     cause: str = ""
     arrears: float | None = None
-    missed: dict[int, int] | None = None
+    debts: Debts | None = None
     entry: str | None = None  # of a vector: its number or its name
 
     @property
@@ -64,7 +69,15 @@ class Result(msgspec.Struct, frozen=True):
     cause: str = ""  # why the round has no answer of its own, or who is left out of it
     entries: tuple[str, ...] = ()  # the names of a vector's entries
     arrears: float | None = None  # of a meter: the part of `total` that was used in earlier intervals
-    missed: dict[int, int] | None = None  # by a number of intervals: how many of these meters had missed so many
+    debts: Debts | None = None  # of a meter, in a round whose sums were taken: what periods are made from
+
+    def because(self, cause: str) -> Result:
+        return replace(self, cause=f"{self.cause}; {cause}" if self.cause else cause)
+
+    def out_of(self, nodes: int) -> Result:
+        """With a cause, if it is a total of fewer."""
+        is_partial = self.status != Status.WITHHELD and 0 < self.count < nodes
+        return self.because(f"lacks {nodes - self.count:,} of {nodes:,} nodes") if is_partial else self
 
     def to_numpy(self, figure: Literal["estimate", "mean", "total"] = "estimate") -> Floats:
         """A vector's figure as an array, which is all NaN where the round has none."""
@@ -100,7 +113,7 @@ class Result(msgspec.Struct, frozen=True):
             group=self.group,
             cause=self.cause,
             arrears=self.arrears,
-            missed=self.missed,
+            debts=self.debts,
             entry=entry,
         )
 
@@ -144,14 +157,20 @@ class ResultSeries:
             entries=self._entries_of(estimate),
         )
 
-    def with_arrears(self, result: Result, steps: int, missed: dict[int, int], window: int) -> Result:
-        """A meter's result, whose estimator has seen only this interval's use."""
-        scale, intervals = self.estimator.scale, sum(min(each, window) * nodes for each, nodes in missed.items())
-        result = replace(result, arrears=scale.value(steps), missed=missed or None)
-        if steps and isinstance(result.total, float):
-            result = replace(result, total=float(Decimal(str(result.total)) + scale.decimal(steps)))
-        if not intervals * min(scale.lowest, 0) <= steps <= intervals * scale.highest:
-            return replace(result, alarm=True, cause="the arrears are more than the missed intervals could hold")
+    def with_debts(self, result: Result, debts: Debts, arrears: int | None = None) -> Result:
+        """A meter's result, whose estimator has seen only this interval's use. The `arrears` are in steps."""
+        scale, result = self.estimator.scale, replace(result, debts=debts)
+        if debts.instalments_since is not None:
+            result = result.because(INSTALMENTS)
+        if debts.left:
+            result = result.because("a meter has left")
+        if arrears is None:
+            return result
+        result = replace(result, arrears=scale.value(arrears))
+        if arrears and isinstance(result.total, float):
+            result = replace(result, total=float(Decimal(str(result.total)) + scale.decimal(arrears)))
+        if not debts.missed * min(scale.lowest, 0) <= arrears <= debts.missed * scale.highest:
+            return replace(result, alarm=True).because("the arrears are more than the missed intervals could hold")
         return result
 
     def unanswered(self, round_number: int, status: Status, count: int, cause: str, alarm: bool = False) -> Result:

@@ -15,8 +15,9 @@ from cora.aggregation.protocol import Half, Status
 from cora.aggregation.receipts import NEVER, Count, Ledger, entered
 from cora.aggregation.roster import Roster
 from cora.aggregation.settings import Settings
-from cora.aggregation.sums import Members, Sums, check_up_to_date, in_totals, open_sums, places
+from cora.aggregation.sums import Sums, check_up_to_date, in_totals, open_sums, places
 from cora.aggregation.wire import Cell, Kind, Reason, Refused, round_of_stored
+from cora.basestation.accounts import Accounts, Debts, admitted, has_channel, settled
 from cora.basestation.audit import Audit, AuditFailure, Opened
 from cora.basestation.det import Accepted
 from cora.basestation.results import Result, ResultSeries
@@ -47,6 +48,7 @@ class StationState(Stored, frozen=True):
     stored: Count = NEVER  # the last round whose sums were taken
     closed: int = 0  # no sums of this round or an earlier one will be taken
     ledger: Ledger = {}
+    accounts: dict[str, Accounts] = {}  # by the name of each meter
     attendance: list[Alike] = []
     epsilon_spent: float = 0.0
     halted: str = ""  # why no further round is held
@@ -133,7 +135,15 @@ class Station:
             self._announced, closed = self.roster, max(progress.closed, question.round - self.plan.task.window - 1)
             self._note(announcement=question.announcement, roster=self.roster_bytes, concluded=False)
             self._note(round=question.round, time=question.time, closed=closed)
+            self._open_accounts(question)
         return self.question.announcement
+
+    def _open_accounts(self, question: Question) -> None:
+        task, ledger, accounts = self.plan.task, self.progress.ledger, dict(self.progress.accounts)
+        for number in self.plan.meters:
+            name = task.channels[number].name
+            accounts[name] = admitted(accounts.get(name, {}), number, self.roster, ledger, question, task)
+        self._note(accounts=accounts)
 
     def conclude(self, release: bytes) -> list[Result]:
         """From the root's half-sums: a result for each channel, first for the whole fleet and then for each group.
@@ -177,12 +187,16 @@ class Station:
                 halves |= {cell: self._halves(cell, each) for cell, each in audit.open(pair, members).items()}
         counts = {cell: sum(pair.sizes) for pair in sums.pairs for cell in pair.cells}
         self.seen = [None] * len(self.estimators)
-        results = [self._result(series, question, halves, counts, members, roster) for series in self._series]
-        ledger = entered(progress.ledger, in_totals(sums, plan, roster), question.round, question.time)
+        counted = in_totals(sums, plan, roster)
+        accounts, debts = self._settle(counted, question)
+        results = [
+            self._result(series, question, halves, counts, roster.sizes, debts.get(Cell(series.group, series.number)))
+            for series in self._series
+        ]
+        ledger = entered(progress.ledger, counted, question.round, question.time)
         spent = progress.epsilon_spent + (plan.task.epsilon if halves else 0.0)
-        self._note(
-            ledger=ledger, attendance=attendance, stored=Count(question.round, question.time), epsilon_spent=spent
-        )
+        self._note(ledger=ledger, accounts=progress.accounts | accounts, attendance=attendance)
+        self._note(stored=Count(question.round, question.time), epsilon_spent=spent)
         return results
 
     def _result(
@@ -191,8 +205,8 @@ class Station:
         question: Question,
         halves: dict[Cell, Halves],
         counts: dict[Cell, int],
-        members: Members,
-        roster: Roster,
+        enrolled: Counter[str],
+        debts: Debts | None,
     ) -> Result:
         task, too_few = self.plan.task, f"fewer than {self.plan.task.quorum} reports"
         # The whole fleet is all its groups, with the nodes that are in none.
@@ -201,10 +215,11 @@ class Station:
         short = [cell for cell in cells if cell in counts and cell not in halves]
         if not opened:
             cause = "no whole cohort reported" if task.in_cohorts else too_few + " in each group" * (len(cells) > 1)
-            return series.unanswered(question.round, Status.WITHHELD, sum(counts[cell] for cell in short), cause)
+            result = series.unanswered(question.round, Status.WITHHELD, sum(counts[cell] for cell in short), cause)
+            return result if debts is None else series.with_debts(result, debts)
         first, second = functools.reduce(_joined, (halves[cell] for cell in opened))
         in_arrears = series.number in self.plan.in_arrears
-        arrears = first.sums[-1] + second.sums[-1] if in_arrears else 0
+        arrears = first.sums[-1] + second.sums[-1] if in_arrears else None
         if in_arrears:
             first, second = first._replace(sums=first.sums[:-1]), second._replace(sums=second.sums[:-1])
         if not series.group:
@@ -213,26 +228,24 @@ class Station:
         result = series.judged(question.round, first, second)
         # Those with too few reports must be left out of the whole, or a subtraction would give their sum.
         if left_out := [
-            cell.group or "the nodes in no group"
-            for cell in cells
-            if cell not in halves and cell.group in roster.groups
+            cell.group or "the nodes in no group" for cell in cells if cell not in halves and cell.group in enrolled
         ]:
             why = "no whole cohort" if task.in_cohorts else too_few
             result = replace(result, cause=f"left out, with {why}: {', '.join(left_out)}")
-        if in_arrears:
-            nodes = [node for cell in opened for node in members[cell]]
-            return series.with_arrears(result, arrears, self._missed(nodes, series.number, question), task.window)
-        return result
+        result = result.out_of(enrolled[series.group] if series.group else enrolled.total())
+        return result if debts is None else series.with_debts(result, debts, arrears)
 
-    def _missed(self, nodes: list[bytes], channel: int, question: Question) -> dict[int, int]:
-        """How many of these nodes have missed how many intervals, since they were last counted on this channel."""
-        task, missed = self.plan.task, Counter[int]()
-        for count, number in Counter(self.progress.ledger.get(node) for node in nodes).items():
-            if count and int.from_bytes(count.channels) >> channel & 1:
-                missed[task.rounds_between(count, question) - 1] += number
-            elif count:
-                missed[task.window] += number  # only its other channels' last round is known
-        return {intervals: number for intervals, number in sorted(missed.items()) if intervals}
+    def _settle(self, counted: dict[bytes, bytes], question: Question) -> tuple[dict[str, Accounts], dict[Cell, Debts]]:
+        """Each meter's accounts after a round that has `counted` these nodes, and the debts of each of its totals."""
+        task, progress, accounts = self.plan.task, self.progress, {}
+        debts: dict[Cell, Debts] = {}
+        for number in self.plan.meters:
+            name = task.channels[number].name
+            nodes = {node for node, channels in counted.items() if has_channel(channels, number)}
+            before = progress.accounts.get(name, {})
+            accounts[name], by_group = settled(before, nodes, self._announced, progress.ledger, question, task)
+            debts |= {Cell(group, number): by_group.get(group, Debts()) for group in ("", *task.groups)}
+        return accounts, debts
 
     def _halves(self, cell: Cell, opened: Opened) -> Halves:
         """With the station's own noise, since the root may be the one who looks at the results."""

@@ -8,6 +8,7 @@ import click
 
 from cora import protocols
 from cora.cli import options, reading
+from cora.output.periods import Calendar
 from cora.replay.options import AttackOptions, Options
 lazy from cora.api import Pipeline
 lazy from cora.cli.terminal import progress, say, summarise
@@ -23,7 +24,7 @@ def _execute(pipeline: Pipeline, title: str, output: Path | None, report: Path |
     started = time.perf_counter()
     with progress("rounds", len(pipeline.source.times)) as advance:
         done = pipeline.run(advance)
-    write_table(done.table, output)
+    write_table(pipeline.table(done), output)
     if report:
         pipeline.report(done, title, report)
     summarise(done, time.perf_counter() - started)
@@ -34,6 +35,7 @@ def _execute(pipeline: Pipeline, title: str, output: Path | None, report: Path |
 @options.output
 @reading.options
 @click.option("--counter", is_flag=True, help="The readings are meters' running counts; use each round's increase.")
+@options.of(Calendar)
 @options.of(AttackOptions)
 @options.of(Options)
 def run(logs: tuple[Path, ...], counter: bool, **given: Any) -> None:

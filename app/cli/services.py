@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -12,6 +13,8 @@ import click
 from cora.aggregation.settings import Settings
 from cora.cli import options
 from cora.cli.parties import FOLDER, passphrase_file, passphrase_from
+from cora.common.options import take
+from cora.output.periods import Calendar
 lazy from cora.common.files import write_file
 lazy from cora.live.aggregator import AggregatorService
 lazy from cora.live.files.documents import Broker
@@ -25,6 +28,7 @@ lazy from cora.live.station.feeds import Wanted
 lazy from cora.live.station.outlet import Outlet
 lazy from cora.live.station.publishing import OwnBroker
 lazy from cora.live.station.service import StationService, ask
+lazy from cora.logs.rounds import zone_named
 
 SECONDS = click.FloatRange(min=0, min_open=True)
 service_options = options.together(
@@ -82,8 +86,10 @@ def _listening_address(_: click.Context, __: click.Parameter, text: str | None) 
 @click.option("--publish-password-file", type=click.File(), help="Holds that login's password.")
 @click.option("--publish-ca-file", default="", help="Certificates that vouch for it.")
 @click.option("--insecure", is_flag=True, help="Allow that broker beyond loopback without TLS.")
-@click.option("--export", is_flag=True, help="Write the stored results and exit; implied by --output and --report.")
+@click.option("--export", is_flag=True, help="Write the stored results and exit; also with --output, --report or --per.")
 @options.output
+@options.of(Calendar)
+@click.option("--timezone", metavar="ZONE", help="Of days, in exports and on the page.  [default: this machine's]")
 def station(
     folder: Path,
     passphrase_file: Path | None,
@@ -98,11 +104,13 @@ def station(
     export: bool,
     output: Path | None,
     report: Path | None,
+    timezone: str | None,
     **settings: Any,
 ) -> None:
     """Announce rounds, and print and store their results."""
-    if export or output or report:
-        _export(Folder(folder, protocol), export, output, report)
+    calendar, zone = Calendar(**take(Calendar, settings)), zone_named(timezone) if timezone else None
+    if export or output or report or calendar != Calendar():
+        _export(Folder(folder, protocol), export or not report, output, report, calendar, zone)
         return
 
     own_broker = None
@@ -112,18 +120,19 @@ def station(
         own_broker = OwnBroker(broker, (publish_user, password) if publish_user else None)
     elif publish_user or publish_password_file or publish_ca_file:
         raise click.UsageError("a login and certificates belong to the broker that --publish-to names")
-    chosen, wanted = Settings(**settings), Wanted(publish, own_broker, site)
+    chosen, wanted = Settings(**settings), Wanted(publish, own_broker, site, zone)
     serve(lambda own, passphrase: StationService(own, passphrase, chosen, wanted), folder, passphrase_file, protocol)
 
 
-def _export(folder: Folder, to_standard_output: bool, output: Path | None, report: Path | None) -> None:
-
+def _export(
+    folder: Folder, wants_rows: bool, output: Path | None, report: Path | None, calendar: Calendar, zone: tzinfo | None
+) -> None:
     kept = [*folder.path.glob("state.*"), *folder.path.glob("*.toml"), folder.keys, folder.roster, folder.nodes]
     options.check_outputs([output, report], kept)
-    if to_standard_output or output:
-        results.export(folder, output)
+    if wants_rows or output:
+        results.export(folder, output, calendar, zone)
     if report:
-        results.report(folder, report)
+        results.report(folder, report, calendar, zone)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})

@@ -69,11 +69,8 @@ def summarise(run: Run, seconds: float) -> None:
             named.append(f"{name} ({rounds:,})")
         more = f", and {len(filtered) - len(named):,} more" if len(filtered) > len(named) else ""
         say(f"Sensors that found themselves filtered (in how many rounds): {', '.join(named)}{more}.")
-    for number, channel in enumerate(task.channels if run.attacked.any() else ()):
-        estimate, plain = run.errors(number)
-        say(
-            f"In the {run.attacked.sum():,} attacked rounds, the RMS error of {channel.name} was {estimate:.3g} "
-            f"for the estimate, and {plain:.3g} for the plain mean."
-        )
+    for name in task.channel_names:
+        for sentence in run.attack_story(name):
+            say(sentence)
     for sentence in run.remarks:
         say(sentence)

@@ -56,7 +56,7 @@ def straighten(
     if not stamps.dated:
         return stamps.micros, Timeline(dated=False)
     if zone_name:
-        zone = _zone_named(zone_name)
+        zone = zone_named(zone_name)
         micros = stamps.micros.copy()
         micros[~stamps.absolute] = _localise(rows[~stamps.absolute], zone)
         skipped = rows[micros == NO_TIME]
@@ -75,7 +75,7 @@ def _dates(micros: np.ndarray) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(micros.astype("datetime64[us]"))
 
 
-def _zone_named(name: str) -> tzinfo:
+def zone_named(name: str) -> tzinfo:
     if (offset := times.offset_in(name)) is not None:
         return times.fixed_zone(offset)
     known = {each.casefold(): each for each in zoneinfo.available_timezones()}

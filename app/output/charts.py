@@ -1,93 +1,111 @@
-"""Chart geometry, in a box of 1000 by 100 that the page stretches to any width."""
+"""Figures for plotly.js, which draws them in the browser."""
 
+import functools
+import gzip
+import html
 from collections.abc import Mapping
-from typing import NamedTuple
+from importlib import resources
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
-from cora.common.floats import Floats
+from cora.output.periods import Quality
 
-WIDTH, HEIGHT = 1000, 100
-_STRIP_CELLS = 250
-_WILD = 10  # times the usual range
-_TIME_TICKS = 5
+Figure = dict[str, Any]
 
-
-class Line(NamedTuple):
-    """For each stretch of rounds the least and the greatest value, so that no spike is lost."""
-
-    least: Floats
-    most: Floats
-
-
-class Tick(NamedTuple):
-    top: float
-    label: str
+_MOST_BARS, _MOST_DOTS = 200, 50
+_STRIP = 0.05  # of a chart's height
+_TIME_FORMATS = {"hour": "%Y-%m-%d %H:%M", "day": "%Y-%m-%d", "month": "%Y-%m"}
+_MARKS = {  # a name for the legend, and a symbol
+    "partial": ("lacks nodes", "triangle-down-open"),
+    "with_arrears": ("holds earlier use", "diamond-open"),
+    "unanswered": ("no answer of its own", "circle-open"),
+    "filtered": ("filtered", "square-open"),
+    "alarm": ("alarm", "x-thin-open"),
+}
+_HATCHES = {Quality.ESTIMATED: "/", Quality.OWED: ".", Quality.SHORT: "x"}
 
 
-class Chart(NamedTuple):
-    paths: dict[str, str]  # in SVG, by style
-    ticks: list[Tick]
-    clipped: bool
+@functools.cache
+def library() -> bytes:
+    return gzip.compress(resources.files("plotly").joinpath("package_data", "plotly.min.js").read_bytes(), 6)
 
 
-class StripCell(NamedTuple):
-    x: float
-    width: float
-    opacity: float
-
-
-def _path(line: Line, low: float, high: float) -> str:
-    tops, bottoms = (HEIGHT * np.clip((high - values) / (high - low), 0, 1) for values in (line.most, line.least))
-    parts, pen = [], "M"
-    for x, top, bottom in zip(np.linspace(0, WIDTH, len(tops)), tops, bottoms, strict=True):
-        if np.isnan(top):
-            pen = "M"
-        else:
-            parts.append(f"{pen}{x:.0f} {top:.1f}V{bottom:.1f}")
-            pen = "L"
-    return "".join(parts)
-
-
-def chart(lines: Mapping[str, Line], counts: bool = False) -> Chart:
-    """A few wild values are cut off at the edge, or they would flatten all the rest. `counts` start at 0."""
-    values = [np.concatenate(line) for line in lines.values()]
-    finite = [known for each in values if len(known := each[np.isfinite(each)])] or [np.zeros(1)]
-    least, most = min(map(np.min, finite)), max(map(np.max, finite))
-    usual = np.array([np.quantile(known, [0.01, 0.99], method="nearest") for known in finite])
-    reach = _WILD * np.ptp(usual) or np.inf
-    low = usual.min() if least < usual.min() - reach else least
-    high = usual.max() if most > usual.max() + reach else most
-    if counts:
-        low, high = 0, max(high, 1)
-    elif high - low <= 1e-9 * abs(high):
-        margin = abs(high) / 100 or 1
-        low, high = low - margin, high + margin
-    levels = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10], integer=counts).tick_values(low, high))
-    low, high = levels[0], levels[-1]
-    ticks = [Tick(HEIGHT * (high - level) / (high - low), f"{level + 0.0:,.10g}") for level in levels]
-    return Chart({style: _path(line, low, high) for style, line in lines.items()}, ticks, least < low or most > high)
-
-
-def strip(flagged: pd.Series, rounds: pd.Series) -> list[StripCell]:
-    """From each stretch's number of flagged rounds, and of all. The more are flagged, the darker."""
-    cells = min(len(rounds), _STRIP_CELLS)
-    cell_of = np.arange(len(rounds)) * cells // len(rounds)
-    shares = flagged.groupby(cell_of).sum() / rounds.groupby(cell_of).sum()
-    return [
-        StripCell(WIDTH * cell / cells, WIDTH / cells, 0.3 + 0.7 * share) for cell, share in shares.items() if share > 0
-    ]
-
-
-def time_label(time: object) -> str:
+def time_label(time: object, per: str | None = None) -> str:
     if isinstance(time, pd.Timestamp):
-        return str(time.strftime("%Y-%m-%d %H:%M:%S")).removesuffix(":00")
+        return str(time.strftime(_TIME_FORMATS[per]) if per else time.strftime("%Y-%m-%d %H:%M:%S").removesuffix(":00"))
     return f"{time:,.10g}" if isinstance(time, int | float | np.number) else str(time)
 
 
-def spread_out(times: pd.Series) -> list[str]:
-    """Labels for an axis on which the times stand evenly, one after the other."""
-    positions = np.linspace(0, len(times) - 1, min(len(times), _TIME_TICKS)).round().astype(int)
-    return [time_label(time) for time in times.iloc[positions]]
+def _text(words: object) -> str:
+    """Plotly takes some tags, even links, in any label."""
+    return html.escape(str(words), quote=False)
+
+
+def _values(column: pd.Series) -> list[Any]:
+    """Plotly knows no time zones, so it gets what the clock showed."""
+    if column.dtype.kind == "M":
+        return list(np.datetime_as_string(column.dt.tz_localize(None).to_numpy(), "ms"))
+    if column.dtype.kind == "f":
+        return [None if np.isnan(each) else float(f"{each:.10g}") for each in column]
+    return list(column.map(_text) if column.dtype.kind == "O" else column)
+
+
+def _trace(name: str, x: pd.Series, y: pd.Series, notes: pd.Series | None = None, **style: Any) -> dict[str, Any]:
+    trace = {"name": _text(name), "x": _values(x), "y": _values(y), "yhoverformat": ",.10~r", **style}
+    return trace if notes is None else trace | {"hovertext": _values(notes.str.replace("; ", "\n"))}
+
+
+def _figure(title: str, traces: list[dict[str, Any]], x: pd.Series, x_title: str, y_title: str) -> Figure:
+    kind = {"M": "date", "O": "category"}.get(x.dtype.kind, "linear")
+    if kind == "date" and x.dt.tz:
+        x_title += f" ({', '.join(dict.fromkeys(x.iloc[[0, -1]].dt.strftime('%Z')))})"
+    x_axis, y_axis = ({"title": {"text": _text(each), "standoff": 10}} for each in (x_title, y_title))
+    axes = {"xaxis": {"type": kind, **x_axis}, "yaxis": y_axis}
+    return {"title": title, "data": traces, "layout": axes}
+
+
+def over_time(title: str, unit: str, rows: pd.DataFrame, lines: Mapping[str, pd.Series], marked: bool) -> Figure:
+    """Each line has a value for each of these rounds. Each kind of mark gets a strip below them."""
+    times, mode = rows["time"], "lines" if len(rows) > _MOST_DOTS else "lines+markers"
+    traces = [_trace(name, times, values, mode=mode) for name, values in lines.items()]
+    marks = [mark for mark in _MARKS if marked and rows[mark].any()]
+    for place, mark in enumerate(marks):
+        name, symbol = _MARKS[mark]
+        style = {"mode": "markers", "marker": {"symbol": symbol, "size": 7}, "meta": mark, "yaxis": "y2"}
+        traces.append(_trace(name, times[rows[mark]], pd.Series(place, rows.index[rows[mark]]), **style))
+        traces[-1]["hoverinfo"] = "x+name"
+    made = _figure(title, traces, times, "time" if times.dtype.kind == "M" else "round", unit)
+    if marks:
+        traces[0]["hovertext"] = _values(rows["note"].str.replace("; ", "\n"))
+        layout, height = made["layout"], _STRIP * len(marks)
+        layout["yaxis2"] = {"domain": [0, height], "range": [-0.5, len(marks) - 0.5], "visible": False}
+        layout["yaxis"]["domain"], layout["xaxis"]["anchor"] = [height + _STRIP / 2, 1], "y2"
+    return made
+
+
+def by_entry(title: str, unit: str, x_title: str, entries: pd.Series, values: pd.Series) -> Figure:
+    trace = _trace(unit, entries, values, type="bar" if len(entries) <= _MOST_BARS else "scatter")
+    return _figure(title, [trace], entries, x_title, unit)
+
+
+def by_period(title: str, unit: str, per: str, table: pd.DataFrame, figure: str, groups: list[str]) -> Figure:
+    """Totals are bars, hatched unless they are exact."""
+    traces = []
+    for group in groups:
+        own = table[table["group"] == group]
+        if figure == "total":
+            hatches = {"shape": [_HATCHES.get(each, "") for each in own["status"]], "fillmode": "overlay"}
+            style: dict[str, Any] = {"type": "bar", "marker": {"pattern": hatches}}
+        else:
+            symbols = ["circle" if each == Quality.EXACT else "circle-open" for each in own["status"]]
+            style = {"mode": "lines+markers", "marker": {"symbol": symbols, "size": 8}}
+        notes = (own["status"] + "; " + own["cause"]).str.removesuffix("; ")
+        traces.append(_trace(group or "all", own["time"], own[figure], notes, **style))
+    made = _figure(title, traces, table["time"], per, unit)
+    made["layout"]["xaxis"]["hoverformat"] = _TIME_FORMATS[per]
+    if per != "hour" and table["time"].nunique() < 8:  # or ticks would stand between the periods
+        ticks, spelling = _values(table["time"].drop_duplicates()), "%-d<br>%b" if per == "day" else "%b<br>%Y"
+        made["layout"]["xaxis"] |= {"tickvals": ticks, "tickformat": spelling}
+    return made

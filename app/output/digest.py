@@ -3,61 +3,54 @@
 import numpy as np
 import pandas as pd
 
-SERIES = ["channel", "group"]
-FLAGS = ("attacked", "alarm", "filtered", "extrapolated", "withheld", "calibrating")
+from cora.basestation.results import INSTALMENTS
+
 SHOWN_SPELLS = 10
+FOLLOWED = 6  # groups, and entries of a vector, that are drawn over time
+MARKS = ("partial", "with_arrears", "unanswered", "filtered", "alarm")
 
 _MAX_STRETCHES = 1000
-_LINES = ("estimate", "plain", "clean", "gap", "total", "count", "uncertainty")
-_SUMS = ("rounds", "readings", "sum", *FLAGS)
-_STRETCH = (
-    {"time": "first"}
-    | {f"least_{name}": "min" for name in _LINES}
-    | {f"most_{name}": "max" for name in _LINES}
-    | dict.fromkeys(_SUMS, "sum")
-)
 _SPELL = {"first": "first", "last": "last", "rounds": "sum", "gap": "max"}
 
 
 class Digest:
-    """A series is one channel of one group, and a stretch is so many rounds that all stretches fit in a chart."""
-
-    def __init__(self) -> None:
-        """Of a channel whose results are vectors, only the first entry is followed over time."""
-        self.stretches = pd.DataFrame()  # by series and stretch
+    def __init__(self, groups: tuple[str, ...] = ()) -> None:
+        self.drawn = pd.DataFrame()  # of each stretch of rounds, those with its extremes and one with each mark
+        self.tallies = pd.DataFrame()  # of the whole fleet's rounds and marks, by channel
         self.spells = pd.DataFrame()  # of alarms about the whole fleet, by channel: the longest, and the last
         self.latest = pd.DataFrame()  # the rows of the last round
-        self._rounds, self._width = 0, 1
+        self._groups, self._rounds, self._width = ["", *groups[:FOLLOWED]], 0, 1
 
     def add(self, table: pd.DataFrame) -> None:
-        """Whole rounds, in order. A replay adds what only it knows: `plain`, `clean` and `attacked`."""
+        """Whole rounds, in order. A replay adds what only it knows: `plain` and `truth`."""
         rows = _completed(table)
-        identity = rows[[*SERIES, "entry"]]
-        first_series = (identity == identity.iloc[0]).all(axis=1)
-        begins_round = first_series | (rows["time"] != rows["time"].shift())
+        identity = rows[["channel", "group", "entry"]]
+        begins_round = (identity == identity.iloc[0]).all(axis=1) | (rows["time"] != rows["time"].shift())
         rows["round"] = self._rounds + begins_round.cumsum() - 1
         self._rounds += int(begins_round.sum())
-        rows["place"] = rows.groupby(["round", *SERIES]).cumcount()  # of an entry in its vector
+        rows["place"] = rows.groupby(["round", "channel", "group"]).cumcount()  # of an entry in its vector
+        rows["leads"] = (rows["place"] == 0) & (rows["group"] == "")
         self.latest = rows[rows["round"] == self._rounds - 1]
-        rows = rows[rows["place"] == 0]
-        self._add_stretches(rows)
-        self._add_spells(rows[rows["alarm"] & (rows["group"] == "")])
+        leading = rows[rows["leads"]]
+        self.tallies = leading.groupby("channel")[["rounds", *MARKS]].sum().add(self.tallies, fill_value=0)
+        self._add_spells(leading[leading["alarm"]])
+        self._thin(pd.concat([self.drawn, rows[(rows["place"] < FOLLOWED) & rows["group"].isin(self._groups)]]))
 
-    def _add_stretches(self, rows: pd.DataFrame) -> None:
+    def _thin(self, rows: pd.DataFrame) -> None:
+        """Only real rounds are kept, so that each point has its true time and values."""
         while self._rounds > _MAX_STRETCHES * self._width:
             self._width *= 2
-            if len(self.stretches):
-                self.stretches["stretch"] //= 2
-        new = rows.assign(
-            stretch=rows["round"] // self._width,
-            **{f"{end}_{name}": rows[name] for end in ("least", "most") for name in _LINES},
+        leading = rows[rows["leads"]].assign(stretch=lambda own: own["round"] // self._width)
+        orders = [(name, rising) for name in ("estimate", "plain", "total") for rising in (True, False)]
+        picks = pd.concat(
+            leading.sort_values(name, ascending=rising, kind="stable").drop_duplicates(["channel", "stretch"])
+            for name, rising in (*orders, *((mark, False) for mark in MARKS))
         )
-        keys = [*SERIES, "stretch"]
-        both = pd.concat([self.stretches, new[[*keys, *_STRETCH]]], ignore_index=True)
-        self.stretches = both.groupby(keys, sort=False, as_index=False).agg(_STRETCH)
+        self.drawn = rows.merge(picks[["channel", "round"]].drop_duplicates())
 
     def _add_spells(self, alarms: pd.DataFrame) -> None:
-        new = alarms.assign(first=alarms["time"], last=alarms["time"], gap=alarms["gap"].abs(), start=alarms["round"])
+        gap = (alarms["plain"] - alarms["estimate"]).abs()
+        new = alarms.assign(first=alarms["time"], last=alarms["time"], gap=gap, start=alarms["round"])
         both = pd.concat([self.spells, new[["channel", "start", *_SPELL]]], ignore_index=True)
         end_before = (both["start"] + both["rounds"]).groupby(both["channel"]).shift()
         number = (both["start"] != end_before).groupby(both["channel"]).cumsum()
@@ -69,15 +62,14 @@ class Digest:
 
 
 def _completed(table: pd.DataFrame) -> pd.DataFrame:
-    absent = {"group": "", "entry": "", "cause": "", "plain": table["mean"], "clean": np.nan, "attacked": False}
+    absent = {"group": "", "entry": "", "arrears": np.nan, "plain": table["mean"], "truth": np.nan}
     rows = table.assign(**{name: value for name, value in absent.items() if name not in table})
-    gap = rows["plain"] - rows["estimate"]
-    rounding = gap.abs() <= 1e-9 * rows["plain"].abs()
+    unanswered = rows["status"].isin(["extrapolated", "withheld"])
     return rows.assign(
-        gap=gap.mask(rounding, 0.0),
         rounds=1,
-        readings=rows["count"],
-        sum=rows["total"],
         alarm=rows["alarm"] == 1,
-        **{status: rows["status"] == status for status in ("filtered", "extrapolated", "withheld", "calibrating")},
+        filtered=rows["status"] == "filtered",
+        unanswered=unanswered,
+        partial=rows["cause"].str.contains(r"lacks \d|left out") & ~unanswered,
+        with_arrears=(rows["arrears"].abs() > 0) | rows["cause"].str.contains(INSTALMENTS),
     )

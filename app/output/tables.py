@@ -18,6 +18,10 @@ from cora.common.errors import CoraError
 from cora.common.files import writing
 from cora.common.floats import Floats
 
+COLUMNS = (  # of every table of rounds, if it needs them
+    *("time", "channel", "estimate", "mean", "status", "alarm"),
+    *("count", "total", "uncertainty", "arrears", "group", "cause"),
+)
 _NAMES = ("channel", "group", "log", "figure", "method")
 
 
@@ -40,9 +44,10 @@ def to_frame(times: Sequence[object], rows: Sequence[Row]) -> pd.DataFrame:
         table["arrears"] = pd.array([row.arrears for row in rows], dtype="float64")
     if any(row.group for row in rows):
         table["group"] = [row.group for row in rows]
+    table["cause"] = [row.cause for row in rows]
     if any(row.extras for row in rows):
         extras = pd.DataFrame([row.extras or {} for row in rows])
-        table = table.join(extras.rename(columns={name: f"extra_{name}" for name in table.columns}))
+        table = table.join(extras.rename(columns={name: f"extra_{name}" for name in COLUMNS}))
     return table
 
 

@@ -21,12 +21,12 @@ from cora.basestation.results import Result, Row
 from cora.basestation.station import Station
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
-from cora.nodes.attacks import Attack
+from cora.nodes.attacks import Attack, Offset
 from cora.output.tables import to_frame
 from cora.replay.attacks import Target, admitted, tamper
 from cora.replay.leaf import NO_MISCHIEF, RunTally, by_node
 from cora.replay.network import wire
-from cora.replay.options import Options
+from cora.replay.options import ATTACKS, Options
 from cora.replay.shaping import shape
 from cora.replay.workers import open_pool
 from cora.sources import Source
@@ -44,6 +44,7 @@ class Run:
     station: Station
     clean_answers: list[list[Floats]]  # by attacked round and channel, if the protocol's answer is not one plain mean
     plain_answers: list[list[Floats]]
+    attacks: dict[int, Attack]  # by channel
 
     @property
     def task(self) -> Task:
@@ -51,7 +52,10 @@ class Run:
 
     @cached_property
     def rows(self) -> list[Row]:
-        return [row for result in self.results for row in result.rows()]
+        results, sensors = self.results, len(self.source.sensors)
+        if not self.station.roster.members:  # so the station could not tell who is missing
+            results = [result.out_of(sensors) for result in results]
+        return [row for result in results for row in result.rows()]
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -72,10 +76,47 @@ class Run:
         clean = self.clean_means[:, channel]
         return _rms((estimates - clean)[self.attacked]), _rms((self.plain_means[:, channel] - clean)[self.attacked])
 
+    def attack_story(self, name: str) -> list[str]:
+        """What was done to this channel, and what came of it."""
+        number = self.task.channel_names.index(name)
+        if not self.attacked.any() or not (attack := self.attacks.get(number)):
+            return []
+        unit, first = self.task.channels[number].unit, int(self.attacked.argmax())
+        size = f" by {attack.offset:,.4g} {unit}".rstrip() if isinstance(attack, Offset) else ""
+        kind = next((key for key in ATTACKS.built_in if ATTACKS.find(key) is type(attack)), type(attack).__name__)
+        when = "" if self.source.times[first] == first else f", at {self.source.times[first]}"
+        estimate, plain = self.errors(number)
+        return [
+            f"Attack on {name}: {kind}{size}, {attack.shape}, on {attack.victims:,} of {len(self.source.sensors):,} "
+            f"sensors, from round {first:,}{when}.",
+            f"In the {self.attacked.sum():,} attacked rounds, the RMS error of {name} was {estimate:.3g} "
+            f"for the estimate, and {plain:.3g} for the plain mean.",
+        ]
+
+    @cached_property
+    def shortfalls(self) -> list[str]:
+        """On use that the meters had not paid when the replay ended."""
+        found, is_exact = [], not self.task.epsilon and not self.attacked.any()
+        for number in self.station.plan.meters:
+            channel = self.task.channels[number]
+            own = [each for each in self.results if each.channel == channel.name and not each.group]
+            readings = self.source.array()[:, :, number]
+            used = math.fsum(readings[np.isfinite(readings)])
+            unpaid = used - math.fsum(each.total or 0 for each in own)
+            if is_exact and abs(unpaid) > len(self.source.sensors) * channel.resolution + 1e-9 * abs(used):
+                found.append(
+                    f"The replay ends before {channel.name} is paid: {unpaid:,.6g} of {used:,.6g} are in no total."
+                )
+            elif own[-1].debts is None or own[-1].debts.owed:
+                found.append(
+                    f"The replay ends while meters of {channel.name} are out, so their last use is in no total."
+                )
+        return found
+
     @property
     def remarks(self) -> list[str]:
-        """On readings that did not fit, and on the privacy that was spent."""
-        remarks = []
+        """On readings that did not fit, on use that is unpaid, and on the privacy that was spent."""
+        remarks = [*self.shortfalls]
         if saturated := self.tally.saturated:
             counts = self.station.plan.protocol.reads == "categories"
             limits = "range or max_norm" if any(each.max_norm for each in self.source.channels) else "range"
@@ -146,6 +187,7 @@ def replay(
         station=network.station,
         clean_answers=clean_answers,
         plain_answers=plain_answers,
+        attacks={target.channel: target.attack for target in targets},
     )
 
 

@@ -16,7 +16,9 @@ def results(rounds, alarms=()):
     table = index.to_frame(index=False, name=["time", "channel", "group"])
     mean = np.random.default_rng(0).normal(20, 1, len(table))
     alarm = np.isin(np.arange(len(table)) // len(GROUPS), alarms).astype(int)
-    return table.assign(estimate=20.0, mean=mean, total=6 * mean, uncertainty=0.0, status="ok", alarm=alarm, count=6)
+    return table.assign(
+        estimate=20.0, mean=mean, total=6 * mean, uncertainty=0.0, status="ok", alarm=alarm, count=6, cause=""
+    )
 
 
 def in_parts(table, rounds):
@@ -25,7 +27,7 @@ def in_parts(table, rounds):
 
 
 def digest_of(tables):
-    digest = Digest()
+    digest = Digest(tuple(GROUPS[1:]))
     for table in tables:
         digest.add(table)
     return digest
@@ -36,10 +38,10 @@ def test_parts_give_the_digest_of_the_whole_and_lose_no_spike():
     table = results(5000, alarms=[*short_spells, *range(1399, 2200)])
     table.loc[3 * 4321, "mean"] = 999.0
     whole, parts = digest_of([table]), digest_of(in_parts(table, 700))
-    pd.testing.assert_frame_equal(whole.stretches, parts.stretches)
-    assert len(parts.stretches) <= 1000 * len(GROUPS)
-    assert parts.stretches["most_plain"].max() == 999
-    assert parts.stretches["sum"].sum() == pytest.approx(table["total"].sum())
+    pd.testing.assert_frame_equal(whole.drawn, parts.drawn)
+    assert len(parts.drawn) < len(table) / 2
+    assert parts.drawn.loc[parts.drawn["plain"] == 999, "time"].tolist() == [table.loc[3 * 4321, "time"]]
+    assert parts.tallies.loc["energy", ["rounds", "alarm"]].tolist() == [5000, 861]
     assert parts.spells.loc[parts.spells["shown"], "rounds"].tolist() == [2] * 9 + [801]
     assert parts.latest["group"].tolist() == GROUPS
 

@@ -44,7 +44,7 @@ def test_a_cohort_pays_what_it_missed_at_once_and_the_load_curve_has_no_peak():
     assert homes.station.plan.task.protocol == "sum"
     assert homes.run() + homes.run(4, away=["n0"]) == [(6, 6, 0)] + [(3, 3, 0)] * 4
     assert homes.run() == [(6, 18, 12)]
-    assert (homes.results[-1].mean, homes.results[-1].missed) == (1, {4: 3})
+    assert (homes.results[-1].mean, homes.results[-1].debts.missed) == (1, 4 * 3)
     assert not any(each.alarm or each.uncertainty for each in homes.results)
 
 

@@ -65,7 +65,7 @@ def test_an_attack_on_vectors_is_measured_and_reported(tmp_path):
     said = command(*simulate, "--attacked", 1, "--offset", 20, "--report", tmp_path / "page.html").stderr
     assert "4 ok" in said
     assert "was 2 for the estimate, and 2 for the plain mean" in said
-    assert "value[0]" in (tmp_path / "page.html").read_text()
+    assert "Each entry in the last round" in (tmp_path / "page.html").read_text()
     assert "holds vectors" in command(*simulate, "--protocol", "guarded", ok=False).stderr
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TextIO
 
 import msgspec
 
+from cora.basestation.accounts import Debts
 from cora.basestation.results import Row, split_label
 from cora.common.errors import CoraError
 from cora.common.files import write_file
@@ -22,7 +23,7 @@ _RESULTS = """
 CREATE TABLE results (
     round INTEGER NOT NULL, time REAL NOT NULL, channel TEXT NOT NULL, estimate REAL, mean REAL,
     status TEXT NOT NULL, alarm INTEGER NOT NULL, count INTEGER NOT NULL, extras TEXT,
-    total REAL, uncertainty REAL, "group" TEXT NOT NULL, cause TEXT NOT NULL, arrears REAL, missed TEXT,
+    total REAL, uncertainty REAL, "group" TEXT NOT NULL, cause TEXT NOT NULL, arrears REAL, debts TEXT,
     UNIQUE (time, channel, "group")
 )"""
 _SCHEMA = f"""
@@ -32,6 +33,8 @@ CREATE TABLE inbox (message BLOB NOT NULL, crc INTEGER NOT NULL);
 PRAGMA user_version = {FORMAT};
 """
 _COLUMNS = [name for name in Row._fields if name != "entry"]  # the column `channel` holds the label
+_CHANNEL, _EXTRAS, _DEBTS = map(_COLUMNS.index, ("channel", "extras", "debts"))
+_decode_debts = msgspec.json.Decoder(Debts).decode
 _UPDATES = ", ".join(f'"{name}" = :{name}' for name in _COLUMNS)
 # A late row takes the place of the withheld one.
 _INSERT = f"INSERT INTO results VALUES (:{', :'.join(_COLUMNS)}) ON CONFLICT DO UPDATE SET {_UPDATES}"
@@ -55,17 +58,17 @@ class Columns(NamedTuple):
 
 
 def _to_record(row: Row) -> dict[str, Any]:
-    extras, missed = (msgspec.json.encode(each).decode() if each else None for each in (row.extras, row.missed))
-    return row._asdict() | {"channel": row.label, "extras": extras, "missed": missed}
+    extras, debts = (msgspec.json.encode(each).decode() if each else None for each in (row.extras, row.debts))
+    return row._asdict() | {"channel": row.label, "extras": extras, "debts": debts}
 
 
 def _to_row(record: Sequence[Any], channels: Container[str]) -> Row:
-    fields = dict(zip(_COLUMNS, record, strict=True))
-    if fields["channel"] not in channels:
-        fields["channel"], fields["entry"] = split_label(fields["channel"])
-    fields["extras"] = fields["extras"] and msgspec.json.decode(fields["extras"])
-    fields["missed"] = fields["missed"] and msgspec.json.decode(fields["missed"], type=dict[int, int])
-    return Row(**fields)
+    fields, label, extras, debts = [*record, None], record[_CHANNEL], record[_EXTRAS], record[_DEBTS]
+    if label not in channels:
+        fields[_CHANNEL], fields[-1] = split_label(label)
+    fields[_EXTRAS] = extras and msgspec.json.decode(extras)
+    fields[_DEBTS] = debts and _decode_debts(debts)
+    return Row._make(fields)
 
 
 def create(path: Path, owner: str) -> None:
@@ -207,6 +210,13 @@ class Store:
         with self._reading():
             (since,) = self._database.execute(query, (rounds,)).fetchone()
         return self.results(since or 0.0, channels)
+
+    def span(self) -> tuple[float, float] | None:
+        """The times of the first result and the last."""
+        query = "SELECT (SELECT min(time) FROM results), (SELECT max(time) FROM results)"
+        with self._reading():
+            first, last = self._database.execute(query).fetchone()
+        return None if first is None else (first, last)
 
     def last_released(self) -> dict[tuple[str, str], float]:
         """By label and group, the time of the last row that was not withheld."""

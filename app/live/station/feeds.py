@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from datetime import tzinfo
 
 from cora.basestation.results import Row
 from cora.common.errors import CoraError
@@ -13,6 +14,7 @@ from cora.live.files.folder import Folder
 from cora.live.files.health import Health
 from cora.live.files.store import Store
 from cora.live.station.outlet import Outlet
+from cora.live.station.page import Page
 from cora.live.station.publishing import OwnBroker, Publisher
 from cora.live.station.results import to_table
 from cora.live.station.web import Metrics, Site
@@ -26,6 +28,7 @@ class Wanted:
     publish: bool = False
     own_broker: OwnBroker | None = None  # for publishing; otherwise the task's broker
     site: tuple[str, int] | None = None  # the host and port of the page and the metrics
+    zone: tzinfo | None = None  # of the page's days
 
     def check(self, folder: Folder) -> None:
         broker = folder.broker()
@@ -41,6 +44,7 @@ class Feeds:
         self._wanted, self._folder, self._health = wanted, folder, health
         self._latest: Sequence[Row] = list(store.last_results())
         self._first = True
+        self._page = Page(folder, health, wanted.zone)
         self._publisher = Publisher(folder, store)
         self._metrics = Metrics(refused, store.last_released() if wanted.site else {})
         self._metrics.show(self._latest)
@@ -48,7 +52,7 @@ class Feeds:
     def start(self, stack: ExitStack, events: Events) -> None:
         self._output = stack.enter_context(closing(Outlet(sys.__stdout__)))
         if self._wanted.site:
-            Site(self._folder, self._health, self._metrics).serve(*self._wanted.site, stack)
+            Site(self._page, self._metrics).serve(*self._wanted.site, stack)
         if own := self._wanted.own_broker:
             connection = Connection(
                 own.broker,
@@ -68,12 +72,18 @@ class Feeds:
 
     def show(self, rows: Sequence[Row]) -> None:
         """Of one or more whole rounds, once they are stored."""
+        if self._latest and rows[0].time <= self._latest[0].time:
+            self.rewritten()
         if not self._latest or rows[-1].time >= self._latest[0].time:  # a late round is no news
             self._latest = [row for row in rows if row.time == rows[-1].time]
         self._metrics.show(self._latest)
         self._print(rows)
         self._publisher.publish(rows, self._latest)
         self._first = False
+
+    def rewritten(self) -> None:
+        """Earlier rows have changed."""
+        self._page.forget()
 
     def _print(self, rows: Sequence[Row]) -> None:
         table = to_table([row._replace(extras=None) for row in rows])  # the columns must not change on the way

@@ -19,7 +19,7 @@ from cora.live.connection import Connection
 from cora.live.files.documents import Broker
 from cora.live.files.folder import Folder
 from cora.live.files.store import Store
-from cora.live.station.results import with_causes
+from cora.live.station.results import to_table
 from cora.live.topics import DISCOVERY
 from cora.output.tables import to_json
 
@@ -81,7 +81,7 @@ class Publisher:
         return float(self._cumulative[row.label, row.group]) if self._channels[row.channel].is_meter else None
 
     def _payloads(self, rows: Sequence[Row], **more: object) -> list[bytes]:
-        return to_json(with_causes(rows).assign(**more), fractions=bool(self._interval % 1)) if rows else []
+        return to_json(to_table(rows).assign(**more), fractions=bool(self._interval % 1)) if rows else []
 
     def _last_topic(self, row: Row) -> str:
         names = [row.label, row.group] if row.group else [row.label]

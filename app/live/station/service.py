@@ -13,7 +13,7 @@ from cora.aggregation.plan import Question
 from cora.aggregation.protocol import Status
 from cora.aggregation.settings import Settings
 from cora.aggregation.wire import Reason, Refused
-from cora.basestation.results import Result, Row
+from cora.basestation.results import LOST, Result, Row
 from cora.basestation.station import StationState
 from cora.common.errors import CoraError
 from cora.common.files import write_file
@@ -36,7 +36,6 @@ _GAP_ROWS = 10_000  # stored at a time
 _NO_ROUND = "no round was held in this interval"
 _NO_ANSWER = "the root aggregator did not answer in time"
 _HALTED = "no round is held after a failed audit, until the station's owner runs `cora resume`"
-_LOST = "lost, since the station was restored from a backup"
 
 
 class Intervals:
@@ -161,7 +160,8 @@ class StationService(Service[StationParty]):
 
     def _note_loss(self, since: float, until: float) -> None:
         self.party.lost_until = None
-        self.store.rename_cause((_NO_ROUND, _NO_ANSWER), _LOST, since, until)
+        self.store.rename_cause((_NO_ROUND, _NO_ANSWER), LOST, since, until)
+        self._feeds.rewritten()
         cause = f"the station was restored from a backup, and lacks the results up to {_moment(until)}"
         shortfall = "; totals fall short by the use in those rounds" if self.plan.meters else ""
         self.health.problem("restored", cause + shortfall, "their rows say so; take them from a later export, if any")

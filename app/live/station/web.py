@@ -1,7 +1,5 @@
 """The station's page, and its metrics for Prometheus, on one port."""
 
-import threading
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -14,10 +12,7 @@ from prometheus_client.registry import Collector
 from cora.aggregation.protocol import Status
 from cora.basestation.results import Row
 from cora.common.errors import CoraError
-from cora.live.files.folder import Folder
-from cora.live.files.health import Health
-from cora.live.station.results import recent_page
-from cora.output.report import Refresh
+from cora.live.station.page import Page
 
 _COLUMNS = {
     "estimate": "The last round's answer.",
@@ -30,8 +25,6 @@ _COLUMNS = {
 }
 _RENAMED = {"total": "aggregate", "count": "readings"}  # Prometheus reserves these endings for other kinds of metric
 _PERCENTILES = {"minimum": 0, "q10": 10, "q25": 25, "median": 50, "q75": 75, "q90": 90, "maximum": 100}
-_REFRESH_SECONDS = 1.0, 15.0  # at least, at most
-_RESTING = 4  # times as long as a page took to make, so that no reader can take the station's time
 
 
 class Metrics(Collector):
@@ -75,15 +68,13 @@ def _add(gauge: GaugeMetricFamily, row: Row, value: float | None, **labels: str)
 
 
 class Site:
-    """The page at /, and the metrics at any other path."""
+    """The page and its files, and the metrics at any other path."""
 
-    def __init__(self, folder: Folder, health: Health, metrics: Metrics) -> None:
-        self._folder, self._health = folder, health
+    def __init__(self, page: Page, metrics: Metrics) -> None:
+        self._page = page
         registry = CollectorRegistry()
         registry.register(metrics)
         self._metrics_app = make_wsgi_app(registry)
-        self._making = threading.Lock()
-        self._page, self._fresh_until = b"", 0.0
 
     def serve(self, host: str, port: int, stack: ExitStack) -> None:
         try:
@@ -95,19 +86,8 @@ class Site:
         stack.callback(server.shutdown)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if environ["PATH_INFO"] != "/":
+        if environ["PATH_INFO"] not in Page.PATHS:
             return list(self._metrics_app(environ, start_response))
-        page = self._current_page()
-        start_response("200 OK", [("Content-Type", "text/html; charset=utf-8"), ("Cache-Control", "no-store")])
-        return [page]
-
-    def _current_page(self) -> bytes:
-        with self._making:
-            if time.monotonic() >= self._fresh_until:
-                began = time.thread_time()
-                least, most = _REFRESH_SECONDS
-                problems = [f"Problem: {each.cause}; {each.fix}." for each in list(self._health.problems.values())]
-                refresh = Refresh(min(max(self._folder.interval, least), most), problems)
-                self._page = recent_page(self._folder, refresh)
-                self._fresh_until = time.monotonic() + _RESTING * (time.thread_time() - began)
-            return self._page
+        answer = self._page.answer(environ["PATH_INFO"], environ.get("QUERY_STRING", ""))
+        start_response(answer.status, list(answer.headers.items()))
+        return [answer.body]

@@ -208,8 +208,11 @@ def test_the_totals_add_up_to_the_meters_through_kills_and_new_terms(guide):
     with urllib.request.urlopen(f"http://127.0.0.1:{guide.page_port}/") as response:
         page = response.read().decode()
     assert all(word in page for word in (*BUILDINGS, "kWh"))
-    guide.run("operator", "cora station station --output")
-    table = pd.read_csv(guide.home("operator") / "totals.csv", parse_dates=["time"]).fillna({"group": ""})
+    for per in ("day", "month"):
+        guide.run("operator", f"cora station station --per {per}")
+        sums = pd.read_csv(guide.home("operator") / f"{per}s.csv").groupby("group")["total"].sum()
+        assert sums.to_dict() == pytest.approx({building: float(used(building)) for building in BUILDINGS})
+    table = rows()
     totals = table.pivot(index="time", columns="group", values="total")
     assert set(totals.index.diff().dropna()) == {pd.Timedelta(seconds=INTERVAL)}
     assert totals["north"].isna().any()

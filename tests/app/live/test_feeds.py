@@ -1,19 +1,15 @@
-"""The page, the metrics, publishing and exports."""
+"""The metrics, publishing and exports."""
 
 import contextlib
 import io
 import json
-import os
 import re
-import shutil
-import time
 import tracemalloc
 import urllib.request
 
 import pandas as pd
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from selenium import webdriver
 from simulation import INTERVAL, START
 
 from cora.aggregation.task import Channel
@@ -42,55 +38,10 @@ def community(make_world):
     return world
 
 
-@pytest.fixture
-def browser(tmp_path):
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (program and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    quiet = "background-networking", "component-update", "sync", "gpu", "quic"
-    for flag in ("headless", "no-first-run", *(f"disable-{each}" for each in quiet), f"user-data-dir={tmp_path}/b"):
-        options.add_argument(f"--{flag}")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as running:
-        yield running
-
-
 def samples(port):
     with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
         families = list(text_string_to_metric_families(response.read().decode()))
     return {(sample.name, *sample.labels.values()): sample.value for each in families for sample in each.samples}
-
-
-def test_the_page_refreshes_fits_a_phone_and_outlasts_the_station(browser, community):
-    def text():
-        return browser.execute_script("return document.body.innerText")
-
-    def refresh_until(shown):
-        """The page's timer runs on the browser's clock, which this puts forward."""
-        for _ in range(100):
-            browser.execute_cdp_cmd("Emulation.setVirtualTimePolicy", {"policy": "advance", "budget": 5000})
-            time.sleep(0.1)
-            if shown():
-                return
-        pytest.fail(text())
-
-    screen = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-    browser.get(f"http://127.0.0.1:{community.port}/#c1")
-    assert re.search(r"energy \(kWh\).*all\s+6\s+0.5\s+12.*north\s+3\s+0.5\s+6", text(), re.DOTALL)
-    assert ODD.name in text()
-    wider = "return [...document.querySelectorAll('html, .scroll')].filter(e => e.scrollWidth > 360).length"
-    assert browser.execute_script(wider) == 0
-
-    community.kill(STATION)
-    refresh_until(lambda: "out of date" in text())
-    community.read = lambda name: 0.75
-    community.start(STATION)
-    community.run(1)
-    refresh_until(lambda: re.search(r"north\s+4.5\s", text()) and "out of date" not in text())
 
 
 def test_metrics_hold_totals_groups_and_the_last_results_time(community):
@@ -136,7 +87,7 @@ def test_an_export_has_the_columns_of_a_replay(community, tmp_path):
         name for name in replayed if name not in ("truth", "group")
     ]
     assert table["total"].tolist() == [6, 6, 3, 3, 3, 3] * 2
-    assert "<script" not in (tmp_path / "page.html").read_text()
+    assert "energy (kWh) by round" in (tmp_path / "page.html").read_text()
 
 
 def test_an_export_holds_one_part_at_a_time_and_all_parts_have_every_column(make_world, tmp_path, monkeypatch):
@@ -165,4 +116,4 @@ def test_a_vector_has_rows_for_its_elements_and_is_drawn(make_world, tmp_path):
     cora("station", world.path / STATION, "--output", tmp_path / "all.parquet", "--report", tmp_path / "page.html")
     totals = pd.read_parquet(tmp_path / "all.parquet").dropna(subset="total").set_index("channel")["total"]
     assert totals.to_dict() == {"load[0]": 6, "load[1]": 12, "load[2]": 18}
-    assert re.search(r"each element.*<b>2</b>rounds", (tmp_path / "page.html").read_text(), re.DOTALL)
+    assert re.search(r"2 rounds; 1 have no answer.*Each entry", (tmp_path / "page.html").read_text(), re.DOTALL)

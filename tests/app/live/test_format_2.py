@@ -6,6 +6,7 @@ a round holds, and part of that is still to be reported.
 """
 
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -15,7 +16,7 @@ from simulation import START
 
 from cora.live.node.service import Inputs, NodeService
 from cora.parties.cards import STATION
-from support import cora
+from support import cora, rows
 
 HELD = json.loads(Path(__file__).with_name("format-2.json").read_text())
 
@@ -44,7 +45,8 @@ def assert_whole(world, held):
     assert {name: world.folder(name).card().fingerprint for name in world.everyone} == held["fingerprints"]
     assert {name: list(world.folder(name).members()) for name in held["rosters"]} == held["rosters"]
     assert {name: card.group for name, card in station.node_cards().items()} == held["groups"]
-    assert cora("station", station.path, "--export").stdout == held["export"]
+    exported = cora("station", station.path, "--export").stdout
+    assert re.sub(",(cause)?$", "", exported, flags=re.MULTILINE) == held["export"]
 
 
 def measure(world, readings, intervals):
@@ -74,3 +76,6 @@ def test_meters_report_what_was_still_due(reopen):
     assert used - sum(row["total"] for row in held["rows"]) > 5
     measure(world, held["last_counts"], 3)
     assert sum(row.total for row in world.rows()) == pytest.approx(used)
+    (month,) = rows("station", world.path / STATION, "--per", "month").itertuples()
+    assert (month.total, month.status) == (pytest.approx(used), "estimated")
+    assert "joined" not in month.cause
