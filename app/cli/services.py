@@ -86,7 +86,9 @@ def _listening_address(_: click.Context, __: click.Parameter, text: str | None) 
 @click.option("--publish-password-file", type=click.File(), help="Holds that login's password.")
 @click.option("--publish-ca-file", default="", help="Certificates that vouch for it.")
 @click.option("--insecure", is_flag=True, help="Allow that broker beyond loopback without TLS.")
-@click.option("--export", is_flag=True, help="Write the stored results and exit; also with --output, --report or --per.")
+@click.option(
+    "--export", is_flag=True, help="Write the stored results and exit; also with --output, --report or --per."
+)
 @options.output
 @options.of(Calendar)
 @click.option("--timezone", metavar="ZONE", help="Of days, in exports and on the page.  [default: this machine's]")
