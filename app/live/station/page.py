@@ -21,6 +21,7 @@ from cora.live.station.results import findings, new_periods, open_results, own_z
 from cora.output.periods import UNFINISHED, Calendar, Periods
 from cora.output.tables import to_csv
 lazy from cora.live import status
+lazy from cora.live.files.health import Finding
 lazy from cora.output.charts import library
 lazy from cora.output.report import to_page
 
@@ -125,13 +126,13 @@ class Page:
                     overview[period["channel"]][label].setdefault(period.get("group", ""), period)
         return overview
 
-    def _problems(self, latest: Sequence[Row]) -> list[status.Finding]:
+    def _problems(self, latest: Sequence[Row]) -> list[Finding]:
         """The station's own notes come first, since a full disk would keep them from `cora status`."""
-        found = [status.Finding(each.cause, each.fix) for each in list(self._health.problems.values())]
+        found = [Finding(each.cause, each.fix) for each in list(self._health.problems.values())]
         found += status.report(self._folder).findings
         for row in (each for each in latest if each.alarm and not each.group):
             fix = "find the node or sensor with `cora status`, or accept a real change with `cora recalibrate`"
-            found.append(status.Finding(f"the last round of {row.channel} has an alarm", row.cause or fix))
+            found.append(Finding(f"the last round of {row.channel} has an alarm", row.cause or fix))
         return list(dict.fromkeys(found))
 
     def _page(self, store: Store, calendar: Calendar, today: date) -> bytes:
