@@ -85,13 +85,13 @@ class Run:
         size = f" by {attack.offset:,.4g} {unit}".rstrip() if isinstance(attack, Offset) else ""
         kind = next((key for key in ATTACKS.built_in if ATTACKS.find(key) is type(attack)), type(attack).__name__)
         when = "" if self.source.times[first] == first else f", at {self.source.times[first]}"
+        victims = f"{attack.victims:,} of {len(self.source.sensors):,} sensors"
+        told = f"Attack on {name}: {kind}{size}, {attack.shape}, on {victims}, from round {first:,}{when}."
         estimate, plain = self.errors(number)
-        return [
-            f"Attack on {name}: {kind}{size}, {attack.shape}, on {attack.victims:,} of {len(self.source.sensors):,} "
-            f"sensors, from round {first:,}{when}.",
-            f"In the {self.attacked.sum():,} attacked rounds, the RMS error of {name} was {estimate:.3g} "
-            f"for the estimate, and {plain:.3g} for the plain mean.",
-        ]
+        if math.isnan(estimate):
+            return [told]
+        errors = f"{estimate:.3g} for the estimate, and {plain:.3g} for the plain mean"
+        return [told, f"In the {self.attacked.sum():,} attacked rounds, the RMS error of {name} was {errors}."]
 
     @cached_property
     def shortfalls(self) -> list[str]:

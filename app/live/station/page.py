@@ -15,13 +15,12 @@ from cora.basestation.results import Row
 from cora.common.errors import CoraError
 from cora.common.options import names, refuse_unknown
 from cora.live.files.folder import Folder
-from cora.live.files.health import Health
+from cora.live.files.health import Finding, Health
 from cora.live.files.store import Store
 from cora.live.station.results import findings, new_periods, open_results, own_zone
 from cora.output.periods import UNFINISHED, Calendar, Periods
 from cora.output.tables import to_csv
 lazy from cora.live import status
-lazy from cora.live.files.health import Finding
 lazy from cora.output.charts import library
 lazy from cora.output.report import to_page
 
@@ -131,8 +130,9 @@ class Page:
         found = [Finding(each.cause, each.fix) for each in list(self._health.problems.values())]
         found += status.report(self._folder).findings
         for row in (each for each in latest if each.alarm and not each.group):
-            fix = "find the node or sensor with `cora status`, or accept a real change with `cora recalibrate`"
-            found.append(Finding(f"the last round of {row.channel} has an alarm", row.cause or fix))
+            fix = "have the nodes' owners run `cora status`"
+            fix += "" if row.debts else "; if the change is real and lasting, run `cora recalibrate`"
+            found.append(Finding(f"the last round of {row.channel} has an alarm", fix))
         return list(dict.fromkeys(found))
 
     def _page(self, store: Store, calendar: Calendar, today: date) -> bytes:

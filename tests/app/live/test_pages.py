@@ -36,9 +36,10 @@ def browser(tmp_path_factory):
 
 
 @pytest.fixture
-def community(make_world):
+def community(make_world, monkeypatch):
     """Two buildings of three homes, each of which uses 0.5 in a round. It is 08:00 on 15 January."""
     world = make_world(started=False, channels=(ENERGY,), groups=("north", "south"), protocol="sum")
+    monkeypatch.setattr("cora.live.station.page._RESTING", 0)  # the clock stands still between rounds
     port = free_port()
     world.read, world.wanted = lambda name: 0.5, Wanted(site=("127.0.0.1", port), zone=UTC)
     world.address = f"http://127.0.0.1:{port}/"
