@@ -17,6 +17,7 @@ class Use(NamedTuple):
 
     total: Decimal  # by this round's time
     before: Decimal  # by the time of the interval before
+    began: float | None = None  # when it measured the first of that, if that is known
 
 
 class Payment(NamedTuple):

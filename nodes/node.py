@@ -166,7 +166,8 @@ class Node:
             meters[name] = Measured(question.round, question.time, use.total)
             if doubt is not None:
                 doubt = {name: use.total} | doubt
-            balance = balances.setdefault(name, Balance(last.round, last.time))
+            # What a meter has measured before its first round took that long to build up.
+            balance = balances.setdefault(name, Balance(last.round, min(last.time, use.began or last.time)))
             if balance.forgotten:
                 balance = balances[name] = balance.written_off(use.total)
             payments[channel] = balance.pay(use, question, scale, task, with_arrears=channel in plan.in_arrears)

@@ -137,6 +137,7 @@ class Tally(msgspec.Struct):
     unit: str = ""  # these two say how the messages were read
     scale: float = 1.0
     measured: Decimal = Decimal(0)
+    began: float | None = None  # the time of its first count or amount
     measured_at: float | None = None
     registers: dict[str, dict[str, Register]] = {}  # by path, then by place
     stamp: float | None = None  # the device's time on the latest amount
@@ -172,6 +173,7 @@ class Meter:
         assert not isinstance(value.reading, list)
         number = exact(value.reading)
         increase = self._amount(number) if self.channel.kind == "amount" else self._increase(value, Count(number, now))
+        self.tally.began = self.tally.began or now
         if increase is not None:
             self.tally.measured += self._sign(value.path) * increase
             self.tally.measured_at = now
@@ -214,7 +216,8 @@ class Meter:
         if (entry := self._entry_for(time)) is None:
             return None
         self._reported = entry.value
-        return Use(entry.value, self._measured_by(min(time, entry.time) - self._limit.interval, time, entry))
+        before = self._measured_by(min(time, entry.time) - self._limit.interval, time, entry)
+        return Use(entry.value, before, self.tally.began)
 
     def _measured_by(self, before: float, time: float, last: Entry[Decimal]) -> Decimal:
         """What the round before has got or would have. A rise across a gap in the counts is split by time."""

@@ -177,7 +177,7 @@ def test_a_rise_across_a_gap_is_split_by_time_and_a_silent_meter_reports_nothing
         home.send(at, count)
     assert home.report(5) is None
     home.send(9, 117)
-    assert home.channel.report(START + 9 * INTERVAL) == (17, 15)
+    assert home.channel.report(START + 9 * INTERVAL) == (17, 15, START)
 
 
 def test_a_unit_that_is_named_later_loses_nothing():

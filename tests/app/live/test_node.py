@@ -82,6 +82,15 @@ def test_equally_late_calls_leave_each_row_its_own_intervals_use(make_nodes):
     assert [row.total for row in world.rows()][2:] == pytest.approx([6] * 4)
 
 
+def test_what_a_meter_measured_before_its_first_round_is_paid_as_slowly_as_it_built_up(make_nodes):
+    world = make_nodes(nodes=3, channels=(ENERGY,), protocol="sum")
+    world.paused.add(STATION)
+    measure(world, 3.9)
+    world.paused.clear()
+    measure(world, 5.1)
+    assert [row.total for row in world.rows()] == pytest.approx([6, 6, 6, 3, 3], abs=0.01)
+
+
 def test_a_node_goes_on_when_it_accepts_another_channel_and_when_its_first_goes(make_nodes):
     world = make_nodes(lambda name: Inputs(paths=["a.b"]))
     for change, totals in (
