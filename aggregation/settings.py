@@ -1,13 +1,15 @@
 """The station's own choices. No other party needs them."""
 
-from dataclasses import dataclass
-from typing import Literal
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from cora.common.errors import CoraError
 from cora.common.options import check_types, option
 
 MIN_CALIBRATION = 3
 FULL_CALIBRATION = 200
+_DAY = 86_400  # seconds
 
 
 def default_calibration(rounds: int) -> int:
@@ -29,9 +31,19 @@ class Judging:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Judging):
-    calibration: int = option(FULL_CALIBRATION, "Rounds to learn from.")
+    calibration: int | None = option(None, f"Rounds to learn from.  [default: a day's, and at least {FULL_CALIBRATION}]")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.calibration < MIN_CALIBRATION:
+        if self.calibration_rounds < MIN_CALIBRATION:
             raise CoraError(f"calibration takes at least {MIN_CALIBRATION} rounds, not {self.calibration}")
+
+    @property
+    def calibration_rounds(self) -> int:
+        return FULL_CALIBRATION if self.calibration is None else self.calibration
+
+    def for_interval(self, seconds: float | None) -> Self:
+        """With `calibration` filled in. Most fields have a daily cycle, and a night says little about the day."""
+        if self.calibration is not None:
+            return self
+        return replace(self, calibration=max(FULL_CALIBRATION, math.ceil(_DAY / (seconds or _DAY))))

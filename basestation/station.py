@@ -77,7 +77,7 @@ class Station:
         if task.epsilon:
             require_opendp()
         self.plan, self.signer, self.key, self.root = plan, signer, key, root
-        self.roster, self.settings = roster or Roster(), settings or Settings()
+        self.roster, self.settings = roster or Roster(), (settings or Settings()).for_interval(task.interval)
         self._audit_key = AuditKey(signer.secret)
         self._series = [
             ResultSeries(number, group, plan.protocol.estimator(statistic, self.settings))

@@ -1,5 +1,6 @@
 """Counts of values in bins."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ class Bins:
         self.median, middle = self.quantile(0.5)
         self.median_width = middle.high - middle.low
         self.median_share = middle.size / self.size
+        self._distances = [((low + high) / 2 - self.median, size) for low, high, size in self.bins]
 
     def quantile(self, share: float) -> tuple[float, Bin]:
         """The value that has this share below it, if values lie evenly within each bin, and its bin."""
@@ -37,9 +39,14 @@ class Bins:
         return min(self.median - lower, upper - self.median) / _QUARTILE
 
     def winsorised_mean(self, reach: float) -> float:
-        """The mean, with each value at the middle of its bin but no further than `reach` from the median."""
-        lowest, highest, total = self.median - reach, self.median + reach, 0.0
-        for low, high, size in self.bins:
-            middle = (low + high) / 2
-            total += size * (lowest if middle < lowest else highest if middle > highest else middle)
-        return total / self.size
+        """The mean, with no value further than `reach` from the median."""
+        return self.median + sum(min(max(each, -reach), reach) * size for each, size in self._distances) / self.size
+
+    def mean(self) -> float:
+        return self.winsorised_mean(math.inf)
+
+    def deviation(self) -> float:
+        return math.sqrt(sum(each**2 * size for each, size in self._distances) / self.size)
+
+    def farthest(self) -> float:
+        return max(abs(each) for each, _ in self._distances)

@@ -1,69 +1,80 @@
 """Protocol `guarded`: the exact sum, and a vote that checks it. docs/protocols.md explains the method.
 
-Beside its reading, a node reports the bin in which it finds the field, judging by how its own reading has changed.
-A node that keeps disagreeing with the others abstains. check.py compares the mean with the votes.
+A node reports its reading, its base, and a vote for the bin that holds the reading less the base. It abstains while it
+keeps disagreeing with the others. Nothing depends on the halves, since a root can shift those by a stored report.
 """
 
 import bisect
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from cora.aggregation.protocol import Estimator, Flags, Half, Protocol, Slot, Statistic, Status, Values, Verdict
 from cora.aggregation.settings import FULL_CALIBRATION
 from cora.aggregation.task import Channel
-from cora.basestation.det import Split
 from cora.common.errors import CoraError
 from cora.protocols.bins import Bin, Bins
-from cora.protocols.check import SETTLING_ROUNDS, SMOOTHING, Check, Round
-from cora.protocols.published import Calibration
+from cora.protocols.check import FAULT, FEW_ROUNDS, GROSS, Check, Round, clip
 
 BINS = 31  # even near the centre, and further out each √2 times as wide as the last
-BIN_WIDTH = 2 / 3  # of the middle bin, in scatters
+BIN_WIDTH = 2 / 3  # of the middle bin, in units
+DRIFT_LIMIT = 2.3  # a node abstains beyond this many times one unit plus its usual drift
+LEVEL_STEPS = 4.0  # times the usual size, a step of the bases is more than nodes that came or went explain
+LEVEL_SHARE = 1 / 8  # of the range: the most that a level is taken to differ, if calibration saw too few steps
 
-# In the announced unit, which is about a scatter.
-JUMP = 16.0  # when the whole field moves this far, no node is to blame
-FAULT_DEPARTURE = 48.0  # a node learns nothing from such a reading
-LEAST_USUAL = 0.5  # no node counts on a smaller usual departure
-
-# In a node's own usual departure. Its drift is a two-sided CUSUM (Crosier's) of its departures.
-FREE_DEPARTURE = 1.8  # what lies beyond this adds up to the node's drift, and what lies within takes it down
-DRIFT_LIMIT = 28.0  # beyond it, the node abstains
-MAX_DRIFT = 200.0  # so a node that is sound again votes after about 100 rounds
-
-ABSTAIN_BELOW, ABSTAIN_ABOVE = BINS, BINS + 1  # the flags after the bins
-_GROWTH = math.log(2) / 2
+ABSTAIN = BINS  # the flag after the bins
 # In widths from the centre. The outermost bins also hold everything beyond them.
-EDGES = [math.sinh((edge - BINS / 2) * _GROWTH) / (2 * math.sinh(_GROWTH / 2)) for edge in range(BINS + 1)]
-_INNER_EDGES = EDGES[1:-1]
+EDGES = [math.sinh((edge - BINS / 2) * math.log(2) / 2) / (2**0.25 - 2**-0.25) for edge in range(BINS + 1)]
 
 
 class Ballot(msgspec.Struct, frozen=True):
-    """What the station announces. It follows from the votes, so it holds no reading's level and no mean."""
+    """What the station announces. It holds no reading's level and no mean."""
 
     centre: float  # how far the field has moved since calibration began
-    width: float  # of the middle bin
-    unit: float  # of departures
+    unit: float
+    round: int  # counts those that had an answer
     calibration: int  # counts up with each recalibration
+    lessons: int  # rounds in which a new node learns
     learning: bool
-    forgive: bool  # nodes forget their drift
+    forgive: bool  # the last centre was no good, so nodes forget their drift
 
 
 class Memory(msgspec.Struct, frozen=True, gc=False):
     origin: int  # the node's first reading, in steps
     calibration: int
-    offset: float  # its usual distance from the centre
     lessons: int  # rounds in which it still learns, even if the station no longer does
-    usual: float = 1.0  # its mean absolute departure, in units
-    weight: int = 1  # the rounds behind the offset and the usual departure
-    drift: float = 0.0
-    filtered: bool = False
+    offset: float  # the base less the origin
+    change: float  # of the last reading since the origin
+    centre: float  # as announced for that reading
+    round: int
+    drift: float = 0.0  # the running mean of its departures, in units
+    usual: float = 0.0  # the mean size of that, while it learned
+    weight: int = 0  # the rounds behind the offset and the usual drift
+    abstains: bool = False
+
+    def after(self, ballot: Ballot) -> Memory:
+        """With the lesson of its last reading, now that the station has found where the field was."""
+        if ballot.forgive:
+            return replace(self, drift=0.0, abstains=False)
+        departure = self.change - self.offset - (ballot.centre if ballot.round == self.round + 1 else self.centre)
+        drift = self.drift + (clip(departure / ballot.unit, FAULT) - self.drift) / FEW_ROUNDS
+        offset, usual, weight = self.offset, self.usual, self.weight
+        if ballot.learning or self.lessons > 0:
+            is_fault = abs(departure) > GROSS * FAULT * ballot.unit
+            weight += -3 if is_fault else 1
+            if weight <= 1:  # it is new, or the fault has lasted so long that the earlier readings were the faulty ones
+                offset, drift, usual, weight = offset + departure, 0.0, 0.0, 1
+            elif not is_fault:
+                offset += departure / weight
+                usual += (abs(drift) - usual) / weight
+        abstains = not ballot.learning and abs(drift) > DRIFT_LIMIT * (1 + usual)
+        return replace(self, offset=offset, drift=drift, usual=usual, weight=weight, abstains=abstains)
 
 
 class GuardedStatistic(Statistic):
-    """The vote depends on the reading only through its change since the first, in whole multiples of `finest`.
+    """The vote and the offset depend on readings only through their changes, in whole multiples of `finest`.
 
     So no announcement, however sly, draws out a node's level, or a change more finely than that.
     """
@@ -74,61 +85,83 @@ class GuardedStatistic(Statistic):
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel)
         self.finest = channel.narrowest_bin
-        self.widest = 4 * max(channel.high - channel.low, self.finest)
-        self._finest_steps = self.finest * self.scale.steps_per_unit
+        self.widest = 2 * max(channel.high - channel.low, self.finest)
 
     def slots(self) -> Sequence[Slot | Flags]:
-        return [Slot(self.scale.lowest, self.scale.highest), Flags(BINS + 2)]
+        lowest, highest, room = self.scale.lowest, self.scale.highest, self._steps(self.widest)
+        return [Slot(lowest, highest), Flags(BINS + 1), Slot(lowest - room, highest + room)]
 
     def check(self, parameters: Ballot) -> Ballot:
-        if not self.finest <= parameters.width <= self.widest:
-            raise CoraError(f"a bin width of {parameters.width:g} is outside {self.finest:g} to {self.widest:g}")
-        if not (self.finest / 4 <= parameters.unit <= self.widest and abs(parameters.centre) <= self.widest):
+        if not (self.finest / 2 <= parameters.unit <= self.widest and abs(parameters.centre) <= self.widest):
             raise CoraError("the centre or the unit is out of range")
         return parameters
 
     def filtered(self, memory: Memory) -> bool:
-        return memory.filtered
+        return memory.abstains
+
+    def width(self, ballot: Ballot) -> float:
+        return max(BIN_WIDTH * ballot.unit, self.finest)
 
     def encode(self, reading: int, parameters: Ballot, memory: Memory | None) -> tuple[Values, Memory]:
-        origin = memory.origin if memory else reading
-        position = round((reading - origin) / self._finest_steps) * self.finest - parameters.centre
+        centre, number = parameters.centre, parameters.round
         if memory is None or memory.calibration != parameters.calibration:
-            lessons = SETTLING_ROUNDS if parameters.learning else FULL_CALIBRATION
-            return (reading, None), Memory(origin, parameters.calibration, position, lessons)
+            memory = Memory(reading, parameters.calibration, parameters.lessons, -centre, 0.0, centre, number)
+            return (reading, None, reading - self._steps(centre)), memory
+        change = round(self.scale.value(reading - memory.origin) / self.finest) * self.finest
+        memory = replace(memory.after(parameters), change=change, centre=centre, round=number, lessons=memory.lessons - 1)
+        offset = clip(memory.offset, self.widest)  # clipping the base instead would show the origin
+        vote = bisect.bisect(EDGES, (change - offset - centre) / self.width(parameters), 1, BINS) - 1
+        return (reading, ABSTAIN if memory.abstains else vote, memory.origin + self._steps(offset)), memory
 
-        offset, lessons, usual, weight = memory.offset, memory.lessons, memory.usual, memory.weight
-        departure = position - offset
-        drift = 0.0 if parameters.forgive else memory.drift
-        abstains = abs(drift) > DRIFT_LIMIT
-        if abstains:
-            vote = ABSTAIN_ABOVE if drift > 0 else ABSTAIN_BELOW
-        else:
-            vote = bisect.bisect(_INNER_EDGES, departure / parameters.width)
+    def _steps(self, amount: float) -> int:
+        return round(amount * self.scale.steps_per_unit)
 
-        units = departure / parameters.unit
-        surprise = units / max(usual, LEAST_USUAL)
-        drift += surprise
-        excess = abs(drift) - FREE_DEPARTURE
-        drift = math.copysign(min(excess, MAX_DRIFT), drift) if excess > 0 else 0.0
-        if parameters.learning or lessons:
-            lessons = max(lessons - 1, 0)
-            if abs(units) < FAULT_DEPARTURE:
-                weight += 1
-                offset += departure / weight
-                usual += (abs(units) - usual) / weight
-            elif (weight := weight - 3) <= 0:  # it has lasted, so it was the earlier readings that were faulty
-                offset, usual, weight, drift = position, 1.0, 1, 0.0
-        filtered = abstains and abs(surprise) > FREE_DEPARTURE
-        return (reading, vote), Memory(origin, memory.calibration, offset, lessons, usual, weight, drift, filtered)
+
+class Bases(msgspec.Struct):
+    """Liars can send any base. But the mean of honest bases moves only as nodes come and go."""
+
+    usual: float = 0.0  # that mean, in a recent round of calibration with a usual size
+    size: int = 1  # of that round
+    recent_size: float = 0.0
+    last: tuple[float, int] | None = None  # the mean and the size
+    trusted: int = 0  # rounds in which it still learns
+    steps: int = 0  # rounds of calibration with a new size
+    step: float = 0.0  # the mean size of their steps, as a difference in one node's level
+    turnover: float = 0.0  # a slow running mean
+    most_turnover: float = 0.0
+
+    def learn(self, base: float, size: int) -> None:
+        if self.last and size != self.last[1]:
+            self.steps += 1
+            step = abs(base - self.last[0]) / math.sqrt(_turnover(size, self.last[1]))
+            self.step += (step - self.step) / self.steps
+        self.last, self.trusted = (base, size), self.trusted - 1
+        self.recent_size += (size - self.recent_size) / FEW_ROUNDS
+        if size >= round(self.recent_size):
+            self.usual, self.size = base, size
+
+    def believed(self, base: float, size: int, unit: float, span: float) -> float:
+        """Nodes that were away for long may have been replaced, so room for them remains."""
+        turnover = _turnover(size, self.size)
+        self.turnover += (turnover - self.turnover) / FULL_CALIBRATION
+        self.most_turnover = max(self.most_turnover, self.turnover)
+        level = LEVEL_STEPS * max(self.step, unit)
+        if self.steps < FEW_ROUNDS:
+            level = max(level, min(abs(self.usual), LEVEL_SHARE * span))
+        return self.usual + clip(base - self.usual, level * math.sqrt(turnover + self.most_turnover))
+
+
+def _turnover(size: int, other_size: int) -> float:
+    """The variance of the step in a mean when a fleet grows or shrinks, for levels with a variance of 1."""
+    return abs(1 / size - 1 / other_size)
 
 
 class GuardedState(msgspec.Struct):
     check: Check
+    bases: Bases
     calibration: int = 0
-    movement: float = 0.0  # of the centre, in the last few rounds
+    round: int = 0
     forgive: bool = False
-    det: Calibration = msgspec.field(default_factory=Calibration)
 
 
 class GuardedEstimator(Estimator):
@@ -136,69 +169,50 @@ class GuardedEstimator(Estimator):
     statistic: GuardedStatistic
 
     def start(self) -> GuardedState:
-        channel = self.statistic.channel
-        return GuardedState(Check(self.statistic.finest, channel.high - channel.low))
+        return GuardedState(Check(self.statistic.finest, unit=self.statistic.finest), Bases())
 
     def recalibrate(self) -> None:
-        self.state = GuardedState(self.start().check, self.state.calibration + 1)
+        self.state = replace(self.start(), calibration=self.state.calibration + 1)
 
     def announce(self) -> Ballot:
         state, check, widest = self.state, self.state.check, self.statistic.widest
-        width = BIN_WIDTH * max(check.scatter, check.usual_scatter, state.movement / 2)
-        unit = max(check.scatter, check.usual_scatter / 2, check.finest / 2) * check.novelty
-        return Ballot(
-            centre=min(max(check.centre, -widest), widest),
-            width=min(max(width, check.finest), widest),
-            unit=min(max(unit, state.movement), widest),
-            calibration=state.calibration,
-            learning=check.baseline is None,
-            forgive=state.forgive,
-        )
+        centre, unit, lessons = clip(check.centre, widest), min(check.unit, widest), self.settings.calibration_rounds
+        return Ballot(centre, unit, state.round, state.calibration, lessons, check.learning, state.forgive)
 
     def conclude(self, first: Half, second: Half) -> Verdict:
-        whole, state, ballot = Half.both(first, second), self.state, self.announced
-        steps, (*counts, below, above) = whole.sums
+        whole, state, ballot, channel = Half.both(first, second), self.state, self.announced, self.statistic.channel
+        steps, (*counts, abstained), base_steps = whole.sums
         mean, total = self.scale.value(steps, whole.size), self.scale.value(steps)
-        # Liars could be most of the few who vote. So then the others count as votes for no change, and are forgiven.
-        too_few = sum(counts) <= below + above
-        if too_few:
+        check, bases, is_group = state.check, state.bases, ballot != self.announce()
+        state.round += 1
+        new = whole.size - sum(counts) - abstained
+        if new == whole.size:  # nobody knows where the field was, so its changes count from here
+            check.centre, bases.trusted, bases.last, state.forgive = 0.0, FEW_ROUNDS, None, False
+            check.count_round(self.settings)
+            return Verdict(mean, mean, Status.CALIBRATING, total=total)
+
+        too_few = sum(counts) <= abstained
+        if too_few:  # liars could be most of those who vote, so the others count as votes for no change
             counts[BINS // 2] += whole.size - sum(counts)
-        is_lost_group = too_few and ballot != self.announce()  # a group has no way to forgive
-        votes = Bins(
-            Bin(ballot.centre + EDGES[index] * ballot.width, ballot.centre + EDGES[index + 1] * ballot.width, count)
-            for index, count in enumerate(counts)
-            if count
-        )
-        movement = abs(votes.median - ballot.centre)
+        width = self.statistic.width(ballot)
+        edges = [ballot.centre + edge * width for edge in EDGES]
+        votes = Bins(Bin(edges[index], edges[index + 1], count) for index, count in enumerate(counts) if count)
+        is_beyond = not edges[1] <= votes.median <= edges[-2]  # then only the mean can tell how far the field went
+        state.forgive = too_few or is_beyond
         # Rounding averages out, unless most nodes round alike.
-        blur = (votes.median_width - ballot.width) / 2 + state.check.finest * votes.median_share
-        if movement > EDGES[-2] * ballot.width:  # beyond the bins, only the mean can tell how far the field went
-            blur, movement = self.statistic.widest, 4 * movement
-        state.movement += SMOOTHING * (movement - state.movement)
-        state.forgive = too_few or max(movement, votes.scatter()) > JUMP * ballot.unit
+        blur = math.inf if is_beyond else (votes.median_width - width) / 2 + check.finest * votes.median_share**2
 
-        seen = Round(mean, whole.size, whole.noise / whole.size, votes, above - below, blur)
-        det_alarm = self._det_alarms(first, second)
-        estimate, status, alarm = state.check.judge(seen, self.settings, typical=not state.forgive, det_alarm=det_alarm)
-        if is_lost_group and status is Status.FILTERED:
-            return Verdict(mean, mean, Status.OK, alarm, total=total)
-        channel = self.statistic.channel
-        return Verdict(min(max(estimate, channel.low), channel.high), mean, status, alarm, total=total)
-
-    def _det_alarms(self, first: Half, second: Half) -> bool:
-        """Only alarms depend on the halves, because an aggregator can shift them against each other."""
-        if not first.known:
-            return False
-        means = self.scale.value(first.sums[0], first.size), self.scale.value(second.sums[0], second.size)
-        if self.state.det.det is None:
-            split = Split(*means, first.size, second.size).centred()
-            self.state.det.learn(split, self.settings, self.statistic.channel.resolution)
-            return False
-        return bool(self.would_alarm(*means, first.size, second.size))
-
-    def would_alarm(self, first: Any, second: Any, first_size: int, second_size: int) -> Any:
-        det, slack = self.state.det.det, max(self.state.check.unrest, 1.0)
-        return det is not None and det.alarms(Split(first / slack, second / slack, first_size, second_size).centred())
+        # A new node's base still holds this round's movement.
+        base = self.scale.value(base_steps, whole.size) - (votes.median - ballot.centre) * new / whole.size
+        if check.learning or bases.trusted > 0:
+            bases.learn(base, whole.size)
+        else:
+            base = bases.believed(base, whole.size, check.unit, channel.high - channel.low)
+        typical = not state.forgive and votes.scatter() <= FAULT * ballot.unit
+        verdict = check.judge(Round(mean, votes, blur, base, bases.usual, abstained > 0, typical), self.settings)
+        if too_few and is_group:  # it has left the fleet's centre, and cannot have its nodes forgiven
+            return Verdict(mean, mean, Status.OK, verdict.alarm, total=total)
+        return verdict._replace(estimate=min(max(verdict.estimate, channel.low), channel.high), total=total)
 
 
 PROTOCOL = Protocol(
@@ -206,8 +220,10 @@ PROTOCOL = Protocol(
     GuardedStatistic,
     GuardedEstimator,
     discloses=(
-        "how many readings have changed by roughly how much, and how many nodes keep disagreeing with the rest, "
-        "without names. The aggregators and the nodes learn roughly how far the mean has moved"
+        "the sum of the nodes' usual levels, how many readings have changed by roughly how much, and how many nodes "
+        "keep disagreeing with the rest, without names. The aggregators and the nodes learn roughly how far the mean "
+        "has moved and how much the readings scatter"
     ),
+    uses_halves=False,
     plain_mean=True,
 )

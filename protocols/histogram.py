@@ -15,7 +15,7 @@ from cora.protocols.check import Check, Round
 
 EVEN_BINS = 48  # on each side of the centre; beyond them, bins double
 TAIL_BINS = 12
-FENCE = 5.0  # scatters from the median; readings beyond it have no say in the check
+NOISE_SIGMAS = 7.0  # the check allows at least half as many standard deviations of the noise for epsilon
 WINDOW = 8.0  # scatters that the even bins cover on each side, beside room for the field's movement
 
 _TAIL = [EVEN_BINS << doubling for doubling in range(1, TAIL_BINS + 1)]
@@ -66,7 +66,7 @@ class HistogramEstimator(Estimator):
 
     def start(self) -> HistogramState:
         cells, cell = self.statistic.cells, self.scale.value(self.statistic.cell_steps)
-        return HistogramState(Check(cell, cells * cell), Window(cells // 2, math.ceil(cells / (2 * EVEN_BINS))))
+        return HistogramState(Check(cell), Window(cells // 2, math.ceil(cells / (2 * EVEN_BINS))))
 
     def recalibrate(self) -> None:
         self.state.check = self.start().check
@@ -86,20 +86,17 @@ class HistogramEstimator(Estimator):
             if count
         )
         width = bins.median_width
-        reach = max(bins.scatter(), width)
-        fence = FENCE * max(reach, check.usual_scatter)
-        near = Bins(each for each in bins.bins if each.low - fence <= bins.median <= each.high + fence)
-        zooming = self._follow(bins.median, reach) or width > WINDOW * check.finest * self.announced.width
-        leaning = sum(each.size * (1 if each.low > bins.median else -1) for each in bins.bins if each not in near.bins)
-        # Readings that share a bin are all off by the same, up to half its width: now, and also in calibration.
-        coarseness = width if bins.scatter() < width else width / 2
-        seen = Round(mean, whole.size, whole.noise / whole.size, near, leaning, coarseness)
-        estimate, status, alarm = check.judge(seen, self.settings, typical=not zooming)
-        if zooming and not check.samples and not check.baseline:
+        zooming = self._follow(bins.median, max(bins.scatter(), width))
+        typical = not zooming and width <= WINDOW * check.finest * self.announced.width
+        # Readings that share a bin are all off by the same, up to half its width.
+        blur = width * bins.median_share + NOISE_SIGMAS * whole.noise / whole.size
+        verdict = check.judge(Round(mean, bins, blur, typical=typical), self.settings)
+        if zooming:
             check.scatter = 0.0  # so far it has only measured the first, wide bins
-        if status is Status.FILTERED:
+        estimate = verdict.estimate
+        if verdict.status is Status.FILTERED and isinstance(estimate, float):
             estimate = min(max(estimate, bins.bins[0].low), bins.bins[-1].high)
-        return Verdict(estimate, mean, status, alarm, _quantiles(bins), total)
+        return verdict._replace(estimate=estimate, extras=_quantiles(bins), total=total)
 
     def _edge(self, index: int) -> float:
         scale, window = self.scale, self.announced
@@ -113,7 +110,7 @@ class HistogramEstimator(Estimator):
         check, window, cells = self.state.check, self.announced, self.statistic.cells
         centre = round((median - self.scale.value(self.scale.lowest)) / check.finest)
         width = WINDOW * scatter / check.finest / EVEN_BINS
-        zooming = not (check.samples or check.baseline) and window.width > max(2 * width, 1)
+        zooming = not check.usual.samples and window.width > max(2 * width, 1)
         if not zooming:
             width = max(width + 2 * abs(centre - window.centre) / EVEN_BINS, 0.9 * window.width)
         self.state.window = Window(min(max(centre, 0), cells), min(max(int(width), 1), cells))
@@ -153,5 +150,6 @@ PROTOCOL = Protocol(
         "how many readings lie in each of several bands, without names; a node that drops out shows its band. "
         "The aggregators and the nodes learn roughly where most readings lie"
     ),
+    uses_halves=False,
     plain_mean=True,
 )

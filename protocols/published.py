@@ -1,5 +1,6 @@
 """Protocol `cora`, as published: the plain mean unless Det raises an alarm."""
 
+import math
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from cora.basestation.det import Det, Split
 
 Steps = int | list[int]  # a reading, or a sum of readings
 ONLY_SUMS = "nothing but those sums"
+_MOST_KEPT = 2000  # rounds, evenly spread over a longer calibration; they are stored after every round
 
 
 class Sum(Statistic):
@@ -29,10 +31,13 @@ class Calibration(msgspec.Struct):
 
     rounds: list[Split] = msgspec.field(default_factory=list)
     det: Det | None = None
+    seen: int = 0
 
     def learn(self, split: Split, settings: Settings, resolution: float) -> None:
-        self.rounds.append(split)
-        if len(self.rounds) >= settings.calibration:
+        if self.seen % math.ceil(settings.calibration_rounds / _MOST_KEPT) == 0:
+            self.rounds.append(split)
+        self.seen += 1
+        if self.seen >= settings.calibration_rounds:
             self.det, self.rounds = Det.fit(self.rounds, settings, resolution), []
 
 

@@ -17,12 +17,11 @@ from cora.live.trial import Trial, trial
 from cora.nodes.attacks import Offset
 from cora.nodes.fields import Field
 from cora.parties.cards import STATION
-from cora.protocols.check import SETTLING_ROUNDS
 from cora.sources import Source
 
 _NODES = [f"node-{number + 1}" for number in range(12)]
 _INTERVAL, _MOST_PATIENCE = 0.4, 6  # seconds, and how many times as long on a busy machine
-_CALIBRATION, _QUIET_ROUNDS, _ATTACKED_ROUNDS = SETTLING_ROUNDS, 2, 6
+_CALIBRATION, _QUIET_ROUNDS, _ATTACKED_ROUNDS = 24, 2, 6
 _SHOWN_EVERY = 4  # while it calibrates
 _MOST_ROUNDS = 1000  # a slow machine loses rounds, which then do not count
 _OFFSET = 25.0
