@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from msgspec.structs import replace
 from scipy.special import stdtrit
 
+from cora.aggregation.task import Channel
 from cora.common.errors import CoraError
 from cora.common.files import writing
 from cora.common.floats import Floats
@@ -27,6 +29,7 @@ from cora.sources import Source, spread
 
 CALIBRATION = 200
 SUITE, CLEAN, LYING = "suite", "no attack", "20% of nodes lie"
+LIVE = Options(cohorts=True)
 
 _SIZES = (1, 2, 4, 8, 32, 128)
 _STARTS = {"bursts": 220, "sustained": 300, "ramp": 220}
@@ -80,7 +83,7 @@ def simulated_logs(seed: int) -> dict[str, Floats]:
     return {name: np.array([field.readings(index) for index in range(600)]) for name, field in fields.items()}
 
 
-def scenarios(values: Floats, seed: int, extras: bool = True, attacks: Sequence[str] = ()) -> Iterator[Scenario]:
+def scenarios(values: Floats, seed: int, attacks: Sequence[str] = ()) -> Iterator[Scenario]:
     """The untampered log, and then the suite or, if any are named, only these `attacks`."""
     if len(values) < _MIN_ROUNDS:
         raise CoraError(f"the suite needs a log of at least {_MIN_ROUNDS} rounds, not {len(values)}")
@@ -104,16 +107,15 @@ def scenarios(values: Floats, seed: int, extras: bool = True, attacks: Sequence[
     if attacks:
         return
     yield from offsets(SUITE, (0.1, 0.2), _SIZES)
-    if extras:
-        for group, kind in {"stuck": Stuck, "replayed": Replay, "knocked out": Knockout}.items():
-            yield Scenario(group, kind(**victims(0.2), start=300))
-        yield Scenario("insiders, in bursts", Insider(**victims(0.2), start=220, shape="bursts", spread=unit))
-        yield Scenario("insiders, for good", Insider(**victims(0.2), start=300, spread=unit, patient=True))
-        for share in (0.3, 0.4):
-            yield from offsets(f"{share:.0%} tampered", (share,), (4, 32))
-        liars = victims(0.2)
-        for direction in (1, -1):
-            yield Scenario(LYING, Lie(**liars, start=220, offset=direction))
+    for group, kind in {"stuck": Stuck, "replayed": Replay, "knocked out": Knockout}.items():
+        yield Scenario(group, kind(**victims(0.2), start=300))
+    yield Scenario("insiders, in bursts", Insider(**victims(0.2), start=220, shape="bursts", spread=unit))
+    yield Scenario("insiders, for good", Insider(**victims(0.2), start=300, spread=unit, patient=True))
+    for share in (0.3, 0.4):
+        yield from offsets(f"{share:.0%} tampered", (share,), (4, 32))
+    liars = victims(0.2)
+    for direction in (1, -1):
+        yield Scenario(LYING, Lie(**liars, start=220, offset=direction))
 
 
 def _plaintext(values: Floats, attack: Attack | None) -> dict[str, Floats]:
@@ -138,12 +140,18 @@ def _under_liars(baseline: Callable[[Floats], Floats], values: Floats, attack: L
     return np.asarray(attack.direction * np.max(answers, axis=0))
 
 
+def _live_grain(channel: Channel) -> float:
+    """The narrowest bin of a live task whose resolution is the step in which the sensors read."""
+    return replace(channel, resolution=channel.min_width or channel.resolution, min_width=None).narrowest_bin
+
+
 def score(
-    values: Floats, scenario: Scenario, protocols: Sequence[str], seed: int, terms: Options | None = None
+    values: Floats, scenario: Scenario, protocols: Sequence[str], seed: int, terms: Options = LIVE
 ) -> list[dict[str, object]]:
     """Each method's error in spreads and, for a protocol, how often it raised the alarm."""
     source = Source.of_array(values[:, :, None], range(len(values)), range(values.shape[1]), ["value"])
-    options = dataclasses.replace(terms or Options(), engine="plain", calibration=CALIBRATION, seed=seed, workers=1)
+    grain = terms.grain or _live_grain(source.channels[0])
+    options = dataclasses.replace(terms, grain=grain, engine="plain", calibration=CALIBRATION, seed=seed, workers=1)
     answers, alarms = {}, {}
     for protocol in protocols:
         run = replay(source, dataclasses.replace(options, protocol=protocol), [scenario.attack])
@@ -176,7 +184,7 @@ def measure(
     protocols: Sequence[str],
     seed: int,
     pool: Executor,
-    terms: Options | None = None,
+    terms: Options = LIVE,
 ) -> Iterator[list[dict[str, object]]]:
     for future in [pool.submit(score, values, scenario, protocols, seed, terms) for scenario in cases]:
         yield future.result()

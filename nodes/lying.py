@@ -15,6 +15,7 @@ from cora.nodes.attacks import Attack, Scene
 
 _FLAG_STEPS = (1, 2, 3, 4, 6, 8, 11, 15, 22, 32)  # from the honest nodes' middle flag, to either side
 _BISECTIONS = 14
+_PUSHES = 36  # so that each is at most four times the last, in a slot of 72 bits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,43 +51,38 @@ class _Search:
         self._usual = Half.both(*self._halves)
 
     def worst(self) -> Values:
-        """First the most harmful flags, and then the furthest numbers that the estimate still follows."""
-        flags: dict[int, int | None] = {}
-        for number, slot in enumerate(self._slots):
-            if isinstance(slot, Flags):
-                flags[number] = max(
-                    self._flags_to_try(number, slot),
-                    key=lambda flag: self._harm(self._report(1.0, flags | {number: flag})),
-                )
+        """The most harmful flags and further numbers, and then the furthest first number that the estimate follows."""
+        report = [self._pushed(number, 1.0) for number in range(len(self._slots))]
+        for number, slot in enumerate(self._slots[1:], 1):
+            numbers = (self._pushed(number, push / _PUSHES) for push in range(_PUSHES + 1))
+            tried = self._flags_to_try(number, slot) if isinstance(slot, Flags) else numbers
+            report = max(([*report[:number], each, *report[number + 1 :]] for each in tried), key=self._harm)
         followed, refused = 0.0, 1.0
         for _ in range(_BISECTIONS):
             push = (followed + refused) / 2
-            if self._follows(self._verdict(self._report(push, flags))):
+            if self._follows(self._verdict([self._pushed(0, push), *report[1:]])):
                 followed = push
             else:
                 refused = push
-        return max((self._report(push, flags) for push in (followed, 1.0)), key=self._harm)
+        return max([self._pushed(0, followed), *report[1:]], report, key=self._harm)
 
     def _flags_to_try(self, number: int, slot: Flags) -> list[int | None]:
         middle = median_low([each[number] for each in self._honest if each[number] is not None] or [0])
         near = [middle + side * step for step in _FLAG_STEPS for side in (-1, 1)]
         return [*dict.fromkeys(min(max(flag, 0), slot.length - 1) for flag in [middle, *near]), None]
 
-    def _report(self, push: float, flags: dict[int, int | None]) -> Values:
-        """`push` runs from the honest average, at 0, to the end of each slot's range, at 1, on a logarithmic scale."""
+    def _pushed(self, number: int, push: float) -> Any:
+        """`push` runs from the honest average, at 0, to the end of the slot's range, at 1, on a logarithmic scale."""
+        slot, sums = self._slots[number], self._usual.sums[number]
+        if isinstance(slot, Flags):
+            return None
 
-        def pushed(slot: Slot, honest_sum: int) -> int:
+        def pushed(honest_sum: int) -> int:
             average = honest_sum // self._usual.size
             room = slot.high - average if self._direction > 0 else average - slot.low
             return average + self._direction * min(room, round(room**push))
 
-        report: list[Any] = []
-        for number, (slot, sums) in enumerate(zip(self._slots, self._usual.sums, strict=True)):
-            if isinstance(slot, Flags):
-                report.append(flags.get(number))
-            else:
-                report.append(pushed(slot, sums) if slot.length is None else [pushed(slot, each) for each in sums])
-        return report
+        return pushed(sums) if slot.length is None else list(map(pushed, sums))
 
     def _sums(self, reports: Sequence[Values]) -> list[Any]:
         sums: list[Any] = []

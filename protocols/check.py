@@ -10,14 +10,14 @@ from cora.aggregation.settings import Settings
 from cora.protocols.bins import Bins
 
 # In units. A unit is about the standard deviation of honest votes.
-CLIP = 1.6  # in the estimate, no vote counts as further from the median
+CLIP, STRICT_CLIP = 2.0, 1.5  # in the estimate, no vote counts as further from the median
 LIMIT = 0.5  # a mean this near to the estimate always passes
-LEAST_LEAN = 0.08  # how far passed means may stay to one side of the estimate, beside LEAN_SKEWS
-FAULT = 20.0  # a departure of this size is no ordinary one
+LEAST_LEAN = 0.1  # how far passed means may stay to one side of the estimate, beside LEAN_SKEWS
+FAULT = 16.0  # a departure of this size is no ordinary one
 
 LEAST_UNIT = 0.8  # of the votes' standard deviation in calibration
-LEAN_SKEWS = 1.8  # times the usual size of the skew
-REACH = 4.0  # times as far out as the farthest vote usually lay, a vote is an outlier
+LEAN_SKEWS = 1.3  # times the usual size of the skew
+REACH = 5.0  # times as far out as the farthest vote usually lay, a vote is an outlier
 GROSS = 4.0  # times a limit, there is no doubt
 FEW_ROUNDS = 6  # the memory of running means, and the filtered rounds in a row that raise the alarm
 
@@ -68,7 +68,7 @@ class Check(msgspec.Struct):
         votes, scatter = seen.votes, seen.votes.scatter()
         self.scatter += (scatter - self.scatter) / FEW_ROUNDS
         self.unit = max(scatter, self.scatter, LEAST_UNIT * self.usual.deviation_root**2, self.finest / 2)
-        self.centre = votes.winsorised_mean(CLIP * self.unit)
+        self.centre = votes.winsorised_mean((STRICT_CLIP if settings.strict else CLIP) * self.unit)
         expected = self.centre + self.usual.skew
         reach, limit = REACH * max(self.usual.farthest_root**2, 1) * self.unit, LIMIT * self.unit + seen.blur / 2
         miss, strict = seen.mean - seen.base - expected, settings.strict and not self.learning

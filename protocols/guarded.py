@@ -20,8 +20,8 @@ from cora.protocols.check import FAULT, FEW_ROUNDS, GROSS, Check, Round, clip
 
 BINS = 31  # even near the centre, and further out each √2 times as wide as the last
 BIN_WIDTH = 2 / 3  # of the middle bin, in units
-DRIFT_LIMIT = 2.3  # a node abstains beyond this many times one unit plus its usual drift
-LEVEL_STEPS = 4.0  # times the usual size, a step of the bases is more than nodes that came or went explain
+DRIFT_LIMIT = 2.4  # a node abstains beyond this many times one unit plus its usual drift
+LEVEL_STEPS = 3.0  # times the usual size, a step of the bases is more than nodes that came or went explain
 LEVEL_SHARE = 1 / 8  # of the range: the most that a level is taken to differ, if calibration saw too few steps
 
 ABSTAIN = BINS  # the flag after the bins
@@ -148,7 +148,8 @@ class Bases(msgspec.Struct):
         level = LEVEL_STEPS * max(self.step, unit)
         if self.steps < FEW_ROUNDS:
             level = max(level, min(abs(self.usual), LEVEL_SHARE * span))
-        return self.usual + clip(base - self.usual, level * math.sqrt(turnover + self.most_turnover))
+        room = level * math.sqrt(turnover + self.most_turnover)
+        return self.usual if abs(base - self.usual) > GROSS * room else self.usual + clip(base - self.usual, room)
 
 
 def _turnover(size: int, other_size: int) -> float:
@@ -200,7 +201,7 @@ class GuardedEstimator(Estimator):
         is_beyond = not edges[1] <= votes.median <= edges[-2]  # then only the mean can tell how far the field went
         state.forgive = too_few or is_beyond
         # Rounding averages out, unless most nodes round alike.
-        blur = math.inf if is_beyond else (votes.median_width - width) / 2 + check.finest * votes.median_share**2
+        blur = math.inf if is_beyond else (votes.median_width - width + (width + check.finest) * votes.median_share**2) / 2
 
         # A new node's base still holds this round's movement.
         base = self.scale.value(base_steps, whole.size) - (votes.median - ballot.centre) * new / whole.size

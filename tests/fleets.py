@@ -72,6 +72,7 @@ class Fleet:
         self.statistic = found.statistic(channel)
         self.estimator = found.estimator(self.statistic, Settings(calibration=calibration, **settings))
         self.flags, self.memories, self.filtered = self.statistic.slots()[1].length, {}, Counter()
+        self.numbers = range(0, len(self.statistic.slots()), 2)
 
     def reports(self, readings):
         """Open a round, and return each node's values."""
@@ -85,13 +86,13 @@ class Fleet:
         return reports
 
     def conclude(self, reports, moved=0):
-        """`moved` steps go from the second half's sum to the first's."""
-        first, second = ([steps for steps, _ in reports[start::2]] for start in (0, 1))
-        counts = Counter(flag for _, flag in reports)
-        return self.estimator.conclude(
-            Half(len(first), [sum(first) + moved, [counts[flag] for flag in range(self.flags)]]),
-            Half(len(second), [sum(second) - moved, [0] * self.flags]),
-        )
+        """`moved` steps go from the second half's sums to the first's."""
+        return self.estimator.conclude(self._half(reports[::2], moved), self._half(reports[1::2], -moved))
+
+    def _half(self, reports, moved):
+        counts = Counter(report[1] for report in reports)
+        steps, *bases = (sum(report[slot] for report in reports) + moved for slot in self.numbers)
+        return Half(len(reports), [steps, [counts[flag] for flag in range(self.flags)], *bases])
 
     def run(self, values):
         return pd.DataFrame([self.conclude(self.reports(readings)) for readings in values.tolist()])

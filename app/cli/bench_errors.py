@@ -62,6 +62,7 @@ def papers(output: Path, quick: bool, workers: int | None, scheduler: str | None
 @_attacked
 @click.option("--repeats", type=options.POSITIVE, default=1, help="Run this many seeds, for 95% confidence intervals.")
 @options.of(Options, *_TERMS)
+@click.option("--cohorts/--no-cohorts", default=True, help="Count whole cohorts only, as a live task does.")
 @click.option(
     "--output", type=options.OutputFile(), help="Write every figure and its interval here, such as to a .csv."
 )
@@ -79,11 +80,11 @@ def resilience(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Score the protocols under a suite of attacks, on LOGS or on simulated fields."""
+    """Score the protocols under a suite of attacks and a live task's terms, on LOGS or on simulated fields."""
     options.check_outputs([output, figure], logs)
     if figure and figure.suffix.lower() not in _PICTURES:
         raise click.UsageError(f"--figure takes a name that ends in {' or '.join(_PICTURES)}")
-    terms, tables = Options(**{name: given.pop(name) for name in _TERMS}), {}
+    terms, tables = Options(**{name: given.pop(name) for name in (*_TERMS, "cohorts")}), {}
     with open_pool(given["workers"], given["scheduler"]) as pool:
         for name, values in (_channels(logs, given) or suite.simulated_logs(seed)).items():
             summaries = []
