@@ -15,7 +15,6 @@ from cora.nodes.attacks import Attack, Scene
 
 _FLAG_STEPS = (1, 2, 3, 4, 6, 8, 11, 15, 22, 32)  # from the honest nodes' middle flag, to either side
 _BISECTIONS = 14
-_PUSHES = 36  # so that each is at most four times the last, in a slot of 72 bits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +40,10 @@ class Lie(Attack):
         return [_Search(scene.estimator, honest, self.victims, self.direction).worst()] * self.victims
 
 
+def _with(report: Values, number: int, value: Any) -> list[Any]:
+    return [*report[:number], value, *report[number + 1 :]]
+
+
 class _Search:
     def __init__(self, estimator: Estimator, honest: list[Values], liars: int, direction: int) -> None:
         self._estimator, self._state = copy.copy(estimator), pickle.dumps(estimator.state)
@@ -51,20 +54,26 @@ class _Search:
         self._usual = Half.both(*self._halves)
 
     def worst(self) -> Values:
-        """The most harmful flags and further numbers, and then the furthest first number that the estimate follows."""
+        """Slot by slot, the most harmful value. The first comes last, since the others decide how far it may go."""
         report = [self._pushed(number, 1.0) for number in range(len(self._slots))]
-        for number, slot in enumerate(self._slots[1:], 1):
-            numbers = (self._pushed(number, push / _PUSHES) for push in range(_PUSHES + 1))
-            tried = self._flags_to_try(number, slot) if isinstance(slot, Flags) else numbers
-            report = max(([*report[:number], each, *report[number + 1 :]] for each in tried), key=self._harm)
-        followed, refused = 0.0, 1.0
+        for number in [*range(1, len(report)), 0]:
+            slot = self._slots[number]
+            tried = self._flags_to_try(number, slot) if isinstance(slot, Flags) else self._numbers_to_try(number, report)
+            report = max((_with(report, number, each) for each in tried), key=self._harm)
+        return report
+
+    def _numbers_to_try(self, number: int, report: Values) -> list[Any]:
+        """The furthest that the estimate still follows, and the end of the range."""
+        followed, refused, at_the_end = 0.0, 1.0, self._harm(report)
         for _ in range(_BISECTIONS):
             push = (followed + refused) / 2
-            if self._follows(self._verdict([self._pushed(0, push), *report[1:]])):
+            verdict = self._verdict(_with(report, number, self._pushed(number, push)))
+            is_followed = self._follows(verdict) if number == 0 else self._height(verdict.estimate) != at_the_end
+            if is_followed:
                 followed = push
             else:
                 refused = push
-        return max([self._pushed(0, followed), *report[1:]], report, key=self._harm)
+        return [self._pushed(number, followed), report[number]]
 
     def _flags_to_try(self, number: int, slot: Flags) -> list[int | None]:
         middle = median_low([each[number] for each in self._honest if each[number] is not None] or [0])

@@ -79,12 +79,12 @@ class Check(msgspec.Struct):
             # Dry gauges and panels at night all read 0, which says nothing about how they differ.
             if seen.typical and seen.mean and not is_fault:
                 self.usual.learn(votes, self.centre, self.unit)
-            self.count_round(settings)
         else:
             has_outlier = seen.abstained or votes.farthest() > reach
             is_explained = abs(seen.mean - seen.base - votes.mean()) <= limit + seen.blur / 2
             passed = self._may_lean(miss, seen.blur, abs(miss) <= limit or (is_explained and not has_outlier))
 
+        self.count_round(settings)
         estimate = expected + (seen.usual_base if strict else seen.base)
         if not self.signed and (estimate < 0 or seen.mean == 0) and abs(estimate) <= GROSS * limit:
             estimate = 0.0  # the votes are too coarse to prove negative rain, or any rain where the total is 0

@@ -16,11 +16,11 @@ from cora.aggregation.settings import FULL_CALIBRATION
 from cora.aggregation.task import Channel
 from cora.common.errors import CoraError
 from cora.protocols.bins import Bin, Bins
-from cora.protocols.check import FAULT, FEW_ROUNDS, GROSS, Check, Round, clip
+from cora.protocols.check import FAULT, FEW_ROUNDS, GROSS, LIMIT, Check, Round, clip
 
 BINS = 31  # even near the centre, and further out each √2 times as wide as the last
 BIN_WIDTH = 2 / 3  # of the middle bin, in units
-DRIFT_LIMIT = 2.4  # a node abstains beyond this many times one unit plus its usual drift
+DRIFT_LIMIT = 3.7  # a node abstains beyond this many times LIMIT plus its usual drift
 LEVEL_STEPS = 3.0  # times the usual size, a step of the bases is more than nodes that came or went explain
 LEVEL_SHARE = 1 / 8  # of the range: the most that a level is taken to differ, if calibration saw too few steps
 
@@ -44,7 +44,7 @@ class Ballot(msgspec.Struct, frozen=True):
 class Memory(msgspec.Struct, frozen=True, gc=False):
     origin: int  # the node's first reading, in steps
     calibration: int
-    lessons: int  # rounds in which it still learns, even if the station no longer does
+    first_round: int
     offset: float  # the base less the origin
     change: float  # of the last reading since the origin
     centre: float  # as announced for that reading
@@ -61,15 +61,15 @@ class Memory(msgspec.Struct, frozen=True, gc=False):
         departure = self.change - self.offset - (ballot.centre if ballot.round == self.round + 1 else self.centre)
         drift = self.drift + (clip(departure / ballot.unit, FAULT) - self.drift) / FEW_ROUNDS
         offset, usual, weight = self.offset, self.usual, self.weight
-        if ballot.learning or self.lessons > 0:
+        if ballot.learning or ballot.round - self.first_round < ballot.lessons:
             is_fault = abs(departure) > GROSS * FAULT * ballot.unit
             weight += -3 if is_fault else 1
             if weight <= 1:  # it is new, or the fault has lasted so long that the earlier readings were the faulty ones
                 offset, drift, usual, weight = offset + departure, 0.0, 0.0, 1
-            elif not is_fault:
+            elif not (is_fault or self.abstains):
                 offset += departure / weight
                 usual += (abs(drift) - usual) / weight
-        abstains = not ballot.learning and abs(drift) > DRIFT_LIMIT * (1 + usual)
+        abstains = not ballot.learning and abs(drift) > DRIFT_LIMIT * (LIMIT + usual)
         return replace(self, offset=offset, drift=drift, usual=usual, weight=weight, abstains=abstains)
 
 
@@ -105,10 +105,10 @@ class GuardedStatistic(Statistic):
     def encode(self, reading: int, parameters: Ballot, memory: Memory | None) -> tuple[Values, Memory]:
         centre, number = parameters.centre, parameters.round
         if memory is None or memory.calibration != parameters.calibration:
-            memory = Memory(reading, parameters.calibration, parameters.lessons, -centre, 0.0, centre, number)
+            memory = Memory(reading, parameters.calibration, number, -centre, 0.0, centre, number)
             return (reading, None, reading - self._steps(centre)), memory
         change = round(self.scale.value(reading - memory.origin) / self.finest) * self.finest
-        memory = replace(memory.after(parameters), change=change, centre=centre, round=number, lessons=memory.lessons - 1)
+        memory = replace(memory.after(parameters), change=change, centre=centre, round=number)
         offset = clip(memory.offset, self.widest)  # clipping the base instead would show the origin
         vote = bisect.bisect(EDGES, (change - offset - centre) / self.width(parameters), 1, BINS) - 1
         return (reading, ABSTAIN if memory.abstains else vote, memory.origin + self._steps(offset)), memory
@@ -148,8 +148,7 @@ class Bases(msgspec.Struct):
         level = LEVEL_STEPS * max(self.step, unit)
         if self.steps < FEW_ROUNDS:
             level = max(level, min(abs(self.usual), LEVEL_SHARE * span))
-        room = level * math.sqrt(turnover + self.most_turnover)
-        return self.usual if abs(base - self.usual) > GROSS * room else self.usual + clip(base - self.usual, room)
+        return base if abs(base - self.usual) <= level * math.sqrt(turnover + self.most_turnover) else self.usual
 
 
 def _turnover(size: int, other_size: int) -> float:
@@ -161,7 +160,6 @@ class GuardedState(msgspec.Struct):
     check: Check
     bases: Bases
     calibration: int = 0
-    round: int = 0
     forgive: bool = False
 
 
@@ -178,14 +176,13 @@ class GuardedEstimator(Estimator):
     def announce(self) -> Ballot:
         state, check, widest = self.state, self.state.check, self.statistic.widest
         centre, unit, lessons = clip(check.centre, widest), min(check.unit, widest), self.settings.calibration_rounds
-        return Ballot(centre, unit, state.round, state.calibration, lessons, check.learning, state.forgive)
+        return Ballot(centre, unit, check.rounds, state.calibration, lessons, check.learning, state.forgive)
 
     def conclude(self, first: Half, second: Half) -> Verdict:
         whole, state, ballot, channel = Half.both(first, second), self.state, self.announced, self.statistic.channel
         steps, (*counts, abstained), base_steps = whole.sums
         mean, total = self.scale.value(steps, whole.size), self.scale.value(steps)
         check, bases, is_group = state.check, state.bases, ballot != self.announce()
-        state.round += 1
         new = whole.size - sum(counts) - abstained
         if new == whole.size:  # nobody knows where the field was, so its changes count from here
             check.centre, bases.trusted, bases.last, state.forgive = 0.0, FEW_ROUNDS, None, False
