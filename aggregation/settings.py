@@ -12,8 +12,14 @@ FULL_CALIBRATION = 200
 _DAY = 86_400  # seconds
 
 
-def default_calibration(rounds: int) -> int:
-    return max(MIN_CALIBRATION, min(FULL_CALIBRATION, rounds // 5))
+def _full_calibration(interval: float | None) -> int:
+    """Most fields have a daily cycle, and a night says little about the day."""
+    return max(FULL_CALIBRATION, math.ceil(_DAY / (interval or _DAY)))
+
+
+def default_calibration(rounds: int, interval: float | None = None) -> int:
+    """For a replay of so many rounds."""
+    return max(MIN_CALIBRATION, min(_full_calibration(interval), rounds // 5))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +48,6 @@ class Settings(Judging):
     def calibration_rounds(self) -> int:
         return FULL_CALIBRATION if self.calibration is None else self.calibration
 
-    def for_interval(self, seconds: float | None) -> Self:
-        """With `calibration` filled in. Most fields have a daily cycle, and a night says little about the day."""
-        if self.calibration is not None:
-            return self
-        return replace(self, calibration=max(FULL_CALIBRATION, math.ceil(_DAY / (seconds or _DAY))))
+    def for_interval(self, interval: float | None) -> Self:
+        """With `calibration` filled in, for rounds that are so many seconds apart."""
+        return replace(self, calibration=self.calibration or _full_calibration(interval))

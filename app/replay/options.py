@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Literal
 
 from cora import protocols
-from cora.aggregation.settings import FULL_CALIBRATION, Judging, Settings, default_calibration
+from cora.aggregation.settings import Judging, Settings, default_calibration
 from cora.aggregation.task import Rules
 from cora.common.errors import CoraError
 from cora.common.options import check_types, names, option
@@ -44,7 +44,7 @@ class Options(Judging, Rules):
     )
     engine: Literal["fast", "phe", "plain"] = option("fast", "The encryption; plain skips it.")
     key_bits: int = option(2048, "Size of the run's throwaway key.")
-    calibration: int | None = option(None, f"Rounds to learn from.  [default: a fifth, at most {FULL_CALIBRATION}]")
+    calibration: int | None = option(None, "Rounds to learn from.  [default: as in a live task, but at most a fifth]")
     cohorts: bool = option(False, "Count whole cohorts only, and blur the halves, as a live task does.")
     proofs: bool = option(False, "Prove every report and audit every total, as a live task does.")
     grain: float = option(0.0, "The narrowest bin to count readings in.  [default: ten steps]", show_default=False)

@@ -16,6 +16,7 @@ from cora import protocols
 from cora.aggregation.noise import DELTA
 from cora.aggregation.plan import Plan
 from cora.aggregation.protocol import Status
+from cora.aggregation.settings import default_calibration
 from cora.aggregation.task import Task
 from cora.basestation.results import Result, Row
 from cora.basestation.station import Station
@@ -150,6 +151,9 @@ def replay(
     """`attacks` has one entry per channel, or none at all."""
     source, options, _ = shape(source, options)
     rounds, nodes = len(source.times), len(source.sensors)
+    if options.calibration is None and isinstance(source.times, pd.DatetimeIndex) and rounds > 1:
+        interval = abs(source.times.diff().median().total_seconds())
+        options = dataclasses.replace(options, calibration=default_calibration(rounds, interval))
     network = wire(source.channels, source.sensors, options, rounds=rounds)
     plan = network.plan
     clean_answers: list[list[Floats]] = []
