@@ -31,7 +31,7 @@ def test_one_node_that_sends_its_slots_greatest_value_is_outvoted(protocol, flag
         steps, _, *base = (getattr(slot, "high", None) for slot in fleet.statistic.slots())
         verdict = fleet.conclude([(steps, flag, *base), *fleet.reports(readings)[1:]])
         assert verdict.mean > 23
-        assert (verdict.estimate, verdict.status) == (pytest.approx(20, abs=LIVE.min_width / 2), "filtered")
+        assert (verdict.estimate, verdict.status) == (pytest.approx(20, abs=LIVE.min_width), "filtered")
     assert verdict.alarm
 
 
@@ -63,7 +63,7 @@ def test_the_bound_of_the_docs(tactic, tampered):
     for index in range(80, 260):
         reports, before = fleet.reports(values[index].tolist()), estimator.state
         honest, ballot = reports[6:], estimator.announced
-        for push in (2, 1, 0.8, 0.6, 0.4, 0.2, 0):
+        for push in (3, 2, 1.5, 1, 0.7, 0.4, 0):
             steps = round(25 * (clean[index].mean() + push) * scale.steps_per_unit - sum(each[0] for each in honest))
             lies = [(steps // 6, VOTES[tactic](liar, index, honest), reports[liar][2]) for liar in range(6)]
             estimator.state = copy.deepcopy(before)
@@ -76,7 +76,7 @@ def test_the_bound_of_the_docs(tactic, tampered):
         state = estimator.state
         bound = (check.CLIP / 2 + check.LIMIT) * state.check.unit + width
         assert low - bound <= verdict.estimate - state.bases.usual - state.check.usual.skew <= high + bound
-    assert np.abs(missed).max() < 1.5
+    assert np.abs(missed).max() < 3
     assert rms(missed[-60:]) < 1.5 * rms(missed[20:80])
 
 

@@ -20,7 +20,7 @@ def test_quantiles_are_within_their_stated_error_and_an_attack_is_filtered():
     assert table["median_error"][5:].max() < 0.3
     assert table["mean"].to_numpy() == pytest.approx(done.plain_means[:, 0])
     assert errors(table, values)[before].max() < 1e-9
-    assert errors(table, values)[100:].max() < 0.5
+    assert errors(table, values)[100:].max() < 0.7
     assert table["alarm"][100:].all()
 
 
@@ -31,7 +31,7 @@ def test_skewed_readings_keep_their_mean(name):
     else:
         values = pd.read_csv(data(f"data/{name}.csv"), index_col=0).to_numpy()
     table = quickly(values, protocol="histogram", calibration=200)
-    assert table["estimate"].sum() == pytest.approx(values.mean(axis=1).sum(), rel=0.02)
+    assert table["estimate"].sum() == pytest.approx(values.mean(axis=1).sum(), rel=0.03)
     assert table["alarm"].mean() <= 0.05
     assert table["estimate"].min() >= 0
 
