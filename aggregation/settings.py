@@ -37,7 +37,9 @@ class Judging:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Judging):
-    calibration: int | None = option(None, f"Rounds to learn from.  [default: a day's, and at least {FULL_CALIBRATION}]")
+    calibration: int | None = option(
+        None, f"Rounds to learn from.  [default: a day's, and at least {FULL_CALIBRATION}]"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

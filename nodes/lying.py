@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cora.aggregation.protocol import Estimator, Flags, Half, Slot, Values, Verdict
+from cora.aggregation.protocol import Estimator, Flags, Half, Values, Verdict
 from cora.nodes.attacks import Attack, Scene
 
 _FLAG_STEPS = (1, 2, 3, 4, 6, 8, 11, 15, 22, 32)  # from the honest nodes' middle flag, to either side
@@ -58,7 +58,9 @@ class _Search:
         report = [self._pushed(number, 1.0) for number in range(len(self._slots))]
         for number in [*range(1, len(report)), 0]:
             slot = self._slots[number]
-            tried = self._flags_to_try(number, slot) if isinstance(slot, Flags) else self._numbers_to_try(number, report)
+            tried = (
+                self._flags_to_try(number, slot) if isinstance(slot, Flags) else self._numbers_to_try(number, report)
+            )
             report = max((_with(report, number, each) for each in tried), key=self._harm)
         return report
 

@@ -198,7 +198,9 @@ class GuardedEstimator(Estimator):
         is_beyond = not edges[1] <= votes.median <= edges[-2]  # then only the mean can tell how far the field went
         state.forgive = too_few or is_beyond
         # Rounding averages out, unless most nodes round alike.
-        blur = math.inf if is_beyond else (votes.median_width - width + (width + check.finest) * votes.median_share**2) / 2
+        blur = (
+            math.inf if is_beyond else (votes.median_width - width + (width + check.finest) * votes.median_share**2) / 2
+        )
 
         # A new node's base still holds this round's movement.
         base = self.scale.value(base_steps, whole.size) - (votes.median - ballot.centre) * new / whole.size

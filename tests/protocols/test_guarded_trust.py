@@ -153,9 +153,7 @@ def test_announcements_do_not_depend_on_the_level_or_on_the_sums():
     for index, readings in enumerate(values):
         plain.conclude(plain.reports(readings.tolist()))
         lie, higher = index * 37 % 101 * (index > 60), readings + np.arange(20) * 3
-        raised.conclude(
-            [(steps + lie, flag, base - lie) for steps, flag, base in raised.reports(higher.tolist())]
-        )
+        raised.conclude([(steps + lie, flag, base - lie) for steps, flag, base in raised.reports(higher.tolist())])
         assert plain.estimator.announce() == pytest.approx(raised.estimator.announce())
 
 
