@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from cora.aggregation.protocol import Status, Verdict
+from cora.aggregation.protocol import Status
 from cora.aggregation.settings import Settings
 from cora.protocols.bins import Bins
 
@@ -30,6 +30,12 @@ class Round(NamedTuple):
     usual_base: float = 0.0  # that of calibration, which no report can move
     abstained: bool = False
     typical: bool = True  # otherwise the bins did not suit the round, and calibration learns nothing from it
+
+
+class Judgement(NamedTuple):
+    estimate: float
+    status: Status
+    alarm: bool = False
 
 
 class Usual(msgspec.Struct):
@@ -64,7 +70,7 @@ class Check(msgspec.Struct):
     filtered_rounds: int = 0
     signed: bool = False  # whether a negative mean has ever passed
 
-    def judge(self, seen: Round, settings: Settings) -> Verdict:
+    def judge(self, seen: Round, settings: Settings) -> Judgement:
         votes, scatter = seen.votes, seen.votes.scatter()
         self.scatter += (scatter - self.scatter) / FEW_ROUNDS
         self.unit = max(scatter, self.scatter, LEAST_UNIT * self.usual.deviation_root**2, self.finest / 2)
@@ -93,8 +99,8 @@ class Check(msgspec.Struct):
         self.filtered_rounds = 0 if passed else self.filtered_rounds + 1
         alarm = not passed and (abs(miss) > GROSS * limit or self.filtered_rounds >= FEW_ROUNDS)
         if estimate == seen.mean or (passed and not strict):
-            return Verdict(seen.mean, seen.mean, status)
-        return Verdict(estimate, seen.mean, Status.FILTERED, alarm)
+            return Judgement(seen.mean, status)
+        return Judgement(estimate, Status.FILTERED, alarm)
 
     def count_round(self, settings: Settings) -> None:
         """Calibration goes on until a quarter of its rounds have taught it something."""

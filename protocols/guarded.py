@@ -209,10 +209,11 @@ class GuardedEstimator(Estimator):
         else:
             base = bases.believed(base, whole.size, check.unit, channel.high - channel.low)
         typical = not state.forgive and votes.scatter() <= FAULT * ballot.unit
-        verdict = check.judge(Round(mean, votes, blur, base, bases.usual, abstained > 0, typical), self.settings)
+        seen = Round(mean, votes, blur, base, bases.usual, abstained > 0, typical)
+        estimate, status, alarm = check.judge(seen, self.settings)
         if too_few and is_group:  # it has left the fleet's centre, and cannot have its nodes forgiven
-            return Verdict(mean, mean, Status.OK, verdict.alarm, total=total)
-        return verdict._replace(estimate=min(max(verdict.estimate, channel.low), channel.high), total=total)
+            estimate, status = mean, Status.OK
+        return Verdict(min(max(estimate, channel.low), channel.high), mean, status, alarm, total=total)
 
 
 PROTOCOL = Protocol(

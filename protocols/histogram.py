@@ -90,13 +90,12 @@ class HistogramEstimator(Estimator):
         typical = not zooming and width <= WINDOW * check.finest * self.announced.width
         # Readings that share a bin are all off by the same, up to half its width.
         blur = width * bins.median_share + NOISE_SIGMAS * whole.noise / whole.size
-        verdict = check.judge(Round(mean, bins, blur, typical=typical), self.settings)
+        estimate, status, alarm = check.judge(Round(mean, bins, blur, typical=typical), self.settings)
         if zooming:
             check.scatter = 0.0  # so far it has only measured the first, wide bins
-        estimate = verdict.estimate
-        if verdict.status is Status.FILTERED and isinstance(estimate, float):
+        if status is Status.FILTERED:
             estimate = min(max(estimate, bins.bins[0].low), bins.bins[-1].high)
-        return verdict._replace(estimate=estimate, extras=_quantiles(bins), total=total)
+        return Verdict(estimate, mean, status, alarm, _quantiles(bins), total)
 
     def _edge(self, index: int) -> float:
         scale, window = self.scale, self.announced

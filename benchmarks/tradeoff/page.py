@@ -128,7 +128,7 @@ def draw(found: Tradeoff, stream: BinaryIO) -> None:
     heading = "How wrong is the average under attack, and what does it cost? Shorter bars are better."
     drawing.suptitle(heading, x=0.005, ha="left", fontsize=14, fontweight="bold", color=_INK)
     drawing.supxlabel(
-        f"An error of 1 is the usual difference of one sensor from the rest, in {found.log}, under a live task's terms. "
+        f"An error of 1 is the usual difference of one sensor from the rest, in {found.log}, under live terms. "
         f"Costs are for {SHOWN_NODES:,} nodes and {rows[0].setup.key_bits}-bit keys.",
         x=0.005,
         ha="left",
