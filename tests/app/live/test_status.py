@@ -17,7 +17,6 @@ from cora.live.setup import mosquitto as configuration
 from cora.live.status import report
 from cora.live.trial import BROKER, free_port, trial
 from cora.parties.cards import STATION
-from cora.protocols.check import SETTLING_ROUNDS
 from support import cora
 
 DAY_BEHIND = "import time; now = time.time; time.time = lambda: now() - 86400; from cora.cli import main; main()"
@@ -151,7 +150,7 @@ def test_a_running_node_says_that_it_is_counted_nowhere(make_world, lost, cause)
 def test_a_trials_folder_names_the_sensor_to_fix_first(make_world):
     world = make_world(nodes=6, protocol="guarded")
     world.read = lambda name: 20 + int(name[-1]) / 10
-    world.run(SETTLING_ROUNDS + 3)
+    world.run(10)
     world.read = lambda name: 900 if name == "node-4" else 20 + int(name[-1]) / 10
     world.run(3)
     write_notes(world)
