@@ -15,6 +15,7 @@ from cora.protocols.check import Check, Round
 
 EVEN_BINS = 48  # on each side of the centre; beyond them, bins double
 TAIL_BINS = 12
+FENCE = 2.5  # times as far out as the farthest reading usually lay, a reading has no say in the check
 NOISE_SIGMAS = 7.0  # the check allows at least half as many standard deviations of the noise for epsilon
 WINDOW = 8.0  # scatters that the even bins cover on each side, beside room for the field's movement
 
@@ -86,11 +87,15 @@ class HistogramEstimator(Estimator):
             if count
         )
         width = bins.median_width
-        zooming = self._follow(bins.median, max(bins.scatter(), width))
+        reach = max(bins.scatter(), width)
+        zooming = self._follow(bins.median, reach)
         typical = not zooming and width <= WINDOW * check.finest * self.announced.width
         # Readings that share a bin are all off by the same, up to half its width.
         blur = width * bins.median_share + NOISE_SIGMAS * whole.noise / whole.size
-        estimate, status, alarm = check.judge(Round(mean, bins, blur, typical=typical), self.settings)
+        fence = math.inf if check.learning else FENCE * max(check.usual.farthest_root**2, 1) * max(check.unit, reach)
+        near = Bins(each for each in bins.bins if each.low - fence <= bins.median <= each.high + fence)
+        seen = Round(mean, near, blur, abstained=near.size < bins.size, typical=typical)
+        estimate, status, alarm = check.judge(seen, self.settings)
         if zooming:
             check.scatter = 0.0  # so far it has only measured the first, wide bins
         if status is Status.FILTERED:
