@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cora.aggregation.protocol import Estimator, Flags, Half, Slot, Values, Verdict
+from cora.aggregation.protocol import Estimator, Flags, Half, Values, Verdict
 from cora.nodes.attacks import Attack, Scene
 
 _FLAG_STEPS = (1, 2, 3, 4, 6, 8, 11, 15, 22, 32)  # from the honest nodes' middle flag, to either side
@@ -40,6 +40,10 @@ class Lie(Attack):
         return [_Search(scene.estimator, honest, self.victims, self.direction).worst()] * self.victims
 
 
+def _with(report: Values, number: int, value: Any) -> list[Any]:
+    return [*report[:number], value, *report[number + 1 :]]
+
+
 class _Search:
     def __init__(self, estimator: Estimator, honest: list[Values], liars: int, direction: int) -> None:
         self._estimator, self._state = copy.copy(estimator), pickle.dumps(estimator.state)
@@ -50,43 +54,46 @@ class _Search:
         self._usual = Half.both(*self._halves)
 
     def worst(self) -> Values:
-        """First the most harmful flags, and then the furthest numbers that the estimate still follows."""
-        flags: dict[int, int | None] = {}
-        for number, slot in enumerate(self._slots):
-            if isinstance(slot, Flags):
-                flags[number] = max(
-                    self._flags_to_try(number, slot),
-                    key=lambda flag: self._harm(self._report(1.0, flags | {number: flag})),
-                )
-        followed, refused = 0.0, 1.0
+        """Slot by slot, the most harmful value. The first comes last, since the others decide how far it may go."""
+        report = [self._pushed(number, 1.0) for number in range(len(self._slots))]
+        for number in [*range(1, len(report)), 0]:
+            slot = self._slots[number]
+            tried = (
+                self._flags_to_try(number, slot) if isinstance(slot, Flags) else self._numbers_to_try(number, report)
+            )
+            report = max((_with(report, number, each) for each in tried), key=self._harm)
+        return report
+
+    def _numbers_to_try(self, number: int, report: Values) -> list[Any]:
+        """The furthest that the estimate still follows, and the end of the range."""
+        followed, refused, at_the_end = 0.0, 1.0, self._harm(report)
         for _ in range(_BISECTIONS):
             push = (followed + refused) / 2
-            if self._follows(self._verdict(self._report(push, flags))):
+            verdict = self._verdict(_with(report, number, self._pushed(number, push)))
+            is_followed = self._follows(verdict) if number == 0 else self._height(verdict.estimate) != at_the_end
+            if is_followed:
                 followed = push
             else:
                 refused = push
-        return max((self._report(push, flags) for push in (followed, 1.0)), key=self._harm)
+        return [self._pushed(number, followed), report[number]]
 
     def _flags_to_try(self, number: int, slot: Flags) -> list[int | None]:
         middle = median_low([each[number] for each in self._honest if each[number] is not None] or [0])
         near = [middle + side * step for step in _FLAG_STEPS for side in (-1, 1)]
         return [*dict.fromkeys(min(max(flag, 0), slot.length - 1) for flag in [middle, *near]), None]
 
-    def _report(self, push: float, flags: dict[int, int | None]) -> Values:
-        """`push` runs from the honest average, at 0, to the end of each slot's range, at 1, on a logarithmic scale."""
+    def _pushed(self, number: int, push: float) -> Any:
+        """`push` runs from the honest average, at 0, to the end of the slot's range, at 1, on a logarithmic scale."""
+        slot, sums = self._slots[number], self._usual.sums[number]
+        if isinstance(slot, Flags):
+            return None
 
-        def pushed(slot: Slot, honest_sum: int) -> int:
+        def pushed(honest_sum: int) -> int:
             average = honest_sum // self._usual.size
             room = slot.high - average if self._direction > 0 else average - slot.low
             return average + self._direction * min(room, round(room**push))
 
-        report: list[Any] = []
-        for number, (slot, sums) in enumerate(zip(self._slots, self._usual.sums, strict=True)):
-            if isinstance(slot, Flags):
-                report.append(flags.get(number))
-            else:
-                report.append(pushed(slot, sums) if slot.length is None else [pushed(slot, each) for each in sums])
-        return report
+        return pushed(sums) if slot.length is None else list(map(pushed, sums))
 
     def _sums(self, reports: Sequence[Values]) -> list[Any]:
         sums: list[Any] = []
