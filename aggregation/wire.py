@@ -1,4 +1,4 @@
-"""The bytes that roles exchange. docs/architecture.md has the format."""
+"""The bytes that roles exchange. docs/formats.md has the format."""
 
 import base64
 import hashlib

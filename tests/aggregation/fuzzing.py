@@ -53,7 +53,7 @@ def feed(data):
     import msgspec
 
     from cora.aggregation.aggregator import Aggregator, Child
-    from cora.aggregation.wire import HEADER, VERSION, Kind, Refused, Terms
+    from cora.aggregation.wire import HEADER, VERSION, Announced, Kind, Refused
 
     if len(data) < 2:
         return
@@ -65,7 +65,7 @@ def feed(data):
     elif kind == "announcement":
         message = net.signer.sign(header + laid_over(terms, body))
     elif kind == "parameters":
-        decoded = msgspec.msgpack.decode(terms, type=Terms)
+        decoded = msgspec.msgpack.decode(terms, type=Announced)
         decoded.parameters[0] = laid_over(decoded.parameters[0], body)
         message = net.signer.sign(header + msgspec.msgpack.encode(decoded))
     elif kind == "report":

@@ -5,7 +5,6 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cora.aggregation.task import Task
 from support import Deployment
 
 fuzzing = runpy.run_path(Path(__file__).with_name("fuzzing.py"))
@@ -18,6 +17,6 @@ def test_no_message_does_more_than_get_refused(setup, kind, body):
     fuzzing["feed"](bytes([setup, kind]) + body)
 
 
-def test_a_task_keeps_its_id_on_a_trip_through_a_file():
+def test_a_task_keeps_its_id_on_its_way_to_a_worker():
     task = Deployment(min_interval=1).task
-    assert Task.from_bytes(bytes(task)).id == pickle.loads(pickle.dumps(task)).id == task.id
+    assert pickle.loads(pickle.dumps(task)).id == task.id
