@@ -88,6 +88,7 @@ def feed(data):
         for each in (message, release):
             with contextlib.suppress(Refused):
                 role(each)
+    station.resume()  # a changed release may have failed the audit
     station.announce()
 
 

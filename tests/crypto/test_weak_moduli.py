@@ -37,12 +37,9 @@ def test_a_weak_modulus_is_refused_in_every_format(weak, public):
 def test_a_node_refuses_to_have_a_weak_modulus_announced(weak, monkeypatch):
     n, cause = weak
     net = Deployment(engine="fast")
-    net.station.key = net.station.key._replace(public=n.to_bytes(256) + bytes(512))
     with monkeypatch.context() as dishonest:
-        dishonest.setattr(
-            type(net.plan), "_pose", lambda _, announcement, *__: SimpleNamespace(announcement=announcement)
-        )
-        announcement = net.station.announce()
+        dishonest.setattr(type(net.plan), "_pose", lambda _, announcement, *__: announcement)
+        announcement = net.plan.announce(net.signer, 0, n.to_bytes(256) + bytes(512), [None])
     with pytest.raises(Refused, match=cause):
         net.nodes[0].plan.read(announcement)
 

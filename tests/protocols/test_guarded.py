@@ -160,7 +160,7 @@ def test_cohorts_that_start_afresh_in_mid_run_are_guarded_again(outage):
     assert not table["alarm"][:390].any()
     assert set(table["status"][250:390]) == {"ok"}
     assert table["alarm"][390:].all()
-    assert errors(table, clean)[250:].max() < 0.7
+    assert errors(table[250:], clean[250:]).max() < 0.7
 
 
 def test_outages_do_not_carry_the_centre_out_of_its_range():

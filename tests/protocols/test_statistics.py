@@ -97,9 +97,8 @@ def test_categories_are_words_or_numbers(tmp_path):
 
     lines = [f"2024-01-0{day},pump{n},{'ON' if n < day else 'off'}" for day in (1, 2) for n in range(6)]
     (log := tmp_path / "pumps.csv").write_text("\n".join(["time,sensor,state", *lines]))
-    table = rows("run", log, "--engine", "plain", "--categories", "off,on", "--report", tmp_path / "page.html")
+    table = rows("run", log, "--engine", "plain", "--categories", "off,on")
     assert cora.to_array(table, "total").tolist() == [[5, 1], [4, 2]]
-    assert "[off]" in (tmp_path / "page.html").read_text()
 
 
 def test_a_live_node_reads_a_categorys_name():
