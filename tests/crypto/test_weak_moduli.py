@@ -39,7 +39,8 @@ def test_a_node_refuses_to_have_a_weak_modulus_announced(weak, monkeypatch):
     net = Deployment(engine="fast")
     with monkeypatch.context() as dishonest:
         dishonest.setattr(type(net.plan), "_pose", lambda _, announcement, *__: announcement)
-        announcement = net.plan.announce(net.signer, 0, n.to_bytes(256) + bytes(512), [None])
+        parameters = [each.announce() for each in net.station.estimators]
+        announcement = net.plan.announce(net.signer, 0, n.to_bytes(256) + bytes(512), parameters)
     with pytest.raises(Refused, match=cause):
         net.nodes[0].plan.read(announcement)
 
