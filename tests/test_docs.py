@@ -16,7 +16,6 @@ from cora.live.trial import free_port
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-ALREADY_INSTALLED = 'uv() { shift; "$@"; }\n'
 
 
 def shell(script, request):
@@ -24,7 +23,7 @@ def shell(script, request):
     if "mosquitto" in script:
         request.getfixturevalue("mosquitto")
         folders.append(Path(program()).parent)
-    command = ["bash", "-ec", ALREADY_INSTALLED + script.replace("18830", str(free_port()))]
+    command = ["bash", "-ec", script.replace("18830", str(free_port()))]
     process = subprocess.Popen(command, env=os.environ | {"PATH": os.pathsep.join(map(str, folders))}, process_group=0)
     try:
         assert process.wait(120) == 0, script
