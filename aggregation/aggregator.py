@@ -18,7 +18,7 @@ from cora.aggregation.noise import require_opendp
 from cora.aggregation.plan import Plan, Question
 from cora.aggregation.receipts import Ledger, entered
 from cora.aggregation.sums import Sums, check_up_to_date, in_totals, members_of, open_sums, places, seal_sums
-from cora.aggregation.wire import CONTEXT_BYTES, PREFIX_BYTES, Kind, Reason, Refused, round_of_stored, sender_id
+from cora.aggregation.wire import CONTEXT_BYTES, PREFIX_BYTES, MessageKind, Reason, Refused, round_of_stored, sender_id
 from cora.common.errors import CoraError
 from cora.common.stored import Stored
 from cora.crypto.engines import Number
@@ -170,7 +170,7 @@ class Aggregator:
             elif question and message.startswith(question.sums_prefix):
                 self._take_sums(message, question)
             else:
-                raise self.plan.mismatch(message, question, (Kind.REPORT, Kind.SUMS))
+                raise self.plan.mismatch(message, question, (MessageKind.REPORT, MessageKind.SUMS))
         except (Refused, BadSeal) as error:
             reason = error.reason if isinstance(error, Refused) else Reason.BAD_SEAL
             self.refused[reason] += 1

@@ -28,8 +28,8 @@ def shuffled[Item](items: Sequence[Item], random_bytes: RandomBytes) -> list[Ite
 
 def _added(ciphertexts: dict[int, Number], plaintexts: Plaintexts, encryptor: Encryptor) -> dict[int, Number]:
     """Under fresh randomisers."""
-    if encryptor.noise and len(ciphertexts) > BATCH:
-        encryptor.noise.precompute(len(ciphertexts), threads=None)
+    if encryptor.randomisers and len(ciphertexts) > BATCH:
+        encryptor.randomisers.precompute(len(ciphertexts), threads=None)
     return {n: encryptor.add((each, encryptor.encrypt(plaintexts.get(n, 0)))) for n, each in ciphertexts.items()}
 
 

@@ -20,7 +20,7 @@ from cora.aggregation.wire import (
     VERSION,
     Announced,
     Cell,
-    Kind,
+    MessageKind,
     Reason,
     Refused,
     read_announcement,
@@ -67,7 +67,7 @@ class Question(msgspec.Struct, frozen=True):
 
 
 class Plan:
-    """Roles that share one plan verify each announcement once, and share one noise table."""
+    """Roles that share one plan verify each announcement once, and share one table of randomisers."""
 
     def __init__(self, task: Task, protocol: Protocol) -> None:
         self.task, self.protocol, self.id = task, protocol, task.id
@@ -150,7 +150,7 @@ class Plan:
 
     def fit_table(self, question: Question) -> None:
         """For a party in a process of its own: only long vectors repay a large table of randomisers."""
-        if randomisers := question.encryptor.noise:
+        if randomisers := question.encryptor.randomisers:
             if self.layout.plaintexts < _MANY_PLAINTEXTS:
                 randomisers.stay_small()
             else:
@@ -186,7 +186,7 @@ class Plan:
             raise CoraError("this signing key is not the one in the task")
         encoded = [msgspec.json.encode(each, enc_hook=_from_numpy) for each in parameters]
         body = Announced(float(time), key, audit_key, (roster or Roster()).digest, self._slots_digest, encoded)
-        header = HEADER.pack(VERSION, Kind.ANNOUNCEMENT, self.id, round_number)
+        header = HEADER.pack(VERSION, MessageKind.ANNOUNCEMENT, self.id, round_number)
         announcement = signer.sign(header + msgspec.msgpack.encode(body))
         if len(announcement) > MAX_ANNOUNCEMENT_BYTES:
             raise CoraError(f"the estimators' parameters make an announcement of over {MAX_ANNOUNCEMENT_BYTES:,} bytes")
@@ -199,7 +199,7 @@ class Plan:
             return known
         if len(announcement) > MAX_ANNOUNCEMENT_BYTES:
             raise Refused(Reason.MALFORMED, "too long")
-        read_round(announcement, self.id, (Kind.ANNOUNCEMENT,))
+        read_round(announcement, self.id, (MessageKind.ANNOUNCEMENT,))
         return self._pose(announcement, *read_announcement(announcement, self.task.station))
 
     def read_stored(self, announcement: bytes | None) -> Question | None:
@@ -217,7 +217,10 @@ class Plan:
         except CoraError as error:
             raise Refused(Reason.BAD_PARAMETERS, str(error)) from None
         digest = hashlib.sha256(announcement).digest()
-        report, sums = (HEADER.pack(VERSION, kind, self.id, round_number) + digest for kind in (Kind.REPORT, Kind.SUMS))
+        report, sums = (
+            HEADER.pack(VERSION, kind, self.id, round_number) + digest
+            for kind in (MessageKind.REPORT, MessageKind.SUMS)
+        )
         self._question = question = Question(
             announcement, round_number, body.time, digest, body.roster, channels, encryptor, setting, report, sums
         )
@@ -256,7 +259,7 @@ class Plan:
         # A clock that was set back must not silence a party until it has caught up.
         return 0.0 if last_taken_at is None else self.task.shortest_pause - abs(now - last_taken_at)
 
-    def mismatch(self, message: bytes, question: Question | None, kinds: tuple[Kind, ...]) -> Refused:
+    def mismatch(self, message: bytes, question: Question | None, kinds: tuple[MessageKind, ...]) -> Refused:
         """Why a message that does not begin as an answer to `question` is refused."""
         try:
             round_number = read_round(message, self.id, kinds)

@@ -18,11 +18,11 @@ from cora.crypto.links import Link
 _PLACE_DIGITS = 32
 
 
-class _Record(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
+class _Compact(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
     pass
 
 
-class Pair[Ciphertext](_Record, frozen=True):
+class Pair[Ciphertext](_Compact, frozen=True):
     """Two half-sums over the nodes of one group that reported `channels`. Ciphertexts go by their plaintext's number.
 
     The root sends none for too few nodes. Where the station may not read the halves, `first` is their total.
@@ -46,7 +46,7 @@ class Pair[Ciphertext](_Record, frozen=True):
         return Pair(self.group, self.channels, self.sizes, first, second, self.handles, self.noise_proofs)
 
 
-class Counted(_Record, frozen=True):
+class Counted(_Compact, frozen=True):
     """A node in the sums. Nothing here tells its half."""
 
     node: bytes
@@ -57,7 +57,7 @@ class Counted(_Record, frozen=True):
     channels: bytes  # a bit for each on which it counts
 
 
-class Sums[Ciphertext](_Record, frozen=True):
+class Sums[Ciphertext](_Compact, frozen=True):
     pairs: list[Pair[Ciphertext]]
     counted: list[Counted]  # by id; empty unless the plan names nodes
 

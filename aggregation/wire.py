@@ -23,7 +23,7 @@ ROUND_BYTES = 8
 NO_RECEIPT = -1  # in a report, in place of the round in which the node was last counted
 
 
-class Kind(IntEnum):
+class MessageKind(IntEnum):
     ANNOUNCEMENT = 1
     REPORT = 2
     SUMS = 3
@@ -111,7 +111,7 @@ def read_announcement(announcement: bytes, station: bytes) -> tuple[int, Announc
     try:
         signed = verify(station, announcement)
         _, kind, _, round_number = HEADER.unpack_from(signed)
-        if kind != Kind.ANNOUNCEMENT:
+        if kind != MessageKind.ANNOUNCEMENT:
             raise Refused(Reason.MALFORMED, "another kind of message")
         return round_number, msgspec.msgpack.decode(signed[HEADER.size :], type=Announced)
     except BadSeal:
@@ -120,7 +120,7 @@ def read_announcement(announcement: bytes, station: bytes) -> tuple[int, Announc
         raise Refused(Reason.MALFORMED, str(error)) from None
 
 
-def read_round(message: bytes, task_id: bytes, kinds: tuple[Kind, ...]) -> int:
+def read_round(message: bytes, task_id: bytes, kinds: tuple[MessageKind, ...]) -> int:
     """The round in a message's header. Nothing is authenticated yet."""
     if len(message) < HEADER.size:
         raise Refused(Reason.MALFORMED, "too short")

@@ -16,7 +16,7 @@ from cora.aggregation.receipts import NEVER, Count, Ledger, entered
 from cora.aggregation.roster import Roster
 from cora.aggregation.settings import Settings
 from cora.aggregation.sums import Sums, check_up_to_date, in_totals, open_sums, places
-from cora.aggregation.wire import Cell, Kind, Reason, Refused, round_of_stored
+from cora.aggregation.wire import Cell, MessageKind, Reason, Refused, round_of_stored
 from cora.basestation.accounts import Accounts, Debts, admitted, has_channel, settled
 from cora.basestation.audit import Audit, AuditFailure, Opened
 from cora.basestation.det import Accepted
@@ -151,14 +151,14 @@ class Station:
         Anything but the root's answer to the open round raises Refused, and leaves the round open.
         """
         if self.question is None:
-            raise self.plan.mismatch(release, None, (Kind.SUMS,))
+            raise self.plan.mismatch(release, None, (MessageKind.SUMS,))
         return self.conclude_late(release, self.question, self._announced)
 
     def conclude_late(self, release: bytes, question: Question, roster: Roster) -> list[Result]:
         """Likewise for any round that this station has announced and has not closed."""
         plan = self.plan
         if not release.startswith(question.sums_prefix):
-            raise plan.mismatch(release, question, (Kind.SUMS,))
+            raise plan.mismatch(release, question, (MessageKind.SUMS,))
         sums = open_sums(release, plan, question, self.root, from_root=True)
         if question.round <= self.progress.closed:
             raise Refused(Reason.LATE)

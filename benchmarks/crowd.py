@@ -23,7 +23,7 @@ from cora.parties.cards import STATION
 _REPORTS_PER_JOB = 1000
 
 
-class _Sensor(NamedTuple):
+class _CrowdNode(NamedTuple):
     name: str
     reading: int
     link_secret: bytes
@@ -39,7 +39,7 @@ class Crowd:
     def __init__(self, live: Trial, size: int, at: float) -> None:
         self._live, root, station = live, live.folder("root"), live.folder(STATION)
         self._root_key, self._topics = root.card().keys[0], root.topics
-        self._sensors = [_Sensor(f"n{number}", number, Identity().secret, Signer().secret) for number in range(size)]
+        self._sensors = [_CrowdNode(f"n{number}", number, Identity().secret, Signer().secret) for number in range(size)]
         blank = live.folder("node-1").card()
         for sensor in self._sensors:
             keys, signing = (Identity(sensor.link_secret).public,), Signer(sensor.signing_secret).public
@@ -80,13 +80,13 @@ class Crowd:
         self.tap.connection.flush(60)
 
 
-def _node(plan: Plan, root_key: bytes, sensor: _Sensor) -> Node:
+def _node(plan: Plan, root_key: bytes, sensor: _CrowdNode) -> Node:
     return Node(plan, sensor.name, Identity(sensor.link_secret).link_to(root_key), Signer(sensor.signing_secret))
 
 
-def _reports(plan: Plan, announcement: bytes, root_key: bytes, sensors: Sequence[_Sensor]) -> list[bytes]:
-    if noise := plan.read(announcement).encryptor.noise:
-        noise.expect(2 * len(sensors))
+def _reports(plan: Plan, announcement: bytes, root_key: bytes, sensors: Sequence[_CrowdNode]) -> list[bytes]:
+    if randomisers := plan.read(announcement).encryptor.randomisers:
+        randomisers.expect(2 * len(sensors))
     steps = (
         _node(plan, root_key, each).step(NodeState(), announcement, [each.reading], plan.read(announcement).time)
         for each in sensors

@@ -35,7 +35,7 @@ _ONE_FORGER_IN = 100
 _MODULUS, _ABSENT_BELOW = 1009, 101  # a tenth of the readings are missing
 
 
-class Round(NamedTuple):
+class LiveRound(NamedTuple):
     seconds: float  # from the station's call to its stored, audited result
     forgers: int
     named: int  # of them, in the aggregator's log
@@ -45,8 +45,8 @@ class Round(NamedTuple):
 
 class Intake(NamedTuple):
     nodes: int
-    honest: Round
-    with_forgers: Round
+    honest: LiveRound
+    with_forgers: LiveRound
     node_megabytes: float | None
 
 
@@ -104,7 +104,7 @@ def _copy_of_state(folder: Folder) -> Path:
     return folder.path / "before.db"
 
 
-def _round(live: Trial, crowd: Crowd, reports: list[bytes], forged: dict[int, bytes]) -> Round:
+def _round(live: Trial, crowd: Crowd, reports: list[bytes], forged: dict[int, bytes]) -> LiveRound:
     connections, calls = live.log("root").count("connected") if forged else 0, crowd.calls()
     live.start("root", "--deadline", ROUND_SECONDS)
     live.wait_for(lambda: live.log("root").count("connected") > connections, "the aggregator")
@@ -125,7 +125,7 @@ def _round(live: Trial, crowd: Crowd, reports: list[bytes], forged: dict[int, by
     counted = [int(name[1:]) for name in station.party.counted() if name != "node-1"]
     sum_is_right = row.total is not None and round(row.total) == sum(counted) and forged.keys().isdisjoint(counted)
     checked = sum_is_right if station.plan.protocol.plain_mean else None
-    return Round(station.seconds, len(forged), len(named & forged.keys()), len(honest) - row.count, checked)
+    return LiveRound(station.seconds, len(forged), len(named & forged.keys()), len(honest) - row.count, checked)
 
 
 def _reading(node: int, round_number: int) -> int:

@@ -27,7 +27,7 @@ PUBLISHED = "cora"  # the paper's protocol, which releases two half-sums and no 
 _LIVE = Channel("live", low=-50, high=150, resolution=0.01)
 
 
-class Round(NamedTuple):
+class TimedRound(NamedTuple):
     """The messages, and each role's CPU seconds."""
 
     announcement: bytes
@@ -49,7 +49,7 @@ def simulated(nodes: int, channels: int = 1) -> Source:
 class Rig:
     """Calibrated, and ready for rounds. The slots are laid out for `room` nodes.
 
-    With `proofs` it works as a live task does, on a small noise table. Without, `key` brings its own table along.
+    With `proofs` it works as a live task does, on a small table. Without, `key` brings its own table along.
     """
 
     def __init__(
@@ -63,15 +63,15 @@ class Rig:
         build = functools.partial(wire, measured, self._source.sensors, max_nodes=max(nodes, room))
         self.network = build(options(proofs=proofs, cohorts=proofs), key=Decryptor.of(key))
         self.station, self.plan, (self.leaf,) = self.network.station, self.network.plan, self.network.leaves
-        noise = self.plan.encryptor(bytes(key.public)).noise
-        assert noise
+        randomisers = self.plan.encryptor(bytes(key.public)).randomisers
+        assert randomisers
         if proofs:
-            noise.stay_small()
+            randomisers.stay_small()
         else:
-            # Batches end where a round does, so that each round pays for just the noise that it uses.
+            # Batches end where a round does, so that each round pays for just the randomisers that it uses.
             full, rest = divmod((nodes + 2) * self.plan.layout.plaintexts, BATCH)
             batches = itertools.cycle([BATCH] * full + ([rest] if rest else []))
-            noise.max_table_bytes, noise.supplier = 0, lambda: key.public.noise.make(next(batches))
+            randomisers.max_table_bytes, randomisers.supplier = 0, lambda: key.public.noise.make(next(batches))
 
         twin = build(options(engine="plain"))  # it learns the same, and much sooner
         for index in range(MIN_CALIBRATION + 1):
@@ -84,8 +84,8 @@ class Rig:
     def _on_devices(self) -> list[Node]:
         """The nodes, each with a plan of its own. They have one small table between them, only to save memory."""
         shared = Plan(self.plan.task, self.plan.protocol)
-        if noise := shared.encryptor(bytes(self._key.public)).noise:
-            noise.stay_small()
+        if randomisers := shared.encryptor(bytes(self._key.public)).randomisers:
+            randomisers.stay_small()
         devices = [copy.copy(node) for node in self.leaf.nodes]
         for device in devices:
             device.plan = Plan(self.plan.task, self.plan.protocol)
@@ -101,7 +101,7 @@ class Rig:
         assert report is not None
         return report
 
-    def time_round(self, *, on_devices: bool = False) -> Round:
+    def time_round(self, *, on_devices: bool = False) -> TimedRound:
         """Unless they are `on_devices`, the nodes share one plan, so that only one reads the announcement."""
         announced = timed(self.network.announce)
         call, readings = announced.result, self._source.readings(self.station.round).tolist()
@@ -119,7 +119,7 @@ class Rig:
             if result.count != len(readings) or (on_devices and result.cause):
                 raise RuntimeError(f"the round counted {result.count} of {len(readings)} nodes. {result.cause}")
         blinding = self._blinding_seconds()
-        return Round(
+        return TimedRound(
             call.announcement,
             answered.result,
             released.result,

@@ -20,10 +20,10 @@ from cora.sources import Source
 _TIMED_NODES, _MOST_ROUNDS = 300_000, 9  # smaller networks are timed over several rounds
 
 
-class Round(NamedTuple):
+class LargeRound(NamedTuple):
     nodes: int
     workers: int
-    setup_seconds: float  # keys, workers and noise tables
+    setup_seconds: float  # keys, workers and tables of randomisers
     seconds: Figure  # wall time
 
     @property
@@ -31,8 +31,8 @@ class Round(NamedTuple):
         return self.seconds.median / self.nodes
 
 
-def measure(nodes: int, largest: int, options: Options, pool: Pool) -> Round:
-    """Every size gets the noise table that suits the `largest`, so that only the number of nodes differs."""
+def measure(nodes: int, largest: int, options: Options, pool: Pool) -> LargeRound:
+    """Every size gets the randomisers' table that suits the `largest`, so that only the number of nodes differs."""
     began, source = time.perf_counter(), Source.of_field(Field(nodes, PowerExponential(), mean=20), rounds=1)
     source, options, _ = shape(source, with_simulated_weights(source, options))
     network, readings = wire(source.channels, source.sensors, options), source.readings(0)
@@ -48,7 +48,7 @@ def measure(nodes: int, largest: int, options: Options, pool: Pool) -> Round:
                 network.plan.protocol.plain_mean and not math.isclose(result.mean or 0, readings.mean(), rel_tol=1e-9)
             ):
                 raise RuntimeError(f"the round gave {result}, and the mean is {readings.mean()}")
-    return Round(nodes, pool.workers, setup, Figure.of(seconds))
+    return LargeRound(nodes, pool.workers, setup, Figure.of(seconds))
 
 
 def peak_megabytes() -> dict[str, float]:

@@ -34,7 +34,7 @@ class Figure(NamedTuple):
 
 
 @dataclass
-class Row:
+class Race:
     """`seconds` and `bytes` are by library."""
 
     work: str

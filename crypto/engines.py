@@ -22,7 +22,7 @@ class Encryptor(Protocol):
     width: int
     modulus: Number
     key: PublicKey | None
-    noise: RandomiserSource | None
+    randomisers: RandomiserSource | None
 
     def parse(self, data: bytes, /) -> Number: ...
     def encrypt(self, plaintext: int, /) -> Number: ...
@@ -63,7 +63,7 @@ class _Fast:
         if key.bits != key_bits:
             raise InvalidKey(f"the task needs a key of {key_bits} bits, not {key.bits}")
         self.width, self.modulus = key.ciphertext_bytes, key.n_squared
-        self.noise: RandomiserSource | None = key.noise
+        self.randomisers: RandomiserSource | None = key.noise
         self.parse = mpz.from_bytes
         self.encrypt: Callable[[int], Number] = key.raw_encrypt
         self.add: Callable[[Iterable[Number]], Number] = key.raw_sum
@@ -79,7 +79,7 @@ class _Phe(_Fast):
             total = sum((EncryptedNumber(key, value) for value in values), EncryptedNumber(key, 1))
             return total.ciphertext(be_secure=False)
 
-        self.noise, self.parse, self.encrypt, self.add = None, int.from_bytes, key.raw_encrypt, add
+        self.randomisers, self.parse, self.encrypt, self.add = None, int.from_bytes, key.raw_encrypt, add
 
 
 def _generate_phe(key_bits: int, _used_bits: int) -> Decryptor:
@@ -95,7 +95,7 @@ class _Plain:
         self.width = (used_bits + SPARE_BITS + 7) // 8
         self.modulus = 1 << 8 * self.width
         self.key: PublicKey | None = None
-        self.noise: RandomiserSource | None = None
+        self.randomisers: RandomiserSource | None = None
         self.parse, self.encrypt = int.from_bytes, int
 
     def add(self, ciphertexts: Iterable[int]) -> int:

@@ -35,7 +35,7 @@ class Step(NamedTuple):
     event: Event | None = None
 
 
-class Count(msgspec.Struct, frozen=True):
+class Readout(msgspec.Struct, frozen=True):
     value: Decimal
     time: float
     total: Decimal = _ZERO  # the use up to this count, once it is believed
@@ -47,26 +47,26 @@ class Limit(NamedTuple):
     most: Decimal
     interval: float
 
-    def between(self, earlier: Count, later: Count) -> Decimal:
+    def between(self, earlier: Readout, later: Readout) -> Decimal:
         return self.most * Decimal(max(1.0, (later.time - earlier.time) / self.interval))
 
 
 class Jump(msgspec.Struct, frozen=True):
     """Where the count has left its course."""
 
-    start: Count
+    start: Readout
     size: Decimal
 
 
 class Register(msgspec.Struct):
     """A count that follows from none of the recent ones is doubted until the meter has gone on from it."""
 
-    last: Count
-    doubted: Count | None = None
-    recent: list[Count] = []  # before the last
+    last: Readout
+    doubted: Readout | None = None
+    recent: list[Readout] = []  # before the last
     jump: Jump | None = None  # the latest, which one of the same size may undo
 
-    def read(self, count: Count, limit: Limit) -> Step:
+    def read(self, count: Readout, limit: Limit) -> Step:
         """The increase that this count proves. It is 0 while the count is doubted."""
         before, event = self.last.total, None
         if self.doubted and self._goes_on_from(self.doubted.value, count.value):
@@ -90,7 +90,7 @@ class Register(msgspec.Struct):
         last, *others = (replace(self.last, value=self.last.value * factor) for factor in factors)
         return Register(last, recent=others)
 
-    def _believe(self, count: Count, total: Decimal) -> None:
+    def _believe(self, count: Readout, total: Decimal) -> None:
         if count.value != self.last.value:
             self.recent = [*self.recent, self.last][-_CHANGES_KEPT:]
         self.last, self.doubted = replace(count, total=total), None
@@ -102,15 +102,15 @@ class Register(msgspec.Struct):
         is_back = doubted < _DIP * last <= value
         return doubted <= value < last and not is_back
 
-    def _could_be_use(self, count: Count, limit: Limit) -> bool:
+    def _could_be_use(self, count: Readout, limit: Limit) -> bool:
         return 0 < count.value - self.last.value <= _BELIEVED_RANGES * limit.between(self.last, count)
 
-    def _is_proven(self, doubted: Count, count: Count, limit: Limit) -> bool:
+    def _is_proven(self, doubted: Readout, count: Readout, limit: Limit) -> bool:
         """A fault code stands still, but so may a meter after a real rise."""
         is_alive = count.value > doubted.value or self._could_be_use(doubted, limit)
         return is_alive and count.time - doubted.time >= _PROBATION * limit.interval
 
-    def _cross_to(self, count: Count, limit: Limit) -> Event | None:
+    def _cross_to(self, count: Readout, limit: Limit) -> Event | None:
         last, expected = self.last, limit.between(self.last, count)
         earlier, size = self.jump, count.value - last.value
         self.jump = Jump(last, size)

@@ -62,8 +62,8 @@ class Node:
         plan.fit_table(question)
         if question.setting:
             question.setting.prepare(plan.statement(self._presence))
-        elif question.encryptor.noise:
-            question.encryptor.noise.precompute(plan.layout.plaintexts, threads=None)
+        elif question.encryptor.randomisers:
+            question.encryptor.randomisers.precompute(plan.layout.plaintexts, threads=None)
 
     def step(
         self,

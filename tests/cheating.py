@@ -1,16 +1,18 @@
 """Dishonest provers. Each breaks one line of the verifier and keeps the others, so no other check can hide its loss."""
 
 from cora.crypto.packing import Vector
-from cora.crypto.proofs import Field, Part, Proven, Statement, curve, failing, prover
+from cora.crypto.proofs import Part, ProofField, Proven, Statement, curve, failing, prover
 from cora.crypto.proofs.claim import Transcript
 from cora.crypto.proofs.curve import ORDER, generator
 
 CONTEXT = b"task, round, announcement and sender"
-READING = Part([Field(1000, 0, 0, 20), *(Field(1, 0, 20 + 10 * flag, 10) for flag in range(3))], [range(1, 4)])
-TWO_CHUNKS = Part([Field(5, 0, 200, 200), Field(2, 1, 7, 100)])
+READING = Part(
+    [ProofField(1000, 0, 0, 20), *(ProofField(1, 0, 20 + 10 * flag, 10) for flag in range(3))], [range(1, 4)]
+)
+TWO_CHUNKS = Part([ProofField(5, 0, 200, 200), ProofField(2, 1, 7, 100)])
 STATEMENT = Statement([READING, TWO_CHUNKS], plaintexts=2)
 VALUES = [[777, 0, 1, 0], [4, 2]]
-ENTRIES = Part([Field(3, 0, 0, 8)], vectors=[Vector(1, low=0, span=10, plaintext=1, width=130, rows=3, columns=2)])
+ENTRIES = Part([ProofField(3, 0, 0, 8)], vectors=[Vector(1, low=0, span=10, plaintext=1, width=130, rows=3, columns=2)])
 UPDATE = Part([], vectors=[Vector(0, low=-5, span=10, plaintext=4, width=8, rows=2, columns=2, max_squares=30)])
 FOLDED = Statement([ENTRIES, UPDATE], plaintexts=1)  # its folds: the field, the entries, the update, its squares
 FOLDED_VALUES = [[2, 10, 0, 7, 8, 3, 1], [0, 7, 5, 6]]  # the update is -5, 2, 0, 1: its squares add up to the bound

@@ -16,7 +16,7 @@ lazy from cora.benchmarks import live, speed
 lazy from cora.benchmarks.peers import open_peers
 lazy from cora.benchmarks.scale import measure, peak_megabytes
 lazy from cora.benchmarks.speed.prio3 import numbers, vectors
-lazy from cora.benchmarks.timing import QUICK, Effort, Row, machine, to_json
+lazy from cora.benchmarks.timing import QUICK, Effort, Race, machine, to_json
 lazy from cora.replay.workers import open_pool
 
 _FEW_BYTES = 10_000  # fewer are shown exactly
@@ -68,7 +68,7 @@ def prio3(program: Path | None, entries: int, key_bits: int, repeats: int, as_js
         _show(rows, key_bits)
 
 
-def _show(rows: list[Row], key_bits: int) -> None:
+def _show(rows: list[Race], key_bits: int) -> None:
     present = dict.fromkeys(["cora", "phe", *(name for row in rows for name in row.seconds)])
     cells = [[row.work, *(_cell(row, name) for name in present), row.note] for row in rows]
     show_table(
@@ -76,7 +76,7 @@ def _show(rows: list[Row], key_bits: int) -> None:
     )
 
 
-def _cell(row: Row, library: str) -> str:
+def _cell(row: Race, library: str) -> str:
     if library not in row.seconds:
         return ""
     text = duration(row.seconds[library].median)

@@ -13,7 +13,7 @@ from cora.common.options import names, take
 from cora.logs import Hints, LogError, Wishes
 lazy from cora.cli.terminal import console, printable, say, show_table
 lazy from cora.logs import load
-lazy from cora.logs.layout import Layout
+lazy from cora.logs.layout import TableLayout
 lazy from cora.logs.log import Log, assemble, lay_out
 lazy from cora.logs.names import DOUBTED
 lazy from cora.logs.notes import Notes, listed
@@ -63,7 +63,7 @@ def _say(text: str) -> None:
     console().print(printable(text), soft_wrap=True)
 
 
-def _show_columns(layout: Layout, log: Log | None) -> None:
+def _show_columns(layout: TableLayout, log: Log | None) -> None:
     roles = {column: f"the {column.part}" for column in layout.time}
     roles |= dict.fromkeys(layout.unit, "the unit")
     roles |= dict.fromkeys(layout.sensor, "names the sensor")
@@ -96,7 +96,7 @@ def _show_rounds(log: Log) -> None:
         show_table(printable(f"First rounds of {channel}"), header, rows)
 
 
-def _as_options(layout: Layout, log: Log, notes: Notes) -> list[str]:
+def _as_options(layout: TableLayout, log: Log, notes: Notes) -> list[str]:
     def spelt(column: Column) -> str:
         """By its number, if its name would also find others."""
         is_unique = column.name and layout.table.find([column.name]) == [column]

@@ -101,7 +101,7 @@ def _named(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + more
 
 
-class _Party:
+class _Checkup:
     def __init__(self, folder: Folder) -> None:
         self.folder, self.card, self.terms = folder, folder.card(), folder.terms
         self.upstream = folder.upstream() if folder.upstream_file.exists() else None
@@ -320,7 +320,7 @@ def report(folder: Folder) -> Report:
         return _broker_report(folder, in_force)
     if not folder.card_file.exists() and (folder.path / STATION).is_dir():
         return _fleet_report(folder, in_force)
-    party = _Party(folder)
+    party = _Checkup(folder)
     card = party.card
     title = f"{card.name}, with the fingerprint {card.fingerprint}, is {card.role} in {in_force}"
     return Report(title, party.sections(), party.findings())

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cora.output.periods import Quality
+from cora.output.periods import Exactness
 
 Figure = dict[str, Any]
 
@@ -24,7 +24,7 @@ _MARKS = {  # a name for the legend, and a symbol
     "filtered": ("filtered", "square-open"),
     "alarm": ("alarm", "x-thin-open"),
 }
-_HATCHES = {Quality.ESTIMATED: "/", Quality.OWED: ".", Quality.SHORT: "x"}
+_HATCHES = {Exactness.ESTIMATED: "/", Exactness.OWED: ".", Exactness.SHORT: "x"}
 
 
 @functools.cache
@@ -99,7 +99,7 @@ def by_period(title: str, unit: str, per: str, table: pd.DataFrame, figure: str,
             hatches = {"shape": [_HATCHES.get(each, "") for each in own["status"]], "fillmode": "overlay"}
             style: dict[str, Any] = {"type": "bar", "marker": {"pattern": hatches}}
         else:
-            symbols = ["circle" if each == Quality.EXACT else "circle-open" for each in own["status"]]
+            symbols = ["circle" if each == Exactness.EXACT else "circle-open" for each in own["status"]]
             style = {"mode": "lines+markers", "marker": {"symbol": symbols, "size": 8}}
         notes = (own["status"] + "; " + own["cause"]).str.removesuffix("; ")
         traces.append(_trace(group or "all", own["time"], own[figure], notes, **style))

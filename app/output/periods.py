@@ -26,7 +26,7 @@ _FIRST, _LAST = ["time", "channel", "group"], ["status", "rounds", "alarms", "ca
 _DIGITS = 12  # of a total; beyond them lies only the rounding of floats
 
 
-class Quality(StrEnum):
+class Exactness(StrEnum):
     """From the best to the worst."""
 
     EXACT = "exact"
@@ -36,21 +36,21 @@ class Quality(StrEnum):
 
 
 _CAUSES = {
-    "lost": (Quality.SHORT, "rounds were lost when the station was restored from a backup"),
-    "unpaid": (Quality.SHORT, "a meter left before it had paid off its use"),
-    "owed": (Quality.OWED, "some meters' use is still to come"),
-    "arrears": (Quality.ESTIMATED, "an outage crossed its start or end, and that use is split by time"),
-    "instalments": (Quality.ESTIMATED, "use from a long absence is counted later than it took place"),
-    "astride": (Quality.ESTIMATED, "a round crossed its start or end, and is split by time"),
-    "old": (Quality.ESTIMATED, "its rounds were stored before arrears were recorded"),
-    "noise": (Quality.ESTIMATED, "it holds noise for differential privacy"),
-    "unanswered": (Quality.ESTIMATED, "some rounds have no answer"),
-    "partial": (Quality.ESTIMATED, "some rounds lack nodes"),
-    "filtered": (Quality.ESTIMATED, "some rounds were filtered"),
-    "joined": (Quality.EXACT, "a meter has joined, with any use that its node had measured before its admission"),
-    "left": (Quality.EXACT, "a meter has left, and what it used after its last count is in no total"),
-    "begins": (Quality.EXACT, "the results begin after its start"),
-    "ends": (Quality.EXACT, UNFINISHED),
+    "lost": (Exactness.SHORT, "rounds were lost when the station was restored from a backup"),
+    "unpaid": (Exactness.SHORT, "a meter left before it had paid off its use"),
+    "owed": (Exactness.OWED, "some meters' use is still to come"),
+    "arrears": (Exactness.ESTIMATED, "an outage crossed its start or end, and that use is split by time"),
+    "instalments": (Exactness.ESTIMATED, "use from a long absence is counted later than it took place"),
+    "astride": (Exactness.ESTIMATED, "a round crossed its start or end, and is split by time"),
+    "old": (Exactness.ESTIMATED, "its rounds were stored before arrears were recorded"),
+    "noise": (Exactness.ESTIMATED, "it holds noise for differential privacy"),
+    "unanswered": (Exactness.ESTIMATED, "some rounds have no answer"),
+    "partial": (Exactness.ESTIMATED, "some rounds lack nodes"),
+    "filtered": (Exactness.ESTIMATED, "some rounds were filtered"),
+    "joined": (Exactness.EXACT, "a meter has joined, with any use that its node had measured before its admission"),
+    "left": (Exactness.EXACT, "a meter has left, and what it used after its last count is in no total"),
+    "begins": (Exactness.EXACT, "the results begin after its start"),
+    "ends": (Exactness.EXACT, UNFINISHED),
 }
 
 
@@ -109,7 +109,7 @@ class _Period:
     causes: set[str] = field(default_factory=set)
 
 
-class _Series:
+class _Bookings:
     """One channel of one group. Period n lies between the edges n and n + 1."""
 
     def __init__(self, edges: Sequence[float], first: Row, interval: float, is_meter: bool) -> None:
@@ -203,8 +203,8 @@ class _Series:
             start, end = self._edges[number : number + 2]
             further = {"owed": number in owed, "begins": start < self._start, "ends": self._end < end}
             causes = [each for name, each in _CAUSES.items() if name in period.causes or further.get(name)]
-            status: str = max((quality for quality, _ in causes), key=list(Quality).index, default=Quality.EXACT)
-            if not period.rounds and period.total is None and status not in (Quality.OWED, Quality.SHORT):
+            status: str = max((quality for quality, _ in causes), key=list(Exactness).index, default=Exactness.EXACT)
+            if not period.rounds and period.total is None and status not in (Exactness.OWED, Exactness.SHORT):
                 status = "withheld"
             figures = {name: each / period.rounds for name, each in period.sums.items()}
             if self._is_meter:
@@ -219,13 +219,13 @@ class Periods:
     def __init__(self, calendar: Calendar, span: Span, zone: tzinfo, interval: float, meters: Sequence[str]) -> None:
         self._zone, self._interval, self._meters = zone, interval, meters
         self._edges = calendar.edges((span[0] - interval, span[1]), zone)
-        self._series: dict[tuple[str, str | None, str], _Series] = {}
+        self._series: dict[tuple[str, str | None, str], _Bookings] = {}
 
     def add(self, row: Row) -> None:
         key = row.channel, row.entry, row.group
         if (series := self._series.get(key)) is None:
             is_meter = row.channel in self._meters or row.debts is not None
-            series = self._series[key] = _Series(self._edges, row, self._interval, is_meter)
+            series = self._series[key] = _Bookings(self._edges, row, self._interval, is_meter)
         series.add(row)
 
     def table(self) -> pd.DataFrame:

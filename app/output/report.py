@@ -37,7 +37,7 @@ class Findings:
     periods: pd.DataFrame | None = None
 
 
-class _Cost(NamedTuple):
+class _RoleCost(NamedTuple):
     role: str
     parties: int
     time_each: str
@@ -67,12 +67,12 @@ def _with_what_was_read(run: Run) -> pd.DataFrame:
     return table.assign(plain=table["mean"].mask(is_mean, run.plain_means[round_of, column]))
 
 
-def _costs(run: Run) -> list[_Cost]:
+def _costs(run: Run) -> list[_RoleCost]:
     tally, rounds = run.tally, len(run.source.times)
     parties = {"node": len(run.source.sensors), "aggregator": run.aggregators, "station": 1}
     turns = {"node": max(1, tally.reports), "aggregator": rounds * run.aggregators, "station": rounds}
     return [
-        _Cost(
+        _RoleCost(
             role,
             parties[role],
             time_each=duration(tally.seconds[role] / turns[role]),

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
-from cora.nodes.counter import Count, Event, Limit, Register, exact
+from cora.nodes.counter import Event, Limit, Readout, Register, exact
 from cora.sources import Source
 
 _MOST_FALLS = 1 / 3  # of a channel's changes; with more it is no count
@@ -80,9 +80,9 @@ def _follow(counts: Floats, limit: Limit) -> tuple[Floats, list[tuple[int, Event
     rounds = np.flatnonzero(np.isfinite(counts)).tolist()
     if not rounds:
         return rises[1:], []
-    first, *later = (Count(exact(float(counts[index])), index) for index in rounds)
+    first, *later = (Readout(exact(float(counts[index])), index) for index in rounds)
     register, totals = Register(first), [first.total]
-    doubted: list[Count] = []
+    doubted: list[Readout] = []
     for count in later:
         if event := register.read(count, limit).event:
             events.append((int((doubted[0] if doubted else count).time), event))
@@ -97,7 +97,7 @@ def _follow(counts: Floats, limit: Limit) -> tuple[Floats, list[tuple[int, Event
     return rises[1:], events
 
 
-def _totals_at(counts: list[Count], before: Decimal, last: Count) -> list[Decimal]:
+def _totals_at(counts: list[Readout], before: Decimal, last: Readout) -> list[Decimal]:
     """The use up to each of some counts that end in `last`. Those off its course share the rise evenly."""
     totals = [last.total - last.value + count.value for count in counts]
     if all(earlier <= later for earlier, later in pairwise([before, *totals])):

@@ -32,7 +32,7 @@ class Mischief(NamedTuple):
 NO_MISCHIEF = Mischief()
 
 
-class Opening(NamedTuple):
+class RoundCall(NamedTuple):
     """What the station sends down to open a round."""
 
     announcement: bytes
@@ -125,7 +125,7 @@ class Leaf:
         )
         tally.charge("setup", started)
 
-    def report(self, call: Opening, readings: Readings, mischief: Mischief = NO_MISCHIEF) -> list[bytes]:
+    def report(self, call: RoundCall, readings: Readings, mischief: Mischief = NO_MISCHIEF) -> list[bytes]:
         """Open the round, and have the nodes answer it."""
         announcement, ledger, lies = call.announcement, call.ledger, mischief.lies
         self.aggregator.open(announcement, call.roster)

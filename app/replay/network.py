@@ -25,7 +25,7 @@ from cora.replay.leaf import (
     Branch,
     Leaf,
     Mischief,
-    Opening,
+    RoundCall,
     RunTally,
     by_node,
     latest_memories,
@@ -133,7 +133,7 @@ class Network:
         return [memory for each in held for memory in latest_memories(*each)]
 
     def start(self, stack: ExitStack, rounds: int, pool: Pool | None = None) -> None:
-        """Prepare for many rounds, with workers put to the use that suits this size: whole leaves, or noise."""
+        """Prepare for many rounds, with workers put to the use that suits this size: whole leaves, or randomisers."""
         plan, key = self.plan, self.station.key.public
         encryptions = rounds * (len(self._memories) + 2 * self.aggregators) * plan.layout.plaintexts
         worth = _WORTH_WORKERS_PLAIN if plan.task.engine == "plain" else _WORTH_WORKERS
@@ -145,20 +145,22 @@ class Network:
             self._pickled = [pickle.dumps((self._own(branch), {})) for branch in self._leaves]
             return
         if plan.task.proofs:
-            return  # a proof must know its noise's exponent, so no other process can make it
-        job, noise = Job(plan, key, encryptions // workers, None), plan.encryptor(key).noise
-        if noise and workers > 1:
+            return  # a proof must know its randomisers' exponents, so no other process can make them
+        job, randomisers = Job(plan, key, encryptions // workers, None), plan.encryptor(key).randomisers
+        if randomisers and workers > 1:
             helpers = stack.enter_context(local_pool(workers - 1))
-            noise.supplier = RandomisersAhead(helpers, workers - 1, job, encryptions, self.tally)
+            randomisers.supplier = RandomisersAhead(helpers, workers - 1, job, encryptions, self.tally)
         job.prepare_randomisers(self.tally)
 
-    def announce(self) -> Opening:
+    def announce(self) -> RoundCall:
         """Open the next round, or repeat the open one's announcement."""
         started = time.thread_time()
         announcement = self.station.announce()
         self.tally.charge("station", started)
         with_receipts = self.plan.task.in_cohorts or self.plan.meters
-        return Opening(announcement, self.station.roster_bytes, self.station.progress.ledger if with_receipts else None)
+        return RoundCall(
+            announcement, self.station.roster_bytes, self.station.progress.ledger if with_receipts else None
+        )
 
     def round(self, readings: Floats, mischief: Mischief = NO_MISCHIEF) -> list[Result]:
         """A whole round, for readings by sensor and channel."""

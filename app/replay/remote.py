@@ -1,4 +1,4 @@
-"""The calls that a worker process serves: a leaf's round, or noise for another process."""
+"""The calls that a worker process serves: a leaf's round, or randomisers for another process."""
 
 import pickle
 import threading
@@ -13,7 +13,7 @@ from cora.aggregation.aggregator import AggregatorState
 from cora.aggregation.plan import Plan
 from cora.common.floats import Floats
 from cora.crypto.randomisers.small import Randomiser
-from cora.replay.leaf import Branch, Leaf, Mischief, Opening, RunTally, by_node, release
+from cora.replay.leaf import Branch, Leaf, Mischief, RoundCall, RunTally, by_node, release
 
 _CACHED_NODES = 50_000  # per process; further leaves are built for one round and dropped
 _RANDOMISERS_PER_CHUNK = 256
@@ -30,8 +30,8 @@ class Job(NamedTuple):
 
     def prepare_randomisers(self, tally: RunTally) -> None:
         started = time.thread_time()
-        if noise := self.plan.encryptor(self.key).noise:
-            noise.expect(self.encryptions)
+        if randomisers := self.plan.encryptor(self.key).randomisers:
+            randomisers.expect(self.encryptions)
         tally.charge("setup", started)
 
 
@@ -67,7 +67,7 @@ class LeafRound(NamedTuple):
 
 
 def run_leaf(
-    job: Job, branch: Branch, call: Opening, readings: Floats, mischief: Mischief, memories: bytes
+    job: Job, branch: Branch, call: RoundCall, readings: Floats, mischief: Mischief, memories: bytes
 ) -> LeafRound:
     """No report leaves the worker. Memories stay pickled elsewhere, which takes a fifth of the space."""
     tally = RunTally()
@@ -85,7 +85,7 @@ def run_leaf(
 
 def _make_randomisers(job: Job, count: int) -> tuple[list[Randomiser], RunTally]:
     tally = RunTally()
-    source = _Workplace.of(job, tally).plan.encryptor(job.key).noise
+    source = _Workplace.of(job, tally).plan.encryptor(job.key).randomisers
     started = time.thread_time()
     made = source.make(count) if source else []
     tally.charge("node", started)
@@ -93,7 +93,7 @@ def _make_randomisers(job: Job, count: int) -> tuple[list[Randomiser], RunTally]
 
 
 class RandomisersAhead:
-    """Supplies noise made by workers. Rounds depend on each other, but their noise does not."""
+    """Supplies randomisers made by workers. Rounds depend on each other, but their randomisers do not."""
 
     def __init__(self, pool: Executor, workers: int, job: Job, total: int, tally: RunTally) -> None:
         self._pool, self._job, self._unordered, self._tally = pool, job, total, tally
@@ -111,6 +111,6 @@ class RandomisersAhead:
         if not (self._orders and self._orders[0].done()):
             return []
         self._order()
-        noise, tally = self._orders.popleft().result()
+        randomisers, tally = self._orders.popleft().result()
         self._tally.add(tally)
-        return noise
+        return randomisers

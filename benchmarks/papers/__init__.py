@@ -4,10 +4,10 @@ from concurrent.futures import Executor
 from pathlib import Path
 
 from cora.benchmarks.papers import cora_paper, sihag_tajer
-from cora.benchmarks.papers.output import Table
+from cora.benchmarks.papers.output import PaperTable
 
 
-def reproduce(folder: Path, pool: Executor, effort: float = 1.0) -> list[Table]:
+def reproduce(folder: Path, pool: Executor, effort: float = 1.0) -> list[PaperTable]:
     """Write the figures and tables into `folder`. `effort` scales the number of Monte Carlo trials."""
     folder.mkdir(parents=True, exist_ok=True)
     later = [pool.submit(part, effort) for part in (sihag_tajer.table_1, sihag_tajer.beyond)]

@@ -12,7 +12,7 @@ import numpy as np
 from cora.aggregation.protocol import Protocol
 from cora.basestation.analysis import Analysis
 from cora.basestation.det import Det, Split
-from cora.benchmarks.papers.output import Table, figure
+from cora.benchmarks.papers.output import PaperTable, figure
 from cora.common.floats import Floats
 from cora.nodes.attacks import Offset, Sophisticated, best_attack
 from cora.nodes.fields import Field, PowerExponential
@@ -32,7 +32,7 @@ _MEAN_CORRELATION = 0.9495  # of the paper's power-exponential field
 Correlation = float | PowerExponential
 
 
-class Measured(NamedTuple):
+class Simulated(NamedTuple):
     """Named as the methods of `Analysis`, which they check."""
 
     improvement_published: float
@@ -52,7 +52,7 @@ def monte_carlo(
     rounds: int,
     alpha: float = ALPHA,
     sly: bool = False,
-) -> Measured:
+) -> Simulated:
     """Rounds through the three roles on the plain engine. As in the paper, an extrapolated round has no error."""
     seed = hash((nodes, victims, offset))
     protocol = Protocol("cora", Sum, functools.partial(CoraEstimator, det=_det(correlation, alpha)))
@@ -61,7 +61,7 @@ def monte_carlo(
     run = replay(Source.of_field(Field(nodes, correlation, seed=seed), rounds), options, [attack])
     missed, power = run.table["alarm"].to_numpy() == 0, (offset**2 + 1) / nodes**2
     errors = (run.table["estimate"].to_numpy() - run.clean_means[:, 0])[missed]
-    return Measured(power * (1 - missed.mean()), power * missed.mean(), np.square(errors).sum() / rounds)
+    return Simulated(power * (1 - missed.mean()), power * missed.mean(), np.square(errors).sum() / rounds)
 
 
 def sophisticated_distortion(
@@ -83,11 +83,11 @@ def sophisticated_distortion(
     return distortions
 
 
-def reproduce(folder: Path, effort: float, pool: Executor) -> list[Table]:
+def reproduce(folder: Path, effort: float, pool: Executor) -> list[PaperTable]:
     rounds = max(20, int(1500 * effort))
 
     @functools.cache
-    def dot(*case: Any, **variant: Any) -> Future[Measured]:
+    def dot(*case: Any, **variant: Any) -> Future[Simulated]:
         nodes, victims, correlation, offset = case
         return pool.submit(monte_carlo, nodes, victims, correlation, offset, rounds, **variant)
 
@@ -138,7 +138,7 @@ _LABELS = {
 }
 
 
-def _figure_8(folder: Path, trials: int, pool: Executor, dot: Callable[..., Future[Measured]]) -> Table:
+def _figure_8(folder: Path, trials: int, pool: Executor, dot: Callable[..., Future[Simulated]]) -> PaperTable:
     offsets = list(range(11))
     fields: dict[str, Correlation] = {"r = 0": 0.0, "r = 0.5": 0.5, "power-exponential": PowerExponential()}
     curves = {
@@ -158,10 +158,10 @@ def _figure_8(folder: Path, trials: int, pool: Executor, dot: Callable[..., Futu
         for name, r, claimed in (("0", 0.0, 2.5), ("0.95", 0.95, 1.2))
     ]
     header = ["r", "published ceiling", "ours, g = 7", "g = 10", "g = 20"]
-    return Table("CORA: the sophisticated attacker's distortion, n = 10, t = 2", header, rows)
+    return PaperTable("CORA: the sophisticated attacker's distortion, n = 10, t = 2", header, rows)
 
 
-def _table_1(dots: list[Future[Measured]]) -> Table:
+def _table_1(dots: list[Future[Simulated]]) -> PaperTable:
     offsets = np.arange(8.0)
     constant, distance = (Analysis(10, 2, r, alpha=ALPHA) for r in (0.95, PowerExponential()))
     columns: dict[str, Sequence[float] | Floats] = {
@@ -173,7 +173,9 @@ def _table_1(dots: list[Future[Measured]]) -> Table:
         "ours, by distance": distance.improvement_published(offsets),
         "r = 0.95, exact formula": constant.improvement(offsets),
     }
-    return Table("CORA Table 1: improvement, n = 10, t = 2", list(columns), list(zip(*columns.values(), strict=True)))
+    return PaperTable(
+        "CORA Table 1: improvement, n = 10, t = 2", list(columns), list(zip(*columns.values(), strict=True))
+    )
 
 
 def _diagrams(folder: Path) -> None:

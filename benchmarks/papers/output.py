@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 
-class Table(NamedTuple):
+class PaperTable(NamedTuple):
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]

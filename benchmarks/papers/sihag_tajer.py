@@ -11,7 +11,7 @@ from scipy import stats
 from cora.basestation import bayes
 from cora.basestation.bayes.hypotheses import Trials
 from cora.basestation.bayes.joint import joint_estimate
-from cora.benchmarks.papers.output import Table, figure
+from cora.benchmarks.papers.output import PaperTable, figure
 from cora.common.floats import Floats
 from cora.fusion import fusion_protocol, gaussian_model, model_source
 from cora.replay.options import Options
@@ -41,7 +41,7 @@ def isolation_errors(measurements: int, trials: int) -> list[float]:
     return [float((each != sample.anomalous).any(axis=1).mean()) for each in named]
 
 
-def figure_1(folder: Path, effort: float, pool: Executor) -> list[Table]:
+def figure_1(folder: Path, effort: float, pool: Executor) -> list[PaperTable]:
     counts, sensors = np.array([1, 2, 5, 10, 20, 30, 40, 60, 80, 100]), isolation_model(1).sensors
     errors = np.array(list(pool.map(isolation_errors, counts.tolist(), [int(100_000 * effort)] * len(counts))))
     with figure(folder / "sihag-tajer-1.png", "Sihag and Tajer Fig. 1: isolation error", height=3.8) as ((axes,),):
@@ -50,7 +50,7 @@ def figure_1(folder: Path, effort: float, pool: Executor) -> list[Table]:
         axes.semilogy(counts, stats.f.cdf(0.5, counts, counts), ":", color="black", label="X known (closed form)")
         axes.set(xlabel="measurements per sensor k", ylabel="probability of naming the wrong sensor")
     exponents = [bayes.isolation_exponent(sensors, 1, published=True), bayes.isolation_exponent(sensors, 1)]
-    return [Table("Sihag and Tajer: error exponent, K = 1", ["published formula", "corrected"], [exponents])]
+    return [PaperTable("Sihag and Tajer: error exponent, K = 1", ["published formula", "corrected"], [exponents])]
 
 
 def worst_cost(sample: Trials, decided: np.ndarray, estimates: Floats) -> float:
@@ -60,7 +60,7 @@ def worst_cost(sample: Trials, decided: np.ndarray, estimates: Floats) -> float:
     return max(float(np.mean((estimates - sample.x)[case] ** 2)) for case in cases if case.any())
 
 
-def table_1(effort: float) -> list[Table]:
+def table_1(effort: float) -> list[PaperTable]:
     model, rows = gaussian_model(2, 3, 0.5625, 4, points=64), []
     sample = bayes.simulate(model, TWO_SENSORS, int(200_000 * effort), seed=9)
     for rho, alpha, beta, published in TABLE_ROWS:
@@ -78,7 +78,7 @@ def table_1(effort: float) -> list[Table]:
         "optimal cost",
         "least beta",
     ]
-    return [Table("Sihag and Tajer Table 1: scalable cost over optimal cost", header, rows)]
+    return [PaperTable("Sihag and Tajer Table 1: scalable cost over optimal cost", header, rows)]
 
 
 def estimator_errors(trials: int) -> dict[str, float]:
@@ -107,13 +107,13 @@ def fusion_errors(
     return [float(np.mean((estimate - run.table["truth"]) ** 2)) for estimate in (run.table["estimate"], optimum)]
 
 
-def beyond(effort: float) -> list[Table]:
+def beyond(effort: float) -> list[PaperTable]:
     rows = []
     for nodes, rounds, drift in ((20, 1500, None), (1000, 50, None), (1000, 50, 0.01)):
         ours, optimum = fusion_errors(nodes, max(2, int(rounds * effort)), drift)
         rows.append([nodes, "fresh each round" if drift is None else "drifting", ours, optimum, ours / optimum])
     errors = list(estimator_errors(int(20_000 * effort)).items())
     return [
-        Table("Estimators for 20 sensors", ["estimator", "mean squared error"], errors),
-        Table("Protocol fusion", ["sensors", "parameter", "fusion", "plaintext optimum", "ratio"], rows),
+        PaperTable("Estimators for 20 sensors", ["estimator", "mean squared error"], errors),
+        PaperTable("Protocol fusion", ["sensors", "parameter", "fusion", "plaintext optimum", "ratio"], rows),
     ]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from cora.benchmarks.peer_worker import Integers
 from cora.benchmarks.peers import Peers, local, phe_integers
 from cora.benchmarks.speed import bulk, live
-from cora.benchmarks.timing import Effort, Figure, Row, race
+from cora.benchmarks.timing import Effort, Figure, Race, race
 from cora.crypto import generate_keypair
 
 
-def measure(bits: int, effort: Effort, peers: Peers) -> Iterator[Row]:
+def measure(bits: int, effort: Effort, peers: Peers) -> Iterator[Race]:
     """What a live deployment pays comes first, and then what bulk work gains from a large table."""
     generation = race({"cora": lambda: generate_keypair(bits), "phe": lambda: phe_integers(bits)}, effort.repeats)
     others = peers.set_up(Integers, bits)
@@ -17,7 +17,7 @@ def measure(bits: int, effort: Effort, peers: Peers) -> Iterator[Row]:
     others = {"phe": local(phe_integers(bits)), **others}
     _, key = generate_keypair(bits)
     yield from live.measure(key, others, effort)
-    yield Row("key generation", generation, "one sample for sf-heu and pypaillier, with their tables")
+    yield Race("key generation", generation, "one sample for sf-heu and pypaillier, with their tables")
     yield from bulk.integers(key, others, effort)
     yield from bulk.replayed_rounds(key, effort)
     yield from bulk.arrays(key, peers, effort)

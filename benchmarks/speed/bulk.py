@@ -10,8 +10,8 @@ from gmpy2 import mpz
 
 from cora.benchmarks.peer_worker import ARRAY_RESOLUTION, ARRAY_TERMS, Arrays, Integers, timed
 from cora.benchmarks.peers import Library, Peers, encryptions, local, random_values, turns
-from cora.benchmarks.rounds import PUBLISHED, Rig, Round, simulated
-from cora.benchmarks.timing import Effort, Figure, Row, race
+from cora.benchmarks.rounds import PUBLISHED, Rig, TimedRound, simulated
+from cora.benchmarks.timing import Effort, Figure, Race, race
 from cora.common.units import duration
 from cora.crypto import PrivateKey, PublicKey
 from cora.crypto.randomisers.shape import BATCH
@@ -40,29 +40,29 @@ _FRESH = {
 }
 
 
-def integers(key: PrivateKey, others: dict[str, Library], effort: Effort) -> Iterator[Row]:
+def integers(key: PrivateKey, others: dict[str, Library], effort: Effort) -> Iterator[Race]:
     ours = Integers(key.public.encrypt_many, key.public.sum, key.decrypt)
     libraries = {"cora": local(ours), **others}
     yield from _fresh_process(key, effort.repeats)
     table = race({"cora": lambda: key.public.noise.expect(effort.work_ahead)}, 1)
-    yield Row("large noise table", table, bytes={"cora": key.public.noise.table_bytes})
+    yield Race("large table of randomisers", table, bytes={"cora": key.public.noise.table_bytes})
     yield from _encryption(key.public, libraries, effort, table["cora"].median)
 
     values, copies = random_values(_DISTINCT_TERMS), effort.terms // _DISTINCT_TERMS
     for library in libraries.values():
         library("encrypt_values", values)
         library("repeat_terms", copies)
-    yield Row(f"sum of {effort.terms:,}", race(turns(libraries, "add_terms"), effort.repeats))
+    yield Race(f"sum of {effort.terms:,}", race(turns(libraries, "add_terms"), effort.repeats))
     for name, library in libraries.items():
         if round(library("decrypt_total").result) != sum(values) * copies:  # pypaillier gives floats
             raise RuntimeError(f"{name} gave a wrong sum")
     decryptions = turns(libraries, "decrypt_total")
-    yield Row("decryption", race(decryptions, effort.short_turns), "constant time in Cora")
+    yield Race("decryption", race(decryptions, effort.short_turns), "constant time in Cora")
     ours.decrypt = functools.partial(key.decrypt, threaded=True)
-    yield Row("decryption on two threads", race(decryptions, effort.short_turns, wall=True), "wall time")
+    yield Race("decryption on two threads", race(decryptions, effort.short_turns, wall=True), "wall time")
 
 
-def _fresh_process(key: PrivateKey, repeats: int) -> Iterator[Row]:
+def _fresh_process(key: PrivateKey, repeats: int) -> Iterator[Race]:
     first: dict[str, list[float]] = {name: [] for name in _FRESH}
     ten: dict[str, list[float]] = {name: [] for name in _FRESH}
     for _ in range(repeats):
@@ -72,25 +72,25 @@ def _fresh_process(key: PrivateKey, repeats: int) -> Iterator[Row]:
             first[name].append(after_one)
             ten[name].append(after_ten / 10)
     for work, samples in ("first encryption in a fresh process", first), ("each of the first ten", ten):
-        yield Row(work, {name: Figure.of(own) for name, own in samples.items()})
+        yield Race(work, {name: Figure.of(own) for name, own in samples.items()})
 
 
 def _encryption(
     public: PublicKey, libraries: dict[str, Library], effort: Effort, table_seconds: float
-) -> Iterator[Row]:
-    values = random_values(BATCH)  # so that each turn makes just the noise that it uses
+) -> Iterator[Race]:
+    values = random_values(BATCH)  # so that each turn makes just the randomisers that it uses
     work, counts = encryptions(libraries, BATCH)
     seconds = race(work, effort.batch_turns, counts)
     rival = min((name for name in seconds if name != "cora"), key=lambda name: seconds[name].median)
     gain = seconds[rival].median - seconds["cora"].median
     note = f"the table breaks even with {rival} after {math.ceil(table_seconds / gain):,}" if gain > 0 else ""
-    yield Row("bulk encryption", seconds, note)
+    yield Race("bulk encryption", seconds, note)
     public.precompute(len(values) * effort.batch_turns)
     online = race({"cora": lambda: [public.encrypt(value) for value in values]}, effort.batch_turns, len(values))
-    yield Row("encryption with precomputed noise", online)
+    yield Race("encryption with precomputed randomisers", online)
 
 
-def replayed_rounds(key: PrivateKey, effort: Effort) -> Iterator[Row]:
+def replayed_rounds(key: PrivateKey, effort: Effort) -> Iterator[Race]:
     chosen = f"{effort.protocol} round"
     rigs = {
         chosen: Rig(key, simulated(effort.nodes), effort.protocol),
@@ -98,7 +98,7 @@ def replayed_rounds(key: PrivateKey, effort: Effort) -> Iterator[Row]:
         f"{_CHANNELS}-channel {PUBLISHED} round": Rig(key, simulated(effort.nodes, _CHANNELS), PUBLISHED),
     }
     terms = [mpz(int(ciphertext)) for ciphertext in key.public.encrypt_many(range(effort.nodes))]
-    rounds: dict[str, list[Round]] = {work: [] for work in rigs}
+    rounds: dict[str, list[TimedRound]] = {work: [] for work in rigs}
     bare = []
     for _ in range(effort.repeats):
         bare.append(timed(key.public.raw_sum, terms).cpu / effort.nodes)
@@ -106,13 +106,13 @@ def replayed_rounds(key: PrivateKey, effort: Effort) -> Iterator[Row]:
             rounds[work].append(rig.time_round())
     for work, own in rounds.items():
         seconds = {"cora": Figure.of(each.seconds for each in own)}
-        yield Row(f"replayed {work} of {effort.nodes:,} nodes", seconds, "no proofs; all share the large table")
+        yield Race(f"replayed {work} of {effort.nodes:,} nodes", seconds, "no proofs; all share the large table")
     ours, floor = Figure.of(each.aggregator / effort.nodes for each in rounds[chosen]), Figure.of(bare).median
     note = f"{ours.median / floor:.2f}x a bare multiply-and-reduce ({duration(floor)})"
-    yield Row("aggregator without proofs, per report", {"cora": ours}, note)
+    yield Race("aggregator without proofs, per report", {"cora": ours}, note)
 
 
-def arrays(key: PrivateKey, peers: Peers, effort: Effort) -> Iterator[Row]:
+def arrays(key: PrivateKey, peers: Peers, effort: Effort) -> Iterator[Race]:
     """Floats, as in a model update."""
     key = PrivateKey(PublicKey.from_bytes(bytes(key.public)), key.p, key.q)  # builds only the table that this earns
     encrypt = functools.partial(key.public.encrypt_array, low=-1, high=1, resolution=ARRAY_RESOLUTION)
@@ -133,6 +133,6 @@ def arrays(key: PrivateKey, peers: Peers, effort: Effort) -> Iterator[Row]:
             raise RuntimeError(f"{name} gave a wrong array")
     sizes = {name: library("bytes_per_value").result for name, library in libraries.items()}
     note = f"sf-heu with its batch encoder, on 1 value in {_SLOW_SHARE}; tenseal's CKKS is approximate"
-    yield Row(f"encrypting {effort.floats:,} floats, per value", encryption, note, sizes)
-    yield Row("the first such array, with its table", first)
-    yield Row("decrypting them, per value", decryption)
+    yield Race(f"encrypting {effort.floats:,} floats, per value", encryption, note, sizes)
+    yield Race("the first such array, with its table", first)
+    yield Race("decrypting them, per value", decryption)

@@ -13,7 +13,7 @@ import numpy as np
 from cora.aggregation.task import Channel
 from cora.benchmarks.peer_worker import timed
 from cora.benchmarks.peers import phe_integers, random_values
-from cora.benchmarks.timing import Figure, Row
+from cora.benchmarks.timing import Figure, Race
 from cora.common.errors import CoraError
 from cora.common.units import duration
 from cora.crypto import generate_keypair
@@ -30,7 +30,7 @@ _NODE, _AT_THE_CALL, _STATION = "node", "node at the call", "station"
 _CHECK, _AGGREGATOR = "checking a report", "aggregator, per report"
 
 
-class _Turn(NamedTuple):
+class _Lap(NamedTuple):
     seconds: dict[str, float]  # by role
     upload: int = 0
 
@@ -49,7 +49,7 @@ class _Fleet:
         channel = self._channel
         return np.random.default_rng().uniform(channel.low, channel.high, (_NODES, channel.length or 1))
 
-    def turn(self) -> _Turn:
+    def turn(self) -> _Lap:
         aggregator, readings = self._aggregator, self.readings()
         opened = timed(aggregator.open, self.station.announce())
         idle = answering = checking = 0.0
@@ -67,10 +67,10 @@ class _Fleet:
         seconds = {_NODE: idle + answering, _AT_THE_CALL: answering}
         seconds |= {_CHECK: checking, _AGGREGATOR: opened.cpu + checking + released.cpu}
         by_role = {role: each / _NODES for role, each in seconds.items()} | {_STATION: concluded.cpu}
-        return _Turn(by_role, len(report.result))
+        return _Lap(by_role, len(report.result))
 
 
-def _prio3(program: Path, *arguments: object) -> _Turn:
+def _prio3(program: Path, *arguments: object) -> _Lap:
     """docs/benchmarks.md says what the program takes and prints."""
     command, one_thread = [str(program.absolute()), *map(str, arguments)], os.environ | {"GOMAXPROCS": "1"}
     try:
@@ -78,7 +78,7 @@ def _prio3(program: Path, *arguments: object) -> _Turn:
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         raise CoraError(f"{program} did not print four figures for Prio3: {error}") from None
     milliseconds = {_NODE: client, _AT_THE_CALL: client, _CHECK: servers, _AGGREGATOR: servers}
-    return _Turn({role: each / 1000 for role, each in milliseconds.items()}, int(upload))
+    return _Lap({role: each / 1000 for role, each in milliseconds.items()}, int(upload))
 
 
 def _chunk_length(entries: int) -> int:
@@ -88,28 +88,28 @@ def _chunk_length(entries: int) -> int:
     return math.ceil(bits / chunks)
 
 
-def vectors(entries: int, key_bits: int, repeats: int, program: Path | None) -> list[Row]:
+def vectors(entries: int, key_bits: int, repeats: int, program: Path | None) -> list[Race]:
     channel = Channel("vector", low=0, high=2**_ENTRY_BITS - 1, resolution=1, length=entries)
     fleet, (public, private) = _Fleet(channel, key_bits), generate_keypair(key_bits)
     room = fleet.station.plan.task.max_nodes
     array = public.encrypt_array(fleet.readings()[0], low=0, high=channel.high, resolution=1, max_terms=room)
-    others = {"decrypt_array": lambda: _Turn({_STATION: timed(private.decrypt_array, array).cpu})}
+    others = {"decrypt_array": lambda: _Lap({_STATION: timed(private.decrypt_array, array).cpu})}
     if program:
         others["Prio3"] = lambda: _prio3(program, "vec", 2, entries, _ENTRY_BITS, _chunk_length(entries))
     return _race(f"{entries:,} entries", fleet, others, repeats)
 
 
-def numbers(key_bits: int, repeats: int, program: Path | None) -> list[Row]:
+def numbers(key_bits: int, repeats: int, program: Path | None) -> list[Race]:
     phe, values = phe_integers(key_bits), random_values(_ENCRYPTIONS_PER_TURN)
 
-    def encryption() -> _Turn:
-        return _Turn(dict.fromkeys((_NODE, _AT_THE_CALL), timed(phe.encrypt_values, values).cpu / len(values)))
+    def encryption() -> _Lap:
+        return _Lap(dict.fromkeys((_NODE, _AT_THE_CALL), timed(phe.encrypt_values, values).cpu / len(values)))
 
     others = {"phe": encryption} | ({"Prio3": lambda: _prio3(program, "sum", _NUMBERS_PER_TURN)} if program else {})
     return _race("one number", _Fleet(_NUMBER, key_bits), others, repeats)
 
 
-def _race(work: str, fleet: _Fleet, others: Mapping[str, Callable[[], _Turn]], repeats: int) -> list[Row]:
+def _race(work: str, fleet: _Fleet, others: Mapping[str, Callable[[], _Lap]], repeats: int) -> list[Race]:
     first, uploads = fleet.turn(), {}
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for _ in range(repeats):
@@ -121,5 +121,5 @@ def _race(work: str, fleet: _Fleet, others: Mapping[str, Callable[[], _Turn]], r
     for role, by_name in samples.items():
         figures = {name: Figure.of(seconds) for name, seconds in by_name.items()}
         note = f"{duration(first.seconds[role])} in the first round"
-        rows.append(Row(f"{work}: {role}", figures, note, dict(uploads) if role == _NODE else {}))
+        rows.append(Race(f"{work}: {role}", figures, note, dict(uploads) if role == _NODE else {}))
     return rows

@@ -2,13 +2,13 @@
 
 from cora.crypto.proofs.audit import AuditKey, add_handles, check_bounds, prove_bounds
 from cora.crypto.proofs.reports import Proven, Setting, failing, prove
-from cora.crypto.proofs.statement import CHUNK_BITS, Field, Part, Statement
+from cora.crypto.proofs.statement import CHUNK_BITS, Part, ProofField, Statement
 
 __all__ = [
     "CHUNK_BITS",
     "AuditKey",
-    "Field",
     "Part",
+    "ProofField",
     "Proven",
     "Setting",
     "Statement",

@@ -74,7 +74,7 @@ def commit(bases: list[Point], factors: list[int]) -> Point:
     return sum((multiples(base).sum(factor % ORDER) for base, factor in zip(bases, factors, strict=True)), IDENTITY)
 
 
-class _Window(dict[int, Point]):
+class _EightBases(dict[int, Point]):
     """The sum of each subset of eight bases, worked out when first asked for."""
 
     def __init__(self, bases: Iterable[Point]) -> None:
@@ -92,7 +92,7 @@ class SubsetSums:
     """Sums of fixed bases in G1, at one addition for eight of them."""
 
     def __init__(self, bases: list[Point]) -> None:
-        self._bases, self._windows = bases, [_Window(eight) for eight in itertools.batched(bases, 8, strict=False)]
+        self._bases, self._windows = bases, [_EightBases(eight) for eight in itertools.batched(bases, 8, strict=False)]
 
     def fill(self) -> None:
         """Work out every window now."""

@@ -16,7 +16,7 @@ _ROWS_THAT_REPAY_NUMPY = 16
 _BIT_OF_DIGIT = bytes.maketrans(b"01", b"\0\1")
 
 
-class Row(NamedTuple):
+class Witness(NamedTuple):
     opening: Opening
     pad: int  # π
     image: Image
@@ -26,8 +26,8 @@ class Row(NamedTuple):
 class Rows(NamedTuple):
     """Those of one fold. As `prepare` leaves them, only the mask has bits. Using them twice gives the values away."""
 
-    rows: list[Row]
-    mask: Row
+    rows: list[Witness]
+    mask: Witness
 
 
 def prove(claim: Claim, context: bytes, values: Sequence[Sequence[int]], prepared: list[Rows]) -> Proof:
@@ -59,7 +59,7 @@ def _random_blinds(counts: Counts, exponent_limit: int) -> Opening:
     return Opening([], 0, random_scalar(), part_blinds, exponents)
 
 
-def _blinded(claim: Claim, counts: Counts, openings: list[Opening]) -> list[Row]:
+def _blinded(claim: Claim, counts: Counts, openings: list[Opening]) -> list[Witness]:
     """Rows that commit to their blinds, pads and randomisers alone."""
     blinding, pads = curve.multiples(generator("H")), [random_scalar() for _ in openings]
     of_bits = blinding.sums([opening.bits_blind for opening in openings])
@@ -77,11 +77,11 @@ def _blinded(claim: Claim, counts: Counts, openings: list[Opening]) -> list[Row]
             parts=list(islice(parts, counts.parts + counts.squares)),
             handles=list(islice(handles, counts.handles)),
         )
-        rows.append(Row(opening, pad, image))
+        rows.append(Witness(opening, pad, image))
     return rows
 
 
-def with_values(claim: Claim, fold: Fold, blanks: list[Row], rows: list[list[int]]) -> list[Row]:
+def with_values(claim: Claim, fold: Fold, blanks: list[Witness], rows: list[list[int]]) -> list[Witness]:
     """Raises OutOfRange unless the values are allowed."""
     bits, start, of_parts = [0] * len(rows), 0, []
     for part, fields in zip(fold.parts, fold.fields_of_parts, strict=True):
@@ -93,20 +93,20 @@ def with_values(claim: Claim, fold: Fold, blanks: list[Row], rows: list[list[int
     for blank, values, own_bits, point, *parts in zip(blanks, rows, bits, of_bits, *of_parts, strict=True):
         lowest_first = f"{own_bits | 1 << start:b}"[:0:-1].encode().translate(_BIT_OF_DIGIT)
         opening = blank.opening._replace(bits=lowest_first, squares=fold.squares(values))
-        filled.append(_filled(claim, fold, Row(opening, blank.pad, blank.image, values), point, parts))
+        filled.append(_filled(claim, fold, Witness(opening, blank.pad, blank.image, values), point, parts))
     return filled
 
 
-def with_vector(claim: Claim, fold: Fold, blank: Row, vector: list[int], squares: int) -> Row:
+def with_vector(claim: Claim, fold: Fold, blank: Witness, vector: list[int], squares: int) -> Witness:
     """Likewise with any integers in place of the bits."""
     values = fold.field_values(vector)
     parts = [curve.commit(generators("J", len(chunks)), chunks) for chunks in fold.chunks(values)]
     opening = blank.opening._replace(bits=vector, squares=squares)
     of_bits = curve.bit_table(fold.bit_count).combine(vector)
-    return _filled(claim, fold, Row(opening, blank.pad, blank.image, values), of_bits, parts)
+    return _filled(claim, fold, Witness(opening, blank.pad, blank.image, values), of_bits, parts)
 
 
-def _filled(claim: Claim, fold: Fold, row: Row, bits: curve.Point, parts: list[curve.Point]) -> Row:
+def _filled(claim: Claim, fold: Fold, row: Witness, bits: curve.Point, parts: list[curve.Point]) -> Witness:
     ciphertexts, blinded_bits, blinded_parts, handles = row.image
     if claim.key and ciphertexts:
         ciphertexts = list(map(claim.key.raw_add, ciphertexts, fold.packed(row.values), strict=True))

@@ -11,7 +11,7 @@ from cora.crypto.proofs import encoding, prover, verifier
 from cora.crypto.proofs.claim import Claim
 from cora.crypto.proofs.curve import hashed
 from cora.crypto.proofs.encoding import Proof
-from cora.crypto.proofs.statement import CHUNK_BITS, Field, Part, Statement
+from cora.crypto.proofs.statement import CHUNK_BITS, Part, ProofField, Statement
 
 _CONTEXT_BYTES = 32
 
@@ -27,7 +27,7 @@ class IntegerRange:
         span = self.high - self.low
         if span < 0 or span.bit_length() > CHUNK_BITS:
             raise OutOfRange(f"a range needs low <= high, and high - low below 2^{CHUNK_BITS}")
-        field = Field(span, plaintext=0, shift=0, width=span.bit_length())
+        field = ProofField(span, plaintext=0, shift=0, width=span.bit_length())
         self._claim = Claim(Statement([Part([field])], plaintexts=1), key)
 
     def encrypt(self, value: SupportsIndex, context: bytes) -> tuple[Ciphertext, bytes]:

@@ -11,7 +11,7 @@ from cora.crypto.errors import InvalidKey, InvalidProof
 from cora.crypto.paillier import PublicKey
 from cora.crypto.parallel import forget_on_fork
 from cora.crypto.proofs import curve, encoding, prover, verifier
-from cora.crypto.proofs.claim import Claim, randomisers_of
+from cora.crypto.proofs.claim import Claim
 from cora.crypto.proofs.encoding import Proof
 from cora.crypto.proofs.statement import Statement
 
@@ -29,7 +29,6 @@ class Setting:
         if self.audit == curve.IDENTITY or not curve.in_group(self.audit):
             raise InvalidKey("the audit key must be in the curve's group of prime order, and not its identity")
         self.key, self.audit_public = key, audit_public
-        self.noise = randomisers_of(key)
         self.claim = lru_cache(_CACHED_CLAIMS)(partial(Claim, key=key, audit=self.audit))
         self.forget()
         forget_on_fork(self)

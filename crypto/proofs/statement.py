@@ -20,7 +20,7 @@ CHUNK_BITS = 250  # below the group's order, so chunks that are equal in the gro
 MAX_FOLD_BITS = 1 << 29  # keeps the responses far below the group's order, and the prover's float64 sums exact
 
 
-class Field(NamedTuple):
+class ProofField(NamedTuple):
     """An integer from 0 to `span`, at bit `shift` of plaintext number `plaintext`. `width` has room for a sum."""
 
     span: int
@@ -42,13 +42,13 @@ class Part:
     Its values are those of its fields, and then those of each vector, with the padding.
     """
 
-    fields: Sequence[Field]
+    fields: Sequence[ProofField]
     groups: Sequence[range] = ()
     vectors: Sequence[Vector] = ()
 
     @classmethod
     def of(cls, block: Block) -> Part:
-        fields = [Field(place.span, place.plaintext, place.shift, place.width) for place in block.places]
+        fields = [ProofField(place.span, place.plaintext, place.shift, place.width) for place in block.places]
         return cls(fields, block.flag_groups, block.vectors)
 
     def __post_init__(self) -> None:
@@ -66,7 +66,7 @@ class Part:
     def vector_rows(self) -> list[Part]:
         """The layout of each vector's rows. It has no groups, since a group that spanned rows would bind in none."""
         return [
-            Part([Field(vector.span, 0, column * vector.width, vector.width) for column in range(vector.columns)])
+            Part([ProofField(vector.span, 0, column * vector.width, vector.width) for column in range(vector.columns)])
             for vector in self.vectors
         ]
 
@@ -266,7 +266,7 @@ def _folds_of(vector: Vector, row: Part) -> list[Fold]:
     farthest = max(abs(vector.low), abs(vector.low + vector.span))
     if (vector.size * farthest**2) >> CHUNK_BITS:
         raise OutOfRange("the squares of this vector could add up to more than a proof can hold")
-    total = Part([Field(vector.max_squares, 0, 0, vector.max_squares.bit_length())])
+    total = Part([ProofField(vector.max_squares, 0, 0, vector.max_squares.bit_length())])
     return [Fold([row], 1, vector.rows, origin=-vector.low), Fold([total], 0)]
 
 
@@ -274,7 +274,7 @@ def _runs(lengths: list[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(accumulate(lengths, initial=0))]
 
 
-def _check_places(fields: list[Field], plaintexts: int) -> None:
+def _check_places(fields: list[ProofField], plaintexts: int) -> None:
     if any(field.plaintext >= plaintexts for field in fields):
         raise OutOfRange(f"a field lies beyond the statement's {plaintexts} plaintexts")
     ordered = sorted(fields, key=lambda field: (field.plaintext, field.shift, field.width))

@@ -53,12 +53,12 @@ def feed(data):
     import msgspec
 
     from cora.aggregation.aggregator import Aggregator, Child
-    from cora.aggregation.wire import HEADER, VERSION, Announced, Kind, Refused
+    from cora.aggregation.wire import HEADER, VERSION, Announced, MessageKind, Refused
 
     if len(data) < 2:
         return
     net, kind, body = deployment(data[0] % len(SETUPS)), KINDS[data[1] % len(KINDS)], data[2:]
-    header = HEADER.pack(VERSION, Kind.ANNOUNCEMENT, net.plan.id, net.question.round + 1)
+    header = HEADER.pack(VERSION, MessageKind.ANNOUNCEMENT, net.plan.id, net.question.round + 1)
     terms, roster, message = net.announcement[HEADER.size : -64], net.station.roster_bytes, body
     if kind == "report prefix":
         message = net.question.report_prefix + body

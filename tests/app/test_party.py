@@ -9,7 +9,7 @@ import pytest
 
 import cora
 from cora import protocols
-from cora.aggregation.wire import HEADER, VERSION, Kind
+from cora.aggregation.wire import HEADER, VERSION, MessageKind
 from cora.crypto.proofs import prover
 from cora.parties.calls import Call
 from cora.parties.cards import Card
@@ -236,7 +236,7 @@ def test_only_the_station_puts_accepted_terms_in_force():
     parties = Parties(count=3)
     offer, node = parties.station.revise(max_nodes=50), parties.nodes["n0"]
     node.accept(offer)
-    unsigned = HEADER.pack(VERSION, Kind.ANNOUNCEMENT, Offer.from_bytes(offer).terms.task.id, 1) + bytes(99)
+    unsigned = HEADER.pack(VERSION, MessageKind.ANNOUNCEMENT, Offer.from_bytes(offer).terms.task.id, 1) + bytes(99)
     with pytest.raises(cora.Refused, match="bad_signature"):
         node.report(Call(unsigned).seal(node._from_above), 20)
     assert node.in_force.revision == 1

@@ -8,8 +8,8 @@ from cheating import CONTEXT, READING, SMALL_ORDER, STATEMENT, TWO_CHUNKS, VALUE
 from cora.crypto import InvalidKey, InvalidProof, OutOfRange
 from cora.crypto.proofs import (
     AuditKey,
-    Field,
     Part,
+    ProofField,
     Statement,
     add_handles,
     check_bounds,
@@ -58,7 +58,7 @@ def test_other_sums_with_the_same_chunks_fail(audit_key, reports, sums):
 
 
 def test_no_chunk_reaches_the_order_of_the_group():
-    part = Part([Field(1, 0, 51 * index, 51) for index in range(20)])
+    part = Part([ProofField(1, 0, 51 * index, 51) for index in range(20)])
     assert max(part.chunks([(1 << 51) - 1] * 20)) < ORDER
 
 
@@ -106,7 +106,7 @@ def test_an_addition_beyond_its_bounds_is_refused(cheat):
 
 
 def test_any_changed_byte_of_a_proof_of_bounds_is_refused(setting):
-    part = Part([Field(2, 0, 0, 8)])
+    part = Part([ProofField(2, 0, 0, 8)])
     proof, _ = prove_bounds(setting, part, CONTEXT, [1])
     for place in range(len(proof)):
         changed = bytearray(proof)

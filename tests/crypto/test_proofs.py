@@ -28,8 +28,8 @@ from cheating import (
 )
 from cora.crypto import CoraError, InvalidKey, InvalidProof, OutOfRange, PrivateKey, PublicKey, phe_interop
 from cora.crypto.proofs import (
-    Field,
     Part,
+    ProofField,
     Proven,
     Setting,
     Statement,
@@ -43,7 +43,7 @@ from cora.crypto.proofs.curve import ORDER, generator
 from cora.crypto.proofs.statement import MAX_FOLD_BITS
 from support import reseed
 
-TINY = Statement([Part([Field(2, 0, 0, 8)])], plaintexts=1)
+TINY = Statement([Part([ProofField(2, 0, 0, 8)])], plaintexts=1)
 
 
 def test_an_honest_report_holds_and_decrypts_to_its_fields(setting, private):
@@ -62,7 +62,7 @@ def test_a_key_from_phe_proves(audit_key):
     assert theirs.raw_decrypt(int(proven.ciphertexts[0])) == 2
 
 
-@pytest.mark.parametrize(("parts", "values"), [([], []), ([Part([])], [[]]), ([Part([Field(0, 0, 0, 0)])], [[0]])])
+@pytest.mark.parametrize(("parts", "values"), [([], []), ([Part([])], [[]]), ([Part([ProofField(0, 0, 0, 0)])], [[0]])])
 def test_a_statement_without_secrets_proves_a_zero(setting, private, parts, values):
     statement = Statement(parts, plaintexts=1)
     proven = prove(setting, statement, CONTEXT, values)
@@ -74,7 +74,7 @@ def test_a_statement_without_secrets_proves_a_zero(setting, private, parts, valu
 
 def test_the_bits_of_a_field_reach_every_value_of_its_span_and_no_other():
     for span in range(70):
-        field = Field(span, 0, 0, 8)
+        field = ProofField(span, 0, 0, 8)
         assert sum(field.weights) == span
         assert all(weight > 0 for weight in field.weights)
         for value in range(span + 1):
@@ -101,14 +101,14 @@ def test_values_that_break_the_statement_are_named(setting, values, cause):
 @pytest.mark.parametrize(
     ("fields", "groups", "cause"),
     [
-        ([Field(1, 0, 0, 251)], [], "251 bits is wider than the 250"),
-        ([Field(4, 0, 0, 2)], [], "span that its width cannot hold"),
-        ([Field(1, -1, 0, 2)], [], "negative"),
-        ([Field(1, 0, 0, 8), Field(1, 0, 7, 8)], [], "overlap"),
-        ([Field(1, 1, 0, 8)], [], "beyond"),
-        ([Field(1, 0, 2040, 8)], [], "does not fit a key"),
-        ([Field(2, 0, 0, 8)], [range(1)], "span of 1"),
-        ([Field(1, 0, 0, 8)], [range(2)], "no run"),
+        ([ProofField(1, 0, 0, 251)], [], "251 bits is wider than the 250"),
+        ([ProofField(4, 0, 0, 2)], [], "span that its width cannot hold"),
+        ([ProofField(1, -1, 0, 2)], [], "negative"),
+        ([ProofField(1, 0, 0, 8), ProofField(1, 0, 7, 8)], [], "overlap"),
+        ([ProofField(1, 1, 0, 8)], [], "beyond"),
+        ([ProofField(1, 0, 2040, 8)], [], "does not fit a key"),
+        ([ProofField(2, 0, 0, 8)], [range(1)], "span of 1"),
+        ([ProofField(1, 0, 0, 8)], [range(2)], "no run"),
     ],
 )
 def test_unsound_statements_are_refused(setting, fields, groups, cause):
@@ -175,7 +175,7 @@ def test_nothing_can_be_chosen_after_the_challenge(setting):
 def test_a_proof_holds_only_for_its_context_and_statement(setting):
     proven = prove(setting, TINY, CONTEXT, [[1]])
     assert not holds(setting, proven, TINY, b"another sender")
-    assert not holds(setting, proven, Statement([Part([Field(2, 0, 0, 9)])], plaintexts=1))
+    assert not holds(setting, proven, Statement([Part([ProofField(2, 0, 0, 9)])], plaintexts=1))
     with pytest.raises(InvalidProof, match="another statement"):
         failing(setting, STATEMENT, [(CONTEXT, proven)])
 

@@ -15,7 +15,7 @@ from py_arkworks_bls12381 import G1Point, Scalar
 
 from cora.crypto import IntegerRange, InvalidProof, PublicKey
 from cora.crypto.packing import Vector
-from cora.crypto.proofs import AuditKey, Field, Part, Proven, Setting, Statement, check_bounds, failing
+from cora.crypto.proofs import AuditKey, Part, ProofField, Proven, Setting, Statement, check_bounds, failing
 
 VECTORS = json.loads((Path(__file__).parent / "vectors" / "proofs.json").read_text())
 N, HS = (int(VECTORS["key"][name], 16) for name in ("n", "hs"))
@@ -25,7 +25,7 @@ COFACTOR = Scalar(0xD201000000010001)
 
 
 def part_of(described):
-    fields, groups = [Field(*each) for each in described["fields"]], [range(*each) for each in described["groups"]]
+    fields, groups = [ProofField(*each) for each in described["fields"]], [range(*each) for each in described["groups"]]
     return Part(fields, groups, [Vector(**each) for each in described["vectors"]])
 
 

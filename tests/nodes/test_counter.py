@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cora.nodes.counter import Count, Event, Limit, Register, exact
+from cora.nodes.counter import Event, Limit, Readout, Register, exact
 
 
 def follow(values, times=None):
     """The register is stored and loaded between any two counts."""
-    counts = [Count(exact(value), time) for value, time in zip(values, times or range(99), strict=False)]
+    counts = [Readout(exact(value), time) for value, time in zip(values, times or range(99), strict=False)]
     register, steps = Register(counts[0]), []
     for count in counts[1:]:
         register = msgspec.json.decode(msgspec.json.encode(register), type=Register)

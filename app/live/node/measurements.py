@@ -14,7 +14,7 @@ from cora.aggregation.task import Channel
 from cora.common import units
 from cora.common.errors import CoraError
 from cora.live.node import payloads
-from cora.live.node.payloads import Found, Path, Record, Stamp, Unreadable, number
+from cora.live.node.payloads import Found, Path, Snapshot, Stamp, Unreadable, number
 from cora.protocols.categories import codes
 
 Reading = float | list[float]
@@ -163,7 +163,7 @@ class Reader:
                 values.append(Value(lookup.channel.name, scaled if lookup.channel.length else scaled[0], "", topic))
         return values
 
-    def _named(self, record: Record, lookups: list[Lookup], topic: str) -> list[Value]:
+    def _named(self, record: Snapshot, lookups: list[Lookup], topic: str) -> list[Value]:
         values = []
         for lookup in lookups:
             name, own = lookup.channel.name, []
@@ -190,7 +190,7 @@ def _added(values: list[Value], lookup: Lookup) -> Reading:
     return sums if lookup.channel.length else sums[0]
 
 
-def _numbers(record: Record, path: Path, lookup: Lookup) -> dict[str, Reading]:
+def _numbers(record: Snapshot, path: Path, lookup: Lookup) -> dict[str, Reading]:
     """By their names in the message."""
     found = [each.sum if each.sum and lookup.channel.kind == "counter" else each for each in record.find(path)]
     return {each.name: value * lookup.scale for each in found if (value := _in_unit(each, lookup)) is not None}
@@ -214,7 +214,7 @@ def _in_unit(found: Found, lookup: Lookup) -> float | None:
     return value
 
 
-def _vector(record: Record, path: Path, lookup: Lookup) -> dict[str, Reading]:
+def _vector(record: Snapshot, path: Path, lookup: Lookup) -> dict[str, Reading]:
     """A path may lead to an array, or to each of its elements."""
     found = record.find(path) or (record.find(Path("$")) if path.text == lookup.channel.name else [])
     elements = [each.value for each in found]

@@ -94,7 +94,7 @@ class Path:
         return f"[{step}]" if re.fullmatch(r"0|-?[1-9]\d{0,8}", step) else f"[{json.dumps(step)}]"
 
 
-class Record:
+class Snapshot:
     """Values that were measured at one time, each under its name."""
 
     def __init__(self, values: list[Found], stamp: Stamp | None = None) -> None:
@@ -119,7 +119,7 @@ class _AnyCase(dict[str, object]):
         raise KeyError(key)
 
 
-class _Document(Record):
+class _Document(Snapshot):
     def __init__(self, document: _AnyCase | list[object]) -> None:
         super().__init__([], _stamp_in(document) if isinstance(document, dict) else None)
         self._document = document
@@ -185,7 +185,7 @@ class _SenmlFields(msgspec.Struct):
     s: float | None = None
 
 
-def _senml(pack: list[_AnyCase]) -> list[Record]:
+def _senml(pack: list[_AnyCase]) -> list[Snapshot]:
     base: dict[str, object] = {}
     by_time: defaultdict[float, list[Found]] = defaultdict(list)
     for entry in pack:
@@ -207,7 +207,7 @@ def _senml(pack: list[_AnyCase]) -> list[Record]:
         elif summed:
             by_time[time].append(summed)
     return [
-        Record(by_time[time], Stamp("utc" if time >= _SENML_ABSOLUTE_FROM else "relative", time))
+        Snapshot(by_time[time], Stamp("utc" if time >= _SENML_ABSOLUTE_FROM else "relative", time))
         for time in sorted(by_time)
     ]
 
@@ -225,11 +225,11 @@ def _p1_registers(text: str) -> list[Found]:
     return [Found(*line) for line in _P1_LINE.findall(_P1_OLD_GAS.sub(r"(\2*\1)", text))]
 
 
-def records(text: str) -> list[Record] | None:
+def records(text: str) -> list[Snapshot] | None:
     """Oldest first. None if the text gives its values no names."""
     if not text.startswith(("{", "[")):
         registers = _p1_registers("\n".join(text.splitlines()))
-        return [Record(registers)] if registers else None
+        return [Snapshot(registers)] if registers else None
     try:
         # Firmware written in C prints a failed sensor as nan, and its other sensors still count.
         document = json.loads(_STRING_OR_BARE_NAN.sub(lambda match: match[1] or "null", text), object_hook=_AnyCase)

@@ -12,7 +12,7 @@ from cora.common.units import convert
 from cora.live.node.measurements import Lookup, Reading, Value
 from cora.live.node.payloads import Unreadable
 from cora.nodes.balance import Use
-from cora.nodes.counter import Count, Event, Limit, Register, exact
+from cora.nodes.counter import Event, Limit, Readout, Register, exact
 
 _FRESH_INTERVALS = 2  # for which a measurement waits for its first round
 _HELD_PACES = 2.5  # so that one lost message leaves no gap
@@ -49,7 +49,7 @@ class Timing(NamedTuple):
         return self.interval / 2
 
 
-class Entry[Kept](NamedTuple):
+class Sample[Kept](NamedTuple):
     time: float
     value: Kept
 
@@ -59,7 +59,7 @@ class Series[Kept]:
 
     def __init__(self, timing: Timing) -> None:
         self._timing = timing
-        self.entries: deque[Entry[Kept]] = deque(maxlen=_SLOTS_KEPT)
+        self.entries: deque[Sample[Kept]] = deque(maxlen=_SLOTS_KEPT)
         self._gaps: deque[float] = deque(maxlen=_GAPS_KEPT)
         self._burst_began: float | None = None
 
@@ -67,7 +67,7 @@ class Series[Kept]:
         slot = self._timing.interval / _SLOTS_PER_INTERVAL
         while self.entries and self.entries[-1].time // slot >= time // slot:
             self.entries.pop()
-        self.entries.append(Entry(time, value))
+        self.entries.append(Sample(time, value))
         gap = None if self._burst_began is None else time - self._burst_began
         if gap is None or not 0 <= gap < self._timing.interval / 2:
             self._burst_began = time
@@ -90,10 +90,10 @@ class Series[Kept]:
     def is_silent(self, now: float) -> bool:
         return not self.entries or now - self.entries[-1].time > self.max_age
 
-    def before(self, time: float) -> Entry[Kept] | None:
+    def before(self, time: float) -> Sample[Kept] | None:
         return next((entry for entry in reversed(self.entries) if entry.time <= time), None)
 
-    def just_after(self, time: float) -> Entry[Kept] | None:
+    def just_after(self, time: float) -> Sample[Kept] | None:
         return next((entry for entry in self.entries if time < entry.time <= time + self._timing.grace), None)
 
 
@@ -102,7 +102,7 @@ class Level:
 
     def __init__(self, channel: Channel, timing: Timing) -> None:
         self.channel, self.series = channel, Series[Reading](timing)
-        self._reported: Entry[Reading] | None = None
+        self._reported: Sample[Reading] | None = None
 
     def take(self, value: Value, now: float) -> None:
         low, high = self.channel.low, self.channel.high
@@ -111,7 +111,7 @@ class Level:
             raise Unreadable(f"a reading of {self.channel.name} is far outside the channel's range")
         self.series.add(now, value.reading)
 
-    def _entry_for(self, time: float) -> Entry[Reading] | None:
+    def _entry_for(self, time: float) -> Sample[Reading] | None:
         entry = self.series.before(time)
         if entry and entry is not self._reported and time - entry.time <= self.series.max_age:
             return entry
@@ -167,12 +167,14 @@ class Meter:
         self.unsaved = False  # whether a crash now would lose something that the meter will not tell again
         self._limit = Limit(exact(max(channel.high, -channel.low)), timing.interval)
         if tally.measured_at is not None:
-            self.series.entries.append(Entry(tally.measured_at, tally.measured))
+            self.series.entries.append(Sample(tally.measured_at, tally.measured))
 
     def take(self, value: Value, now: float) -> None:
         assert not isinstance(value.reading, list)
         number = exact(value.reading)
-        increase = self._amount(number) if self.channel.kind == "amount" else self._increase(value, Count(number, now))
+        increase = (
+            self._amount(number) if self.channel.kind == "amount" else self._increase(value, Readout(number, now))
+        )
         self.tally.began = self.tally.began or now
         if increase is not None:
             self.tally.measured += self._sign(value.path) * increase
@@ -185,7 +187,7 @@ class Meter:
         self.unsaved = True
         return amount
 
-    def _increase(self, value: Value, count: Count) -> Decimal | None:
+    def _increase(self, value: Value, count: Readout) -> Decimal | None:
         """None for a register's first count."""
         registers = self.tally.registers.setdefault(value.path, {})
         register = registers.get(value.place)
@@ -201,7 +203,7 @@ class Meter:
             _log.warning("%s: %s", self.channel.name, _NEWS[event])
         return increase
 
-    def _entry_for(self, time: float) -> Entry[Decimal] | None:
+    def _entry_for(self, time: float) -> Sample[Decimal] | None:
         entry = self.series.before(time)
         # A meter that has fallen silent must not report 0, which would leave its mates with less to hide among.
         return entry if entry and time - entry.time <= self.series.max_age else self.series.just_after(time)
@@ -219,7 +221,7 @@ class Meter:
         before = self._measured_by(min(time, entry.time) - self._limit.interval, time, entry)
         return Use(entry.value, before, self.tally.began)
 
-    def _measured_by(self, before: float, time: float, last: Entry[Decimal]) -> Decimal:
+    def _measured_by(self, before: float, time: float, last: Sample[Decimal]) -> Decimal:
         """What the round before has got or would have. A rise across a gap in the counts is split by time."""
         earlier = self.series.before(time - self._limit.interval) or self.series.entries[0]
         later = next((entry for entry in self.series.entries if entry.time > earlier.time), last)
