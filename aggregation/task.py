@@ -219,7 +219,7 @@ class Task(Rules):
         if ":" in self.protocol:
             raise CoraError(f"a task holds a protocol's name, and never code to import such as {self.protocol!r}")
         # A joiner decides by these words, so they must not be able to rewrite its screen.
-        words = [self.protocol, *self.groups, *self.channel_names, *self.units.values()]
+        words = [self.protocol, *self.groups, *self.channel_names, *(each.unit for each in self.channels)]
         if not all(word.isprintable() for word in words):
             raise CoraError("a task's names and units must be printable text")
 
@@ -243,8 +243,8 @@ class Task(Rules):
         return [channel.name for channel in self.channels]
 
     @property
-    def units(self) -> dict[str, str]:
-        return {channel.name: channel.unit for channel in self.channels if channel.unit}
+    def meter_names(self) -> list[str]:
+        return [channel.name for channel in self.channels if channel.is_meter]
 
     @property
     def shortest_pause(self) -> float:

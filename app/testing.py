@@ -17,7 +17,8 @@ import numpy as np
 
 from cora import protocols
 from cora.aggregation.protocol import Protocol, Status
-from cora.basestation.station import Result, Station, StationState
+from cora.basestation.results import Result
+from cora.basestation.station import Station, StationState
 from cora.common.floats import Floats
 from cora.nodes.fields import Field
 from cora.replay.network import wire

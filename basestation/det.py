@@ -30,11 +30,6 @@ class Split(NamedTuple):
     def swapped(self) -> Split:
         return Split(self.second, self.first, self.second_size, self.first_size)
 
-    def centred(self) -> Split:
-        """As distances from the mean of both, which frees Det from the field's level."""
-        gap, size = self.first - self.second, self.first_size + self.second_size
-        return Split(gap * self.second_size / size, -gap * self.first_size / size, self.first_size, self.second_size)
-
 
 class Det(msgspec.Struct, frozen=True):
     """Readings are a value that all share plus each node's own noise, so halves of any size can be compared.

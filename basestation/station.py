@@ -27,8 +27,6 @@ from cora.crypto.engines import Decryptor, Number
 from cora.crypto.links import Link, Signer
 from cora.crypto.proofs import AuditKey
 
-__all__ = ["Result", "Station", "StationState"]
-
 Halves = tuple[Half, Half]
 
 

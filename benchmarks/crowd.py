@@ -37,7 +37,7 @@ class Crowd:
     """
 
     def __init__(self, live: Trial, size: int, at: float) -> None:
-        self._live, root, station = live, live.folder("root"), live.folder(STATION)
+        root, station = live.folder("root"), live.folder(STATION)
         self._root_key, self._topics = root.card().keys[0], root.topics
         self._sensors = [_CrowdNode(f"n{number}", number, Identity().secret, Signer().secret) for number in range(size)]
         blank = live.folder("node-1").card()

@@ -21,10 +21,11 @@ from cora.basestation.results import Row
 from cora.benchmarks.crowd import Crowd
 from cora.live.files.folder import Folder
 from cora.live.setup.enrolment import revoke
+from cora.live.setup.parties import BROKER
 from cora.live.station.feeds import Wanted
 from cora.live.station.results import stored_rows
 from cora.live.station.service import Intervals, StationService
-from cora.live.trial import BROKER, Trial, trial
+from cora.live.trial import Trial, trial
 from cora.parties.cards import STATION
 
 ROUND_SECONDS = 60

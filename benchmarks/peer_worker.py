@@ -10,6 +10,7 @@
 """The work that libraries are timed on, and the libraries that have no build for Cora's Python.
 
 As a script it runs those for `peers.py`, each in its fastest way. So it is Python 3.11, and imports nothing of Cora.
+Cora imports it too, so each library is imported where it is set up.
 """
 
 import os

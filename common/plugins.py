@@ -5,6 +5,7 @@ import pkgutil
 import sys
 from collections.abc import Mapping
 from typing import NamedTuple
+lazy from importlib.metadata import entry_points
 
 from cora.common.errors import CoraError
 
@@ -17,7 +18,6 @@ class Registry(NamedTuple):
         """Safe for a name that came from someone else: it reaches only what this machine's owner has installed."""
         if name in self.built_in:
             return pkgutil.resolve_name(self.built_in[name])
-        from importlib.metadata import entry_points
 
         offered = entry_points(group=f"cora.{self.kind}s")
         if name not in offered.names:

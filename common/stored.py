@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any, Self
 
 import msgspec
@@ -18,8 +17,8 @@ class Stored(msgspec.Struct, frozen=True):
         return fields
 
     @classmethod
-    def from_bytes(cls, data: bytes, migrated: Callable[[dict[str, Any]], dict[str, Any]] | None = None) -> Self:
+    def from_bytes(cls, data: bytes) -> Self:
         try:
-            return msgspec.convert((migrated or cls.migrated)(msgspec.json.decode(data, type=dict)), cls, str_keys=True)
+            return msgspec.convert(cls.migrated(msgspec.json.decode(data, type=dict)), cls, str_keys=True)
         except (msgspec.DecodeError, ValueError, RecursionError, TypeError, KeyError, AttributeError) as error:
             raise CoraError(f"these bytes are no {cls.__name__}: {error}") from None

@@ -1,7 +1,7 @@
 """The units that devices and logs name, the conversions between them, and amounts as people read them."""
 
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 lazy import humanize
@@ -104,6 +104,11 @@ def duration(seconds: float) -> str:
         if rounded >= length:
             return f"{rounded / length:g} {unit}"
     return f"{rounded:g} s"
+
+
+def first_few(names: Sequence[str], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def size(count: float) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from cora.cli import analyze, bench, demo, init, joining, node, parties, reading, replay, services
+from cora.cli import bench, demo, init, joining, parties, reading, replay, services
 from cora.common.errors import CoraError
 
 
@@ -29,13 +29,13 @@ def main() -> None:
     """Private, tamper-resilient sensor aggregation. Start with `cora demo`."""
 
 
-for command in (demo.demo, reading.inspect, replay.run, replay.simulate, analyze.analyze, bench.bench):
+for command in (demo.demo, reading.inspect, replay.run, replay.simulate, replay.analyze, bench.bench):
     main.add_command(command)
 for command in (init.init, parties.enroll, parties.revoke, parties.rotate, parties.upgrade):
     main.add_command(command)
 for command in (joining.invite, joining.join, joining.offer, joining.accept, joining.status):
     main.add_command(command)
-for command in (node.node, services.aggregator, services.station, services.systemd):
+for command in (services.node, services.aggregator, services.station, services.systemd):
     main.add_command(command)
 for command in (services.recalibrate, services.resume):
     main.add_command(command)

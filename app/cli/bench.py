@@ -20,7 +20,6 @@ lazy from cora.benchmarks.timing import QUICK, Effort, Race, machine, to_json
 lazy from cora.replay.workers import open_pool
 
 _FEW_BYTES = 10_000  # fewer are shown exactly
-_PROJECTED_NODES = 100_000_000
 _SHORT_ROUNDS = 8  # of single numbers, for each one of vectors
 
 _protocol = click.option("--protocol", default=protocols.DEFAULT, metavar="NAME", help=protocols.HELP)
@@ -120,20 +119,12 @@ def _simulated(nodes: int, terms: Options, quiet: bool, workers: int | None, sch
             rounds.append(measure(count, nodes, terms, pool))
         return rounds[-1].per_node
 
-    paces, compared = [], sizes[-2] if len(sizes) > 1 else nodes  # one worker is timed at this size too
+    compared = sizes[-2] if len(sizes) > 1 else nodes  # one worker is timed at this size too
     for count in sizes:
-        paces.append(timed(count, workers))
+        pace = timed(count, workers)
         if count == compared and not scheduler:
-            speedup = timed(count, 1) / paces[-1]
-    peaks, departure = peak_megabytes(), max(paces) / min(paces) - 1
-    cost = _PROJECTED_NODES * paces[-1] * rounds[0].workers
-    found = {
-        "rounds": rounds,
-        "departure_from_linear": departure,
-        "speedup": speedup,
-        "peak_megabytes": peaks,
-        "projected_core_seconds": {_PROJECTED_NODES: cost},
-    }
+            speedup = timed(count, 1) / pace
+    peaks = peak_megabytes()
     if not quiet:
         cells = [
             [f"{each.nodes:,}", each.workers, *map(duration, (each.setup_seconds, each.seconds.median, each.per_node))]
@@ -144,12 +135,10 @@ def _simulated(nodes: int, terms: Options, quiet: bool, workers: int | None, sch
             ["nodes", "workers", "set-up", "round", "per node"],
             cells,
         )
-        click.echo(f"Time per node differs by {departure:.0%} between the sizes.")
         if speedup:
             click.echo(f"{rounds[0].workers} workers are {speedup:.2f}x as fast as one.")
             click.echo(f"Peak memory: {peaks['station']:.0f} MB here, and {peaks['worker']:.0f} MB in a worker.")
-        click.echo(f"Projected, not measured: {_PROJECTED_NODES:,} nodes take {cost / 3600:.1f} core-hours a round.")
-    return found
+    return {"rounds": rounds, "speedup": speedup, "peak_megabytes": peaks}
 
 
 def _live(nodes: int, rounds: int, protocol: str, quiet: bool) -> dict[str, Any]:

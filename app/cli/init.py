@@ -12,6 +12,7 @@ from cora.cli.parties import FILE, NEW_FOLDER, insecure, locking, new_passphrase
 lazy from cora.live.connection import address
 lazy from cora.live.files.documents import Broker, check_name, read_toml
 lazy from cora.live.files.folder import Folder
+lazy from cora.live.service import check_sizes
 lazy from cora.live.setup import mosquitto, parties
 lazy from cora.live.setup.mosquitto import Certificate
 lazy from cora.parties.cards import STATION, Role
@@ -56,7 +57,7 @@ def _tell_of_broker(folder: Folder) -> None:
     click.echo(f"Start the broker for {broker.url} with: mosquitto -c {folder.path / mosquitto.CONFIG}")
     for each in mosquitto.hindrances(folder):
         click.echo(f"Note: {each.cause}. Fix: {each.fix}.")
-    if not mosquitto.is_free(port := address(broker)[1]):
+    if not mosquitto.is_free(port := address(broker).port):
         click.echo(f"Port {port} is in use here, perhaps by the Mosquitto of your system's package. Stop that first.")
 
 
@@ -105,8 +106,7 @@ def _init_task(folder: Path, role: str | None, name: str | None, given: dict[str
     """A station, or without a role a trial."""
     broker, certificate, protocol = _broker(given, None), _certificate(given), terms.own_protocol(given)
     made, signer = parties.new_task(**terms.first_terms(given))
-    parties.check_able(made.task, STATION, protocol)
-    terms.check_size(made.task, protocol)
+    check_sizes(parties.check_able(made.task, STATION, protocol))
     passphrase = new_passphrase(given["ask"], given["passphrase_file"])
     if role is None:
         size = given["nodes"], given["aggregators"]

@@ -76,7 +76,7 @@ def invite(folder: Path, output: Path | None, aggregator: bool) -> None:
     write_toml(output, invitation)
     click.echo(f"Send {output} to the owner of each {invitation.role}, who runs: cora join {output.name} FOLDER")
     click.echo(f"It holds no secret. Tell them your fingerprint by another way: {invitation.inviter.fingerprint}")
-    if is_loopback(address(own.broker())[0]):
+    if is_loopback(address(own.broker()).host):
         click.echo(f"Its broker is {invitation.broker}, which only this machine can reach.")
 
 
@@ -139,7 +139,6 @@ def offer(folder: Path, drop: tuple[str, ...], passphrase_file: Path | None, **g
     new = terms.revised(old, joining.next_revision(own), given, drop)
     if new.task == old.task:
         raise click.UsageError("these are the terms in force; name what is to change")
-    terms.check_size(new.task, protocol or own.own_protocols().get(new.task.protocol))
     joining.offer(own, new, parties.passphrase_from(passphrase_file), protocol)
     _show_changes(own, new, protocol)
     click.echo("The running station sends this to all members, and each agrees with: cora accept FOLDER")

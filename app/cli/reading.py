@@ -9,9 +9,9 @@ import click
 lazy import numpy as np
 
 from cora.cli.options import of, together
+from cora.cli.terminal import say, show_table
 from cora.common.options import names, take
 from cora.logs import Hints, LogError, Wishes
-lazy from cora.cli.terminal import console, printable, say, show_table
 lazy from cora.logs import load
 lazy from cora.logs.layout import TableLayout
 lazy from cora.logs.log import Log, assemble, lay_out
@@ -50,17 +50,13 @@ def inspect(logs: tuple[Path, ...], **given: Any) -> None:
         raise
     _show_columns(layout, log)
     _show_rounds(log)
-    _say("\n".join(log.summary))
-    stated = _as_options(layout, log, notes)
-    _say(f"\nThese options state the same layout: {shlex.join(stated) or '(none)'}")
-    _say(
+    stated = shlex.join(_as_options(layout, log, notes)) or "(none)"
+    advice = (
+        f"\nThese options state the same layout: {stated}\n"
         "To change it, name columns with --time, --sensor, --quantity, --value, --slots or --ignore. "
         "--channel NAME=PATTERN gathers sensors into one channel, and --every sets the length of a round."
     )
-
-
-def _say(text: str) -> None:
-    console().print(printable(text), soft_wrap=True)
+    say("\n".join([*log.summary, advice]), stderr=False)
 
 
 def _show_columns(layout: TableLayout, log: Log | None) -> None:
@@ -78,8 +74,8 @@ def _show_columns(layout: TableLayout, log: Log | None) -> None:
     rows = []
     for number, column in enumerate(layout.table.columns[:_COLUMNS] + file_name, 1):
         example = column.sample[0][:30] if column.sample else ""
-        cells = column.name if column.is_made else f"{number} {column.name}", example, roles.get(column, "ignored")
-        rows.append(list(map(printable, cells)))
+        name = column.name if column.is_made else f"{number} {column.name}"
+        rows.append([name, example, roles.get(column, "ignored")])
     if len(layout.table.columns) > _COLUMNS:
         rows.append([f"and {len(layout.table.columns) - _COLUMNS:,} more", "", ""])
     show_table("Columns", ["column", "example", "taken as"], rows, left=3)
@@ -92,8 +88,8 @@ def _show_rounds(log: Log) -> None:
             known = values[~np.isnan(values)]
             cells = ["" if np.isnan(value) else f"{value:.8g}" for value in values[:_SENSORS]]
             rows.append([time, *cells, len(known), f"{known.mean():.8g}" if len(known) else ""])
-        header = ["time", *map(printable, log.sensors[:_SENSORS]), "count", "mean"]
-        show_table(printable(f"First rounds of {channel}"), header, rows)
+        header = ["time", *log.sensors[:_SENSORS], "count", "mean"]
+        show_table(f"First rounds of {channel}", header, rows)
 
 
 def _as_options(layout: TableLayout, log: Log, notes: Notes) -> list[str]:

@@ -1,5 +1,7 @@
-"""`cora run` and `cora simulate`."""
+"""`cora run`, `simulate` and `analyze`."""
 
+import json
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -7,10 +9,12 @@ from typing import Any
 import click
 
 from cora import protocols
+from cora.aggregation.settings import Judging
 from cora.cli import options, reading
 from cora.output.periods import Calendar
 from cora.replay.options import AttackOptions, Options
 lazy from cora.api import Pipeline
+lazy from cora.basestation.analysis import Analysis
 lazy from cora.cli.terminal import progress, say, summarise
 lazy from cora.fusion import fusion_protocol, gaussian_model, model_source
 lazy from cora.nodes.fields import Field
@@ -94,3 +98,39 @@ def simulate(nodes: int, rounds: int, channels: int, cluster_heads: int | None, 
         write_table(table, given["output"])
     else:
         _execute(pipeline, f"Cora: {nodes:,} simulated sensors", given["output"], given["report"])
+
+
+@click.command()
+@click.option("--nodes", type=int, required=True)
+@click.option("--attacked", type=int, required=True, help="Sensors that are tampered with.")
+@click.option("--offset", type=float, required=True, help="Mean of the added offsets.")
+@click.option("--offset-sd", type=float, default=1.0, help="Their standard deviation.")
+@options.field
+@options.of(Judging, "alpha")
+@click.option("--imprecision", type=float, default=0.0, help="L1 error of the density that Det has learned.")
+@options.json_output
+def analyze(offset: float, as_json: bool, **network: Any) -> None:
+    """Work out what an offset attack does to protocol cora."""
+    analysis = Analysis(correlation=options.take_correlation(network), **network)
+    worst_offset, worst = analysis.most_harmful()
+    answers = {
+        "miss_probability": ("probability that Det misses the attack", analysis.miss_probability(offset)),
+        "distortion": ("distortion (mean squared error)", analysis.distortion(offset)),
+        "distortion_published": ("distortion by the published formula", analysis.distortion_published(offset)),
+        "distortion_unprotected": ("distortion of the plain mean", analysis.distortion_unprotected(offset)),
+        "smallest_caught_offset": ("smallest offset caught 95% of the time", analysis.smallest_caught()),
+        "most_harmful_offset": ("offset that does most harm", worst_offset),
+        "most_harmful_distortion": ("distortion at that offset", worst),
+    }
+    if as_json:
+        plain = {key: None if value in (None, math.inf) else float(value) for key, (_, value) in answers.items()}
+        click.echo(json.dumps(plain, indent=2))
+        return
+    for label, value in answers.values():
+        click.echo(f"{label:<42}{_spelt(value)}")
+
+
+def _spelt(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return "unbounded" if value == math.inf else f"{value:.6g}"

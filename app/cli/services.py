@@ -1,4 +1,4 @@
-"""`cora aggregator`, `station`, `systemd`, `recalibrate` and `resume`, and what `cora node` shares with them."""
+"""`cora node`, `aggregator`, `station`, `systemd`, `recalibrate` and `resume`."""
 
 import logging
 import sys
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from datetime import tzinfo
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import click
 
@@ -17,16 +17,15 @@ from cora.common.options import take
 from cora.output.periods import Calendar
 lazy from cora.common.files import write_file
 lazy from cora.live.aggregator import AggregatorService
+lazy from cora.live.connection import OwnBroker
 lazy from cora.live.files.documents import Broker
-lazy from cora.live.files.folder import Folder
-lazy from cora.live.files.keyfiles import Passphrase
-lazy from cora.live.service import Service
+lazy from cora.live.files.folder import Folder, Passphrase
+lazy from cora.live.node.service import Inputs, NodeService
+lazy from cora.live.service import Outlet, Service
 lazy from cora.live.setup.mosquitto import is_broker
 lazy from cora.live.setup.systemd import unit, unit_name
 lazy from cora.live.station import results
 lazy from cora.live.station.feeds import Wanted
-lazy from cora.live.station.outlet import Outlet
-lazy from cora.live.station.publishing import OwnBroker
 lazy from cora.live.station.service import StationService, ask
 lazy from cora.logs.rounds import zone_named
 
@@ -38,7 +37,25 @@ service_options = options.together(
 )
 
 
-def serve(
+def _login_options(prefix: str, insecure_help: str) -> Callable[[Any], Any]:
+    return options.together(
+        click.option(f"--{prefix}-user", "user", help="The login there."),
+        click.option(f"--{prefix}-password-file", "password", type=click.File(), help="Holds that login's password."),
+        click.option(f"--{prefix}-ca-file", "ca_file", default="", help="Certificates that vouch for it."),
+        click.option("--insecure", is_flag=True, help=insecure_help),
+    )
+
+
+def _take_broker(url: str | None, given: dict[str, Any]) -> OwnBroker | None:
+    """Remove the `_login_options` from `given`."""
+    user, file, ca_file, insecure = (given.pop(name) for name in ("user", "password", "ca_file", "insecure"))
+    if not url:
+        return None
+    password = file.read().rstrip("\r\n") if file else ""
+    return OwnBroker(Broker(url=url, ca_file=ca_file, insecure=insecure), (user, password) if user else None)
+
+
+def _serve(
     make: Callable[[Folder, Passphrase], Service[Any]], folder: Path, passphrase_file: Path | None, protocol: str | None
 ) -> None:
     """Run the service that `make` gives, and a new one whenever other terms come into force."""
@@ -57,10 +74,43 @@ def serve(
 
 @click.command()
 @service_options
+@click.option("--command", help="A shell command that prints a reading; it runs once for each round.")
+@click.option("--topic", "topics", multiple=True, metavar="[CHANNEL=]TOPIC", help="A topic on the device broker.")
+@click.option(
+    "--path",
+    "paths",
+    multiple=True,
+    metavar="[CHANNEL=]PATH",
+    help="a.b.c or a JSONPath, a SenML name or an OBIS code. Several are added, and 'A - B' subtracts.  "
+    "[default: the channel's name]",
+)
+@click.option(
+    "--unit", "units", multiple=True, metavar="[CHANNEL=]UNIT", help="Convert to this unit.  [default: the task's]"
+)
+@click.option("--scale", "scales", multiple=True, metavar="[CHANNEL=]FACTOR", help="Such as 0.001, from Wh to kWh.")
+@click.option("--fixed", multiple=True, metavar="CHANNEL=VALUE", help="A reading that never changes, such as a weight.")
+@click.option("--max-age", type=SECONDS, help="Seconds for which a reading stands.  [default: by the device's pace]")
+@click.option("--device-broker", default="mqtt://127.0.0.1:1883", help="Beyond loopback it must be mqtts://.")
+@_login_options("device", "Allow a device broker beyond loopback without TLS.")
+def node(folder: Path, passphrase_file: Path | None, protocol: str | None, device_broker: str, **given: Any) -> None:
+    """Report readings from standard input, a command or a device's topic.
+
+    A message is one number for each channel, JSON, SenML or a P1 telegram. Each round gets the last measurement before
+    its time or, from a meter, the use up to then.
+    """
+    if given["command"] and given["topics"]:
+        raise click.UsageError("take readings from --command or from --topic, not both")
+    broker = _take_broker(device_broker if given["topics"] else None, given)
+    inputs = Inputs(device_broker=broker, **given)
+    _serve(lambda own, passphrase: NodeService(own, passphrase, inputs), folder, passphrase_file, protocol)
+
+
+@click.command()
+@service_options
 @click.option("--deadline", type=SECONDS, help="Seconds to wait for reports.  [default: half an interval; more above]")
 def aggregator(folder: Path, passphrase_file: Path | None, protocol: str | None, deadline: float | None) -> None:
     """Check the reports of each round, and sum them in two secret halves."""
-    serve(lambda own, passphrase: AggregatorService(own, passphrase, deadline), folder, passphrase_file, protocol)
+    _serve(lambda own, passphrase: AggregatorService(own, passphrase, deadline), folder, passphrase_file, protocol)
 
 
 def _listening_address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
@@ -82,48 +132,25 @@ def _listening_address(_: click.Context, __: click.Parameter, text: str | None) 
 )
 @click.option("--publish", is_flag=True, help="Publish results as JSON over MQTT, and announce them to Home Assistant.")
 @click.option("--publish-to", metavar="URL", help="Publish on this broker of your own.  [default: the task's]")
-@click.option("--publish-user", help="The login there.")
-@click.option("--publish-password-file", type=click.File(), help="Holds that login's password.")
-@click.option("--publish-ca-file", default="", help="Certificates that vouch for it.")
-@click.option("--insecure", is_flag=True, help="Allow that broker beyond loopback without TLS.")
+@_login_options("publish", "Allow that broker beyond loopback without TLS.")
 @click.option(
     "--export", is_flag=True, help="Write the stored results and exit; also with --output, --report or --per."
 )
 @options.output
 @options.of(Calendar)
 @click.option("--timezone", metavar="ZONE", help="Of days, in exports and on the page.  [default: this machine's]")
-def station(
-    folder: Path,
-    passphrase_file: Path | None,
-    protocol: str | None,
-    site: tuple[str, int] | None,
-    publish: bool,
-    publish_to: str | None,
-    publish_user: str | None,
-    publish_password_file: TextIO | None,
-    publish_ca_file: str,
-    insecure: bool,
-    export: bool,
-    output: Path | None,
-    report: Path | None,
-    timezone: str | None,
-    **settings: Any,
-) -> None:
+def station(folder: Path, passphrase_file: Path | None, protocol: str | None, **given: Any) -> None:
     """Announce rounds, and print and store their results."""
-    calendar, zone = Calendar(**take(Calendar, settings)), zone_named(timezone) if timezone else None
+    calendar, zone = Calendar(**take(Calendar, given)), zone_named(given["timezone"]) if given["timezone"] else None
+    export, output, report = given["export"], given["output"], given["report"]
     if export or output or report or calendar != Calendar():
         _export(Folder(folder, protocol), export or not report, output, report, calendar, zone)
         return
-
-    own_broker = None
-    if publish_to:
-        password = publish_password_file.read().rstrip("\r\n") if publish_password_file else ""
-        broker = Broker(url=publish_to, ca_file=publish_ca_file, insecure=insecure)
-        own_broker = OwnBroker(broker, (publish_user, password) if publish_user else None)
-    elif publish_user or publish_password_file or publish_ca_file:
+    if not given["publish_to"] and (given["user"] or given["password"] or given["ca_file"]):
         raise click.UsageError("a login and certificates belong to the broker that --publish-to names")
-    chosen, wanted = Settings(**settings), Wanted(publish, own_broker, site, zone)
-    serve(lambda own, passphrase: StationService(own, passphrase, chosen, wanted), folder, passphrase_file, protocol)
+    wanted = Wanted(given["publish"], _take_broker(given["publish_to"], given), given["site"], zone)
+    chosen = Settings(**take(Settings, given))
+    _serve(lambda own, passphrase: StationService(own, passphrase, chosen, wanted), folder, passphrase_file, protocol)
 
 
 def _export(

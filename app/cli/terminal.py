@@ -9,7 +9,7 @@ lazy from rich.console import Console
 lazy from rich.progress import MofNCompleteColumn, Progress
 lazy from rich.table import Table
 
-from cora.common.units import duration
+from cora.common.units import duration, first_few
 lazy from cora.replay.run import Run
 
 _NAMED_CAUSES, _NAMED_SENSORS = 5, 20
@@ -63,12 +63,9 @@ def summarise(run: Run, seconds: float) -> None:
     if run.tally.refused:
         say(f"Reports refused: {', '.join(f'{count:,} {reason}' for reason, count in run.tally.refused.items())}.")
     if filtered := run.most_filtered():
-        named = []
-        for sensor, quantity, rounds in filtered[:_NAMED_SENSORS]:
-            name = f"{sensor} {quantity}" if len(task.channels) > 1 else sensor
-            named.append(f"{name} ({rounds:,})")
-        more = f", and {len(filtered) - len(named):,} more" if len(filtered) > len(named) else ""
-        say(f"Sensors that found themselves filtered (in how many rounds): {', '.join(named)}{more}.")
+        several = len(task.channels) > 1
+        named = [f"{sensor} {name} ({n:,})" if several else f"{sensor} ({n:,})" for sensor, name, n in filtered]
+        say(f"Sensors that found themselves filtered (in how many rounds): {first_few(named, _NAMED_SENSORS)}.")
     for name in task.channel_names:
         for sentence in run.attack_story(name):
             say(sentence)

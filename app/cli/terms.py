@@ -11,9 +11,7 @@ from cora import protocols
 from cora.aggregation.task import Channel, Kind, Task
 from cora.cli import options
 from cora.common.options import offered
-lazy from cora.live.service import check_sizes
 lazy from cora.parties.terms import Terms
-lazy from cora.protocols.plan import Plan
 
 _DEFAULT_CHANNEL = "temperature:-40:125:0.01"
 _DEFAULT_INTERVAL = 10.0
@@ -161,7 +159,3 @@ def revised(terms: Terms, revision: int, given: dict[str, Any], dropped: Sequenc
     elif task.protocol == protocols.default_for(task.channels, task.epsilon):  # then it follows the other terms
         changed["protocol"] = protocols.default_for(channels, changed.get("epsilon", task.epsilon))
     return terms.revised(revision, **changed)
-
-
-def check_size(task: Task, protocol: str | None) -> None:
-    check_sizes(Plan(task, protocol))

@@ -10,8 +10,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from cora.aggregation.aggregator import AggregatorState
 from cora.aggregation.wire import Reason, Refused
 from cora.live.connection import Message
-from cora.live.files.folder import Folder
-from cora.live.files.keyfiles import Passphrase
+from cora.live.files.folder import Folder, Passphrase
 from cora.live.member import MemberService, Note
 from cora.live.service import log, sender_of
 from cora.parties.aggregator import AggregatorParty

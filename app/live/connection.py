@@ -1,4 +1,4 @@
-"""One MQTT connection. Its network thread only passes events on, so no message can stop it."""
+"""Topics, and one MQTT connection. Its network thread only passes events on, so no message can stop it."""
 
 import functools
 import ipaddress
@@ -32,6 +32,29 @@ _MAX_PACKET_BYTES = 16_000_000
 _ECHO_SECONDS = 3.0
 _SESSION_SECONDS = 86_400
 _log = logging.getLogger("cora")
+DISCOVERY = "homeassistant"  # under which Home Assistant looks for new sensors
+
+
+class Topics(NamedTuple):
+    """Where each kind of message goes on the broker. `mosquitto.py` holds every party to its own topics."""
+
+    prefix: str
+
+    def up(self, receiver: str, sender: str) -> str:
+        """For reports and half-sums."""
+        return f"{self.prefix}/to/{receiver}/{sender}"
+
+    def down(self, receiver: str, sender: str) -> str:
+        """For calls."""
+        return f"{self.prefix}/down/{receiver}/{sender}"
+
+    @property
+    def offer(self) -> str:
+        return f"{self.prefix}/offer"
+
+    @property
+    def results(self) -> str:
+        return f"{self.prefix}/results"
 
 
 class Message(NamedTuple):
@@ -41,6 +64,19 @@ class Message(NamedTuple):
     retained: bool = False  # the broker had kept it from before we subscribed
 
 
+class OwnBroker(NamedTuple):
+    """One that a party's owner runs, for devices or for results."""
+
+    broker: Broker
+    login: tuple[str, str] | None
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+    tls: bool
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -48,8 +84,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def address(broker: Broker) -> tuple[str, int, bool]:
-    """Host, port, and whether to use TLS."""
+def address(broker: Broker) -> Address:
     try:
         url = urlsplit(broker.url)
         port = url.port
@@ -59,7 +94,8 @@ def address(broker: Broker) -> tuple[str, int, bool]:
         raise CoraError("a broker's address is mqtts://HOST[:PORT] or mqtt://HOST[:PORT], without a login")
     if url.scheme == "mqtt" and not is_loopback(url.hostname) and not broker.insecure:
         raise CoraError(f"{url.hostname} is not on loopback, so it needs TLS: use mqtts://, or pass --insecure")
-    return url.hostname, port or (8883 if url.scheme == "mqtts" else 1883), url.scheme == "mqtts"
+    tls = url.scheme == "mqtts"
+    return Address(url.hostname, port or (8883 if tls else 1883), tls)
 
 
 class Connection:

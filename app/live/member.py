@@ -11,8 +11,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from cora.aggregation.task import Dated
 from cora.aggregation.wire import Reason, Refused
 from cora.live.connection import Message
-from cora.live.files.folder import Folder
-from cora.live.files.keyfiles import Passphrase
+from cora.live.files.folder import Folder, Passphrase
 from cora.live.service import Service, sender_of
 from cora.parties.calls import Call
 from cora.parties.cards import STATION, Card

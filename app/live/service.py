@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import signal
 import threading
 import time
@@ -9,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from queue import Empty, SimpleQueue
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TextIO
 
 import msgspec
 from msgspec.structs import replace
@@ -20,9 +21,8 @@ from cora.aggregation.task import Task
 from cora.common.errors import CoraError
 from cora.crypto.proofs.curve import POINT_BYTES
 from cora.live.connection import IN_FLIGHT, Connection, Events, Message
-from cora.live.files.folder import Folder
+from cora.live.files.folder import Folder, Passphrase
 from cora.live.files.health import NOTES_EVERY, Health, write_health
-from cora.live.files.keyfiles import Passphrase
 from cora.live.files.store import Store, StoreError
 from cora.parties.cards import Role
 from cora.parties.party import Party
@@ -36,6 +36,8 @@ _BYTES = 1_000_000  # of any message, and so many more for each node, in a relea
 _BYTES_PER_NODE, _BYTES_PER_READING = 256, 256
 _BYTES_PER_BIT = 32  # of a plaintext, in a report's proof or in the root's; a vector's further rows take 1 each
 _MQTT_BYTES = 250_000_000
+_MAX_WAITING = 4_000_000  # characters
+_CLOSING_SECONDS = 2.0
 
 
 def sender_of(message: Message) -> str:
@@ -67,6 +69,45 @@ def _message_bytes(plan: Plan) -> tuple[int, int]:
     per_group = task.key_bits * (_BYTES_PER_BIT * (layout.shared + vectors) + rows)
     per_node = _BYTES_PER_NODE + _BYTES_PER_READING * len(task.channels) + POINT_BYTES * rows
     return _BYTES + (len(task.groups) + 1) * per_group, per_node
+
+
+class Outlet:
+    """Standard output or error, written from a thread. A service must go on, so what is not taken is dropped."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self.failure = ""  # why text was last dropped, until some is written again
+        self._stream = stream
+        self._texts: SimpleQueue[str | None] = SimpleQueue()
+        self._queued = self._done = 0
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def write(self, text: str) -> None:
+        if self._queued - self._done > _MAX_WAITING:
+            self.failure = "nobody reads it"
+        else:
+            self._queued += len(text)
+            self._texts.put(text)
+
+    def _run(self) -> None:
+        for text in iter(self._texts.get, None):
+            try:
+                self._write_all(text.encode(errors="replace"))
+                self.failure = ""
+            except OSError as error:
+                self.failure = error.strerror or str(error)
+            self._done += len(text)
+
+    def _write_all(self, data: bytes) -> None:
+        if self._stream is None:
+            raise OSError("it is closed")
+        # Past the stream's buffer, whose lock would keep the interpreter from exiting while this is blocked.
+        while data:
+            data = data[os.write(self._stream.fileno(), data) :]
+
+    def close(self) -> None:
+        self._texts.put(None)
+        self._thread.join(_CLOSING_SECONDS)
 
 
 class Service[Own: Party](ABC):

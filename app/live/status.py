@@ -8,7 +8,7 @@ import humanize
 
 from cora.aggregation.cohorts import Excuse, Standing
 from cora.common.errors import CoraError
-from cora.common.units import duration
+from cora.common.units import duration, first_few
 from cora.live.files import store
 from cora.live.files.folder import Folder
 from cora.live.files.health import Finding, Refusal, complete_until, read_health
@@ -17,7 +17,6 @@ from cora.live.setup import mosquitto
 from cora.parties.cards import STATION, Card
 
 _SILENT_INTERVALS = 3
-_MOST_NAMED = 10
 _MOST_REFUSALS = 20
 
 
@@ -96,11 +95,6 @@ def _ago(moment: float) -> str:
     return humanize.naturaltime(max(0.0, time.time() - moment))
 
 
-def _named(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
-
-
 class _Checkup:
     def __init__(self, folder: Folder) -> None:
         self.folder, self.card, self.terms = folder, folder.card(), folder.terms
@@ -168,7 +162,7 @@ class _Checkup:
             yield Finding("no aggregator is enrolled", f"`cora invite {self.folder.path}`, then {enroll}")
         if unknown := [name for root in self.members.values() for name in root.nodes if name not in self.nodes]:
             yield Finding(
-                f"the root's card lists {_named(unknown)}, which the station has not enrolled and does not count",
+                f"the root's card lists {first_few(unknown)}, which the station has not enrolled and does not count",
                 f"get their cards from their owners, then {enroll}",
             )
         if len(self.nodes) < least:
@@ -183,7 +177,7 @@ class _Checkup:
         loose = [name for name, card in self.nodes.items() if not card.group]
         if task.groups and 0 < len(loose) < least:
             yield Finding(
-                f"the nodes without a group ({_named(loose)}) are fewer than {least}, and left out of the whole",
+                f"the nodes without a group ({first_few(loose)}) are fewer than {least}, and left out of the whole",
                 f"`cora enroll {self.folder.path} CARD... --group NAME`",
             )
 
@@ -212,7 +206,7 @@ class _Checkup:
             cause, fix = _EXCUSES[standing.excuse]
             last_round, wait = self.health.round + standing.rounds, duration(standing.rounds * self.folder.interval)
             window = duration(self.terms.task.window * self.folder.interval)
-            subject = f"each of {_named(names)}" if len(names) > 1 else names[0]
+            subject = f"each of {first_few(names)}" if len(names) > 1 else names[0]
             until = f"by round {last_round:,}, in about {wait}"
             yield Finding(f"{subject} is not counted, since {cause}", fix.format(until=until, window=window))
 
@@ -224,7 +218,7 @@ class _Checkup:
             if fault and refusal.sender and not explained and self._is_recent(refusal.last):
                 senders.setdefault(fault, []).append(refusal.sender)
         for fault, names in senders.items():
-            yield Finding(fault.cause.format(sender=_named(sorted(set(names))), name=self.card.name), fault.fix)
+            yield Finding(fault.cause.format(sender=first_few(sorted(set(names))), name=self.card.name), fault.fix)
 
     def _silent(self, cards: Sequence[Card]) -> list[str]:
         """A service that has just started cannot have heard anyone yet."""
@@ -244,13 +238,13 @@ class _Checkup:
             yield from self._unexplained()
         elif silent := self._silent(list(self.members.values())):
             yield Finding(
-                f"nothing has come lately from {_named(silent)}",
+                f"nothing has come lately from {first_few(silent)}",
                 "ask each owner to run `cora status` on that folder; most often its service or its device is off, "
                 "or its card is not enrolled at both its aggregator and the station",
             )
         elif uncounted := self._silent(list(self.nodes.values())):
             yield Finding(
-                f"no result has counted {_named(uncounted)} lately",
+                f"no result has counted {first_few(uncounted)} lately",
                 "`cora status` at their aggregator says why, and until when; a silent node keeps its cohort out",
             )
 
@@ -308,7 +302,9 @@ def _fleet_report(folder: Folder, terms: str) -> Report:
         for cause, fix in findings:
             if not cause.startswith(f"{name} is not counted"):  # its aggregator names them all
                 alike.setdefault(cause, {})[name] = fix
-    merged = [Finding(f"{_named(list(fixes))}: {cause}", next(iter(fixes.values()))) for cause, fixes in alike.items()]
+    merged = [
+        Finding(f"{first_few(list(fixes))}: {cause}", next(iter(fixes.values()))) for cause, fixes in alike.items()
+    ]
     well = [name for name, findings in by_name.items() if not findings]
     return Report(f"All parties of {terms}", {"Without a problem": [", ".join(well) or "None."]}, merged)
 

@@ -21,9 +21,9 @@ from cora.live.files.documents import Broker
 from cora.live.files.folder import Folder
 from cora.live.files.health import Health
 from cora.live.setup import mosquitto, parties
+from cora.live.setup.parties import BROKER
 from cora.parties.cards import STATION
 
-BROKER = parties.BROKER
 TAPS = ("tap-1", "tap-2", "tap-3")
 
 
@@ -63,7 +63,7 @@ class Trial:
         mosquitto.set_logins(
             broker, mosquitto.logins(broker) | {n: mosquitto.password_hash(self.password) for n in TAPS}
         )
-        with (broker.path / "acl").open("a") as rules:
+        with (broker.path / mosquitto.RULES).open("a") as rules:
             rules.writelines(f"\nuser {name}\ntopic readwrite #\n" for name in TAPS)
 
     def tap(self, *topics: str) -> Tap:
@@ -82,7 +82,9 @@ class Trial:
         else:
             command = [sys.executable, "-m", "cora", self.folder(name).card().role, self.path / name, *options]
         with (self.path / f"{name}.log").open("ab") as log:
-            self.processes[name] = subprocess.Popen(list(map(str, command)), 0, None, subprocess.PIPE, log, log)
+            self.processes[name] = subprocess.Popen(
+                list(map(str, command)), 0, stdin=subprocess.PIPE, stdout=log, stderr=log
+            )
         if name == BROKER:
             self.wait_for(self._listening, "the broker")
 

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from cora.common.units import first_few
+
 LINES = 2**32  # a place is one integer for a file and a line in it: the file's number times this, plus the line's
 
 
 def listed(items: Iterable[object], most: int = 6) -> str:
-    texts = list(dict.fromkeys(map(str, items)))
-    shown = ", ".join(text if len(text) <= 40 else text[:40] + "…" for text in texts[:most])
-    return shown + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+    texts = dict.fromkeys(map(str, items))
+    return first_few([text if len(text) <= 40 else text[:40] + "…" for text in texts], most)
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from cora.crypto import generate_keypair, pheutil
 from cora.crypto.engines import Decryptor
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import Identity, Link, Signer
+from cora.parties import formats
 
 STATION: Final = "station"
 
@@ -50,6 +51,10 @@ class Card(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise CoraError(f"a card's signing key has {_KEY_BYTES} bytes")
         if not 0 <= self.height <= _MAX_HEIGHT:
             raise CoraError(f"a tree has at most {_MAX_HEIGHT} levels of aggregators below its root")
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return formats.card(fields)
 
     @property
     def fingerprint(self) -> str:

@@ -46,7 +46,7 @@ class PartyState(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 def read_card(data: bytes, *roles: Role) -> Card:
-    card = Card.from_bytes(data, formats.card)
+    card = Card.from_bytes(data)
     if card.role not in roles:
         raise CoraError(f"the card of {card.name!r} belongs to a party in the role {card.role!r}, not {roles[0]!r}")
     return card

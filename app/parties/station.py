@@ -13,7 +13,8 @@ from cora.aggregation.roster import Member, Roster
 from cora.aggregation.settings import Settings
 from cora.aggregation.task import Channel, Task, with_max_norm
 from cora.aggregation.wire import Reason, Refused, read_announcement, sender_id
-from cora.basestation.station import Result, Station
+from cora.basestation.results import Result
+from cora.basestation.station import Station
 from cora.common.errors import CoraError
 from cora.common.options import check_type, offered, refuse_unknown
 from cora.parties.calls import OVERDUE_LABEL, Call, Overdue

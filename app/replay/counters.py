@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
+from cora.common.units import first_few
 from cora.nodes.counter import Event, Limit, Readout, Register, exact
 from cora.sources import Source
 
@@ -52,8 +53,7 @@ def increases(source: Source, summary: Sequence[str], most: float | None) -> tup
     if others := [name for index, name in enumerate(names) if index not in counters]:
         notes.append(f"Left as they are, since they often fall: {', '.join(others)}.")
     for event, where in places.items():
-        more = f" and {len(where) - _NAMED:,} more" if len(where) > _NAMED else ""
-        notes.append(f"{_NEWS[event]}: {', '.join(where[:_NAMED])}{more}.")
+        notes.append(f"{_NEWS[event]}: {first_few(where, _NAMED)}.")
     rises = Source.of_array(values, source.times[1:], source.sensors, names)
     channels = [replace(each, kind="counter") if at in counters else each for at, each in enumerate(rises.channels)]
     return dataclasses.replace(rises, channels=tuple(channels)), notes

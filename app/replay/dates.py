@@ -38,12 +38,8 @@ def on_dates(run: Run, calendar: Calendar) -> list[bool]:
     if not calendar.since and not calendar.until:
         return [True] * len(run.rows)
     seconds, zone = _clock(run.source)
-    bounds, meters = calendar.bounds(zone), _meters(run)
+    bounds, meters = calendar.bounds(zone), run.task.meter_names
     return [lies_within(bounds, seconds[row.round], row.channel in meters) for row in run.rows]
-
-
-def _meters(run: Run) -> list[str]:
-    return [channel.name for channel in run.task.channels if channel.is_meter]
 
 
 def _dated(debts: Debts, seconds: Sequence[float]) -> Debts:
@@ -63,7 +59,7 @@ def _dated(debts: Debts, seconds: Sequence[float]) -> Debts:
 
 def by_period(run: Run, calendar: Calendar) -> pd.DataFrame:
     seconds, zone = _clock(run.source)
-    periods = Periods(calendar, (min(seconds), max(seconds)), zone, seconds[1] - seconds[0], _meters(run))
+    periods = Periods(calendar, (min(seconds), max(seconds)), zone, seconds[1] - seconds[0], run.task.meter_names)
     for row in run.rows:
         periods.add(row._replace(time=seconds[row.round], debts=row.debts and _dated(row.debts, seconds)))
     table = periods.table()

@@ -15,7 +15,8 @@ from cora.aggregation.plan import Plan
 from cora.aggregation.roster import Member, Roster
 from cora.aggregation.settings import FULL_CALIBRATION
 from cora.aggregation.task import Channel, Rules, Task
-from cora.basestation.station import Result, Station
+from cora.basestation.results import Result
+from cora.basestation.station import Station
 from cora.common.floats import Floats
 from cora.common.options import names
 from cora.crypto.engines import Decryptor

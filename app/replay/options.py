@@ -13,7 +13,7 @@ from cora.common.errors import CoraError
 from cora.common.options import check_types, names, option
 from cora.common.plugins import Registry
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # not lazy imports, which reading these fields' types would set off
     from numpy.typing import ArrayLike
 
     from cora.aggregation.protocol import Protocol

@@ -6,13 +6,10 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from gmpy2 import mpz
-
-from cora.benchmarks.peer_worker import ARRAY_RESOLUTION, ARRAY_TERMS, Arrays, Integers, timed
+from cora.benchmarks.peer_worker import ARRAY_RESOLUTION, ARRAY_TERMS, Arrays, Integers
 from cora.benchmarks.peers import Library, Peers, encryptions, local, random_values, turns
 from cora.benchmarks.rounds import PUBLISHED, Rig, TimedRound, simulated
 from cora.benchmarks.timing import Effort, Figure, Race, race
-from cora.common.units import duration
 from cora.crypto import PrivateKey, PublicKey
 from cora.crypto.randomisers.shape import BATCH
 
@@ -97,19 +94,15 @@ def replayed_rounds(key: PrivateKey, effort: Effort) -> Iterator[Race]:
         f"{PUBLISHED} round": Rig(key, simulated(effort.nodes), PUBLISHED),
         f"{_CHANNELS}-channel {PUBLISHED} round": Rig(key, simulated(effort.nodes, _CHANNELS), PUBLISHED),
     }
-    terms = [mpz(int(ciphertext)) for ciphertext in key.public.encrypt_many(range(effort.nodes))]
     rounds: dict[str, list[TimedRound]] = {work: [] for work in rigs}
-    bare = []
     for _ in range(effort.repeats):
-        bare.append(timed(key.public.raw_sum, terms).cpu / effort.nodes)
         for work, rig in rigs.items():
             rounds[work].append(rig.time_round())
     for work, own in rounds.items():
         seconds = {"cora": Figure.of(each.seconds for each in own)}
         yield Race(f"replayed {work} of {effort.nodes:,} nodes", seconds, "no proofs; all share the large table")
-    ours, floor = Figure.of(each.aggregator / effort.nodes for each in rounds[chosen]), Figure.of(bare).median
-    note = f"{ours.median / floor:.2f}x a bare multiply-and-reduce ({duration(floor)})"
-    yield Race("aggregator without proofs, per report", {"cora": ours}, note)
+    ours = Figure.of(each.aggregator / effort.nodes for each in rounds[chosen])
+    yield Race("aggregator without proofs, per report", {"cora": ours})
 
 
 def arrays(key: PrivateKey, peers: Peers, effort: Effort) -> Iterator[Race]:

@@ -1,23 +1,72 @@
 """A party's folder: the task, its own card and keys, and the cards of its peers."""
 
+import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from msgspec.structs import replace
 
 from cora.aggregation.task import Task
 from cora.common.errors import CoraError
+from cora.common.files import write_file
+from cora.crypto.errors import BadSeal, InvalidKey
+from cora.crypto.links import Link
+from cora.live.connection import Topics
 from cora.live.files.documents import Broker, OwnProtocols, from_fields, parse_fields, read_toml, write_toml
-from cora.live.files.keyfiles import Passphrase, read_secrets
-from cora.live.topics import Topics
 from cora.parties.cards import STATION, Card, Keyring, Secrets
 from cora.parties.party import PartyState
 from cora.parties.terms import Offer, Terms
 from cora.protocols.plan import Plan
 
 _MAX_OFFER_BYTES = 200_000  # enough for the most channels and groups
+_KEY_FORMAT = 1
+
+Passphrase = Callable[[], str]  # asked only if a file needs one
+
+
+class _KeyFile(msgspec.Struct, omit_defaults=True):
+    format: int
+    secrets: Secrets | None = None
+    salt: bytes = b""
+    sealed: bytes = b""
+
+
+def _lock(passphrase: str, salt: bytes) -> Link:
+    # OWASP's setting for 16 MB, which a small device can spare.
+    return Link(Scrypt(salt, 32, n=2**14, r=8, p=5).derive(passphrase.encode()))
+
+
+def write_secrets(path: Path, secrets: Secrets, passphrase: str | None = None, *, overwrite: bool = False) -> None:
+    """Private to their owner, and optionally under a passphrase."""
+    stored = _KeyFile(_KEY_FORMAT, secrets)
+    if passphrase is not None:
+        if not passphrase:
+            raise InvalidKey("the passphrase is empty")
+        salt = os.urandom(16)
+        stored = _KeyFile(_KEY_FORMAT, None, salt, _lock(passphrase, salt).seal(msgspec.json.encode(secrets), b""))
+    write_file(path, msgspec.json.encode(stored), mode=0o600, replace=overwrite)
+
+
+def _read_secrets(path: Path, passphrase: Passphrase) -> tuple[Secrets, bool]:
+    """The secrets, and whether they were under a passphrase."""
+    if path.stat().st_mode & 0o077:
+        raise InvalidKey(f"other users can read {path}; run chmod 600 on it")
+    try:
+        stored = msgspec.json.decode(path.read_bytes(), type=_KeyFile)
+        if stored.format != _KEY_FORMAT:
+            raise InvalidKey(f"{path} has format {stored.format}, and this release reads format {_KEY_FORMAT}")
+        if stored.secrets:
+            return stored.secrets, False
+        return msgspec.json.decode(_lock(passphrase(), stored.salt).open(stored.sealed, b""), type=Secrets), True
+    except msgspec.DecodeError, UnicodeDecodeError:
+        raise InvalidKey(f"{path} is damaged, or no key file") from None
+    except BadSeal:
+        raise InvalidKey(f"the passphrase does not open {path}") from None
 
 
 class Keys(NamedTuple):
@@ -80,12 +129,8 @@ class Folder:
         return self.terms.task.interval
 
     @property
-    def topic(self) -> str:
-        return f"cora/{self.terms.id}"
-
-    @property
     def topics(self) -> Topics:
-        return Topics(self.topic)
+        return Topics(f"cora/{self.terms.id}")
 
     @property
     def owner(self) -> str:
@@ -142,7 +187,7 @@ class Folder:
         return files
 
     def read_keys(self, passphrase: Passphrase) -> Keys:
-        secrets, locked = zip(*(read_secrets(path, passphrase) for path in self.key_files()), strict=True)
+        secrets, locked = zip(*(_read_secrets(path, passphrase) for path in self.key_files()), strict=True)
         return Keys(secrets, any(locked))
 
     def keyring(self, passphrase: Passphrase) -> Keyring:

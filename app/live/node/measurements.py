@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
@@ -99,7 +99,7 @@ def fixed_readings(given: Sequence[str], channels: Sequence[Channel]) -> dict[st
 
 
 class Reader:
-    """Its arguments are the options of `cora node`; `task_units` are those that the task's terms name."""
+    """Its arguments are the options of `cora node`."""
 
     def __init__(
         self,
@@ -108,7 +108,6 @@ class Reader:
         topics: Sequence[str] = (),
         units: Sequence[str] = (),
         scales: Sequence[str] = (),
-        task_units: Mapping[str, str] | None = None,
     ) -> None:
         names = [channel.name for channel in channels]
         bound = [topic for topic in topics if "=" in topic and topic.partition("=")[0] in names]
@@ -121,7 +120,7 @@ class Reader:
             scale = number(scales_of[name][-1]) if scales_of[name] else 1.0
             if not scale:
                 raise CoraError(f"--scale takes a number other than 0, not {scales_of[name][-1]!r}")
-            unit = units_of[name][-1] if units_of[name] else (task_units or {}).get(name, "")
+            unit = units_of[name][-1] if units_of[name] else channel.unit
             differences = [_MINUS.split(text) for text in paths_of[name]]
             own_paths = [Path(text) for text in dict.fromkeys(chain(*differences))] or [Path.of_name(name)]
             subtracted = {text for _, *others in differences for text in others}

@@ -16,14 +16,11 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from cora.aggregation.plan import Question
 from cora.aggregation.wire import Refused
 from cora.common.errors import CoraError
-from cora.live.connection import Connection, Message
-from cora.live.files.documents import Broker
-from cora.live.files.folder import Folder
-from cora.live.files.keyfiles import Passphrase
+from cora.live.connection import Connection, Message, OwnBroker
+from cora.live.files.folder import Folder, Passphrase
 from cora.live.member import MemberService
-from cora.live.node.command import Command
 from cora.live.node.devices import Devices, DeviceState
-from cora.live.node.lines import StandardInput
+from cora.live.node.local import Command, StandardInput
 from cora.live.node.measurements import NAMES_A_CHANNEL, Reader, fixed_readings
 from cora.live.node.readings import Timing, max_age
 from cora.live.service import log
@@ -42,8 +39,7 @@ class Inputs:
 
     command: str | None = None
     topics: Sequence[str] = ()
-    device_broker: Broker | None = None
-    device_login: tuple[str, str] | None = None
+    device_broker: OwnBroker | None = None
     paths: Sequence[str] = ()
     units: Sequence[str] = ()
     scales: Sequence[str] = ()
@@ -98,7 +94,7 @@ class NodeService(MemberService[NodeParty]):
         inputs = _under_later_terms(inputs, stored.channels, task.channel_names)
         self._fixed = fixed_readings(inputs.fixed, task.channels)
         measured = [channel for channel in task.channels if channel.name not in self._fixed]
-        self._reader = Reader(measured, inputs.paths, inputs.topics, inputs.units, inputs.scales, task.units)
+        self._reader = Reader(measured, inputs.paths, inputs.topics, inputs.units, inputs.scales)
         if new := [name for name in task.channel_names if name not in stored.channels]:
             stored.channels = [*stored.channels, *sorted(new, key=self._fixed.__contains__)]
             self.store.save(stored)
@@ -134,15 +130,15 @@ class NodeService(MemberService[NodeParty]):
         elif not self._inputs.command:
             self._inputs.standard_input.listen(self._reader.max_bytes, lambda: self.events.put(self._from_lines))
 
-    def _connect_to_devices(self, broker: Broker) -> Connection:
+    def _connect_to_devices(self, own: OwnBroker) -> Connection:
         """Only amounts are lost with their messages, so only for them does the broker keep any while we are away."""
         has_amounts = any(channel.kind == "amount" for channel in self.plan.task.channels)
         session = "cora" + hashlib.sha256(self.folder.owner.encode()).hexdigest()[:16]
         return Connection(
-            broker,
+            own.broker,
             self.events,
             [(topic, SubscribeOptions(qos=int(has_amounts))) for topic in self._reader.topics],
-            login=self._inputs.device_login,
+            login=own.login,
             session=session if has_amounts else "",
             on_message=self._from_device,
             health=self.health,

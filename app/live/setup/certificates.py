@@ -34,7 +34,7 @@ def _host_name(host: str) -> x509.GeneralName:
 
 
 def issue(host: str) -> Issued:
-    """With the extensions that the strict verification of Python 3.13 asks for."""
+    """With the extensions that Python's strict verification asks for."""
     authority_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     issuer = x509.Name.from_rfc4514_string("CN=Cora broker authority")
 

@@ -204,7 +204,7 @@ def cost_of_change(folder: Folder, before: dict[str, str]) -> list[str]:
             f"Fewer than {fewest} new nodes of one group and aggregator cannot form a cohort. Unless more join them, a "
             f"running cohort rests for {window} to take them in, and neither is counted until then."
         )
-    if sentences and any(channel.is_meter for channel in task.channels):
+    if sentences and task.meter_names:
         sentences.append("What the meters measure meanwhile is not lost; it goes into the totals of later rounds.")
     return sentences
 

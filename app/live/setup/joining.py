@@ -4,11 +4,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from cora.aggregation.plan import Plan
 from cora.common.errors import CoraError
 from cora.common.files import make_subfolder
 from cora.live.files.documents import Broker, Invitation, read_toml, write_toml
-from cora.live.files.folder import Folder
-from cora.live.files.keyfiles import Passphrase
+from cora.live.files.folder import Folder, Passphrase
+from cora.live.service import check_sizes
 from cora.live.setup import enrolment, parties
 from cora.live.setup.certificates import only_certificates
 from cora.parties.cards import STATION
@@ -60,7 +61,7 @@ def offer(folder: Folder, terms: Terms, passphrase: Passphrase, protocol: str | 
     """Sign `terms` for the members, in place of any earlier offer. The station's service sends them out."""
     if folder.card().role != STATION:
         raise CoraError(f"{folder.path} is not the station's folder, and only the station offers terms")
-    _check_fit(folder, terms, protocol)
+    check_sizes(_check_fit(folder, terms, protocol))
     signed = Offer.sign(terms, folder.keyring(passphrase).signer)
     if protocol:
         folder.name_protocol(terms.task.protocol, protocol)
@@ -76,12 +77,12 @@ def read_offer(folder: Folder, path: Path | None = None) -> Terms:
     return read_toml(path, Offer).later_than(folder.terms)
 
 
-def _check_fit(folder: Folder, terms: Terms, protocol: str | None) -> None:
+def _check_fit(folder: Folder, terms: Terms, protocol: str | None) -> Plan:
     card, task = folder.card(), terms.task
     enrolled = len(folder.node_cards() if card.role == STATION else card.nodes)
     if enrolled > task.max_nodes:
         raise CoraError(f"{card.name} has {enrolled:,} nodes, and the new terms have room for {task.max_nodes:,}")
-    parties.check_able(task, card.role, protocol or folder.own_protocols().get(task.protocol))
+    return parties.check_able(task, card.role, protocol or folder.own_protocols().get(task.protocol))
 
 
 def accept(folder: Folder, terms: Terms, protocol: str | None = None) -> bool:

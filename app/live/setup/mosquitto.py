@@ -15,12 +15,11 @@ from typing import NamedTuple
 
 from cora.common.errors import CoraError
 from cora.common.files import write_file
-from cora.live.connection import address, is_loopback
+from cora.live.connection import DISCOVERY, Topics, address, is_loopback
 from cora.live.files.documents import Broker
 from cora.live.files.folder import Folder
 from cora.live.files.health import Finding
 from cora.live.setup import certificates
-from cora.live.topics import DISCOVERY, Topics
 from cora.parties.cards import STATION
 
 CONFIG, RULES, PASSWORDS, PID, AUTHORITY = "mosquitto.conf", "acl", "passwords", "mosquitto.pid", "ca.pem"
@@ -171,9 +170,9 @@ pid_file {path / PID}
 persistence true
 persistence_location {path}/
 autosave_interval 5
-# The default of 1,000 would drop reports while an aggregator is down.
 # A long vector's report takes megabytes.
 max_packet_size 268435455
+# The default of 1,000 would drop reports while an aggregator is down.
 max_queued_messages {max(10_000, 10 * folder.terms.task.max_nodes)}
 set_tcp_nodelay true
 """

@@ -16,8 +16,7 @@ from cora.crypto.links import Identity, Signer
 from cora.live.connection import address
 from cora.live.files import store
 from cora.live.files.documents import Broker, check_name, read_toml, write_toml
-from cora.live.files.folder import Folder
-from cora.live.files.keyfiles import Passphrase, write_secrets
+from cora.live.files.folder import Folder, Passphrase, write_secrets
 from cora.live.setup import mosquitto
 from cora.live.setup.enrolment import check_group, enroll
 from cora.parties.cards import STATION, Card, Role, Secrets
@@ -40,12 +39,12 @@ def _new_folder(path: Path, terms: Terms) -> Folder:
     return folder
 
 
-def check_able(task: Task, role: Role, protocol: str | None) -> None:
+def check_able(task: Task, role: Role, protocol: str | None) -> Plan:
     """Raise now for what would otherwise stop the party's service at its start."""
     task.check_fit_for_services()
-    Plan(task, protocol)
     if task.epsilon and role != "node":
         require_opendp()
+    return Plan(task, protocol)
 
 
 def new_task(interval: float, **terms: Any) -> tuple[Terms, Signer]:
@@ -94,9 +93,8 @@ def create(
 
 
 def create_broker(path: Path, terms: Terms, broker: Broker, certificate: mosquitto.Certificate | None = None) -> Folder:
-    if certificate and not address(broker)[2]:
+    if not address(broker).tls and certificate:
         raise CoraError("a certificate is for a broker with TLS, whose address begins with mqtts://")
-    address(broker)
     folder = _new_folder(path, terms)
     mosquitto.configure(folder, broker, certificate)
     own_authority = (path / mosquitto.AUTHORITY).exists()

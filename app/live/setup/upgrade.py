@@ -18,12 +18,11 @@ from cora.common.errors import CoraError
 from cora.common.files import make_subfolder
 from cora.common.units import duration
 from cora.crypto.links import Signer
+from cora.live.connection import Topics
 from cora.live.files import store
 from cora.live.files.documents import Broker, format_of, from_fields, read_fields, write_toml
-from cora.live.files.folder import Folder
-from cora.live.files.keyfiles import Passphrase, write_secrets
+from cora.live.files.folder import Folder, Passphrase, write_secrets
 from cora.live.setup import mosquitto
-from cora.live.topics import Topics
 from cora.parties import formats
 from cora.parties.cards import STATION, Card
 from cora.parties.formats import FORMAT
@@ -168,7 +167,7 @@ class _Upgrading:
         for file, secrets in zip(self.folder.key_files(), keyring.secrets, strict=True):
             if secrets.signing != signer.secret:
                 lock = passphrase() if keyring.locked else None
-                write_secrets(file, replace(secrets, signing=signer.secret), lock, replace=True)
+                write_secrets(file, replace(secrets, signing=signer.secret), lock, overwrite=True)
         return signer
 
     def broker(self, readers: Sequence[str]) -> None:

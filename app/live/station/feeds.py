@@ -9,13 +9,13 @@ from datetime import tzinfo
 
 from cora.basestation.results import Row
 from cora.common.errors import CoraError
-from cora.live.connection import Connection, Events, address, is_loopback
+from cora.live.connection import Connection, Events, OwnBroker, address, is_loopback
 from cora.live.files.folder import Folder
 from cora.live.files.health import Health
 from cora.live.files.store import Store
-from cora.live.station.outlet import Outlet
+from cora.live.service import Outlet
 from cora.live.station.page import Page
-from cora.live.station.publishing import OwnBroker, Publisher
+from cora.live.station.publishing import Publisher
 from cora.live.station.results import to_table
 from cora.live.station.web import Metrics, Site
 from cora.output.tables import to_csv
@@ -32,7 +32,7 @@ class Wanted:
 
     def check(self, folder: Folder) -> None:
         broker = folder.broker()
-        if self.publish and not self.own_broker and not (broker.folder or is_loopback(address(broker)[0])):
+        if self.publish and not self.own_broker and not (broker.folder or is_loopback(address(broker).host)):
             raise CoraError(
                 f"whoever runs {broker.url} would read the results, and an aggregator's owner must not; "
                 "name a broker of your own with --publish-to"
@@ -42,7 +42,7 @@ class Wanted:
 class Feeds:
     def __init__(self, wanted: Wanted, folder: Folder, store: Store, health: Health, refused: Counter[str]) -> None:
         self._wanted, self._folder, self._health = wanted, folder, health
-        self._latest: Sequence[Row] = list(store.last_results())
+        self._latest: Sequence[Row] = list(store.last_results(1, folder.plan.task.channel_names))
         self._first = True
         self._page = Page(folder, health, wanted.zone)
         self._publisher = Publisher(folder, store)

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -15,12 +14,10 @@ from cora.aggregation.task import Channel
 from cora.basestation.results import Row
 from cora.common.files import write_file
 from cora.common.units import convert
-from cora.live.connection import Connection
-from cora.live.files.documents import Broker
+from cora.live.connection import DISCOVERY, Connection
 from cora.live.files.folder import Folder
 from cora.live.files.store import Store
 from cora.live.station.results import to_table
-from cora.live.topics import DISCOVERY
 from cora.output.tables import to_json
 
 _MAX_PAST_ROWS = 1000  # of a long gap
@@ -36,13 +33,6 @@ _LEVEL_CLASSES = {
 _METER_CLASSES = {"energy": ("J", "kJ", "GJ", "Wh", "kWh", "MWh"), "water": ("L", "m³")}
 
 _Config = dict[str, object]
-
-
-class OwnBroker(NamedTuple):
-    """One that the station's owner trusts with results."""
-
-    broker: Broker
-    login: tuple[str, str] | None
 
 
 class Publisher:

@@ -72,12 +72,8 @@ def stored_rows(folder: Folder, since: float = -math.inf) -> list[Row]:
         return list(store.results(since, folder.plan.task.channel_names))
 
 
-def _meters(folder: Folder) -> list[str]:
-    return [channel.name for channel in folder.plan.task.channels if channel.is_meter]
-
-
 def new_periods(folder: Folder, span: tuple[float, float], calendar: Calendar, zone: tzinfo) -> Periods:
-    return Periods(calendar, span, zone, folder.interval, _meters(folder))
+    return Periods(calendar, span, zone, folder.interval, folder.plan.task.meter_names)
 
 
 def _periods(folder: Folder, store: Store, calendar: Calendar, zone: tzinfo) -> pd.DataFrame:
@@ -89,7 +85,7 @@ def _periods(folder: Folder, store: Store, calendar: Calendar, zone: tzinfo) -> 
 
 def _chosen(folder: Folder, store: Store, calendar: Calendar, zone: tzinfo) -> Iterator[Row]:
     """Raises before the first row, if there is none."""
-    bounds, meters = calendar.bounds(zone), _meters(folder)
+    bounds, meters = calendar.bounds(zone), folder.plan.task.meter_names
     stored = store.results(bounds[0], folder.plan.task.channel_names)
     rows = (row for row in stored if lies_within(bounds, row.time, row.channel in meters))
     if (first := next(rows, None)) is None:

@@ -18,8 +18,7 @@ from cora.basestation.station import StationState
 from cora.common.errors import CoraError
 from cora.common.files import write_file
 from cora.live.connection import Message
-from cora.live.files.folder import Folder
-from cora.live.files.keyfiles import Passphrase
+from cora.live.files.folder import Folder, Passphrase
 from cora.live.member import Note
 from cora.live.service import Service, log, sender_of
 from cora.live.station.feeds import Feeds, Wanted

@@ -14,9 +14,8 @@ import pytest
 from cora.aggregation.task import Channel
 from cora.common.errors import CoraError
 from cora.live.files.health import Health
-from cora.live.node.clocks import Clock
-from cora.live.node.command import Command
-from cora.live.node.devices import Devices, DeviceState
+from cora.live.node.devices import Clock, Devices, DeviceState
+from cora.live.node.local import Command
 from cora.live.node.measurements import Reader
 from cora.live.node.readings import Timing
 from meters import Dsmr
@@ -185,7 +184,7 @@ def test_a_unit_that_is_named_later_loses_nothing():
     for at, count in ((0, 100), (1, 101)):
         home.send(at, count)
     home.report(1)
-    home._options["task_units"] = {"energy": "kWh"}
+    home._channel = msgspec.structs.replace(COUNTER, unit="kWh")
     home.restart()
     home.send(2, 103)
     assert home.report(2) == 3
@@ -252,7 +251,7 @@ def test_a_command_that_fails(command, seconds, cause):
 
 
 def test_a_command_does_not_outlive_a_node_that_is_killed():
-    node = "import os; from cora.live.node.command import Command; Command('echo $$ >&2; exec sleep 30', 1); input()"
+    node = "import os; from cora.live.node.local import Command; Command('echo $$ >&2; exec sleep 30', 1); input()"
     with subprocess.Popen([sys.executable, "-c", node], stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         pid = int(process.stderr.readline())
         os.kill(pid, 0)

@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 
 import cora as library
 from cora.aggregation.task import Channel
-from cora.live.files.keyfiles import write_secrets
+from cora.live.files.folder import write_secrets
 from cora.live.station.results import stored_rows
 from cora.live.trial import BROKER, free_port, trial
 from cora.parties.cards import STATION

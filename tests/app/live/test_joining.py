@@ -212,7 +212,8 @@ def test_new_terms_wait_for_the_owner_and_then_for_the_station(joined):
     assert "only the station" in refusal("offer", "root", "--min-half", 1)
     cora("offer", "station", "--channel", "energy:0:8:0.001", "--drop", "north")
     new = folder("station").offered()
-    assert (new.id, new.revision, new.task.units, new.task.groups) == (old.id, 2, {"energy": "kWh"}, ("south",))
+    units = {channel.name: channel.unit for channel in new.task.channels if channel.unit}
+    assert (new.id, new.revision, units, new.task.groups) == (old.id, 2, {"energy": "kWh"}, ("south",))
     assert new.task.channels[0].kind == "counter"
 
     running = folder("flat")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from cora.live.node.payloads import Unreadable
 
 TEMPERATURE, HUMIDITY = Channel("temperature", -40, 125, 0.01), Channel("humidity", 0, 100, 0.1)
 ENERGY = Channel("energy", 0, 10, 0.001, kind="counter")
+IN_KWH = msgspec.structs.replace(ENERGY, unit="kWh")
 TELEGRAM = (
     "/XMX5LGBBFG1009021021\r\n\r\n1-3:0.2.8(42)\r\n0-0:1.0.0(240513101500S)\r\n1-0:1.8.1(001581.123*kWh)\r\n"
     "1-0:1.8.2(001435.706*kWh)\r\n1-0:21.7.0(00.170*kW)\r\n0-1:24.2.1(240513100000S)(00981.443*m3)\r\n!1F0E\r\n"
@@ -103,7 +105,11 @@ def test_paths(path, message):
         ({"paths": ["el_consumed"], "scales": ["0.001"]}, {"el_consumed": 2367968.0, "timestamp": 17e8}, [2367.968]),
         ({"paths": ["1-0:1.8.1", "1.8.2"], "units": ["Wh"]}, TELEGRAM, [1581123, 1435706]),
         ({"paths": ["24.2.1"]}, TELEGRAM, [981.443]),
-        ({"paths": ["value"], "task_units": {"energy": "kWh"}}, {"unit": "Wh", "value": 1540}, [1.54]),
+        (
+            {"paths": ["value"], "channels": [IN_KWH]},
+            {"unit": "Wh", "value": 1540},
+            [1.54],
+        ),
         ({"units": ["kWh"]}, [{"n": "energy", "u": "W", "bs": 3.6e6, "s": 1.8e6}], [1.5]),
         ({"paths": ["1.8.1"]}, TELEGRAM.replace("\r", ""), [1581.123]),
         ({"units": ["kWh"]}, {"energy": "1540 Wh"}, [1.54]),

@@ -264,7 +264,7 @@ def test_a_command_answers_its_own_round_or_none(make_nodes, monkeypatch):
 
 def test_standard_input_is_read_to_its_end():
     program = (
-        "import sys; import cora.cli.node, cora.live.node.service; from cora.live.node.lines import StandardInput\n"
+        "import sys; import cora.cli.services, cora.live.node.service; from cora.live.node.local import StandardInput\n"
         "assert not {'numpy', 'scipy', 'pandas', 'matplotlib'} & set(sys.modules)\n"
         "(lines := StandardInput()).listen(10, lambda: None)\n"
         "while not lines.has_ended: sys.stdout.buffer.writelines(lines.take())"

@@ -22,9 +22,9 @@ import pandas as pd
 import pytest
 
 from cora.crypto.links import Link
-from cora.live.files import keyfiles, store
+from cora.live.files import store
 from cora.live.files.documents import Broker, write_toml
-from cora.live.files.folder import Folder
+from cora.live.files.folder import Folder, _lock
 from cora.live.setup import mosquitto as configuration
 from cora.live.trial import BROKER, Tap, Trial, free_port
 from cora.parties.cards import STATION
@@ -79,7 +79,7 @@ def test_a_whole_trial_needs_nothing_more(mosquitto):
     assert "go on reading results: dashboard." in upgrade(trial)
     assert keys == {name: kept_secrets(trial / name) for name in keys}
     assert list(Folder(trial / STATION).node_cards()) == NODES
-    assert Folder(trial / STATION).topic == "cora/dc3f77fd394748e8"
+    assert Folder(trial / STATION).topics.prefix == "cora/dc3f77fd394748e8"
     pd.testing.assert_frame_equal(exported(trial / STATION)[old.columns], old)
     upgraded = files(trial)
     assert "Upgraded 0" in upgrade(trial)
@@ -162,7 +162,7 @@ def test_a_crash_at_any_step_is_mended_by_running_it_again(monkeypatch):
     for name in ("node-1", "node-3", "node-4", "node-5", "node-6", "node-7", "aggregator-1"):
         shutil.rmtree(Path("trial", name))
     # Locking takes a third of a second, so only the stored salts get the real function.
-    real_lock, stored = functools.cache(keyfiles._lock), b"".join(files("trial/cellar/keys").values())
+    real_lock, stored = functools.cache(_lock), b"".join(files("trial/cellar/keys").values())
     salts = set(re.findall(rb'"salt":"(.*?)"', stored))
 
     def lock(passphrase, salt):
@@ -190,7 +190,7 @@ def test_a_crash_at_any_step_is_mended_by_running_it_again(monkeypatch):
         plain = {name: re.sub(rb"signing = .*|pid_file .*", b"", data) for name, data in texts.items()}
         return plain, kept_secrets(cellar.path), query(station.state_file, "SELECT * FROM results, state")
 
-    monkeypatch.setattr(keyfiles, "_lock", lock)
+    monkeypatch.setattr("cora.live.files.folder._lock", lock)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(os, "replace", step(os.replace))
     monkeypatch.setattr(store.Store, "save", step(store.Store.save))  # within the store's transaction
