@@ -16,7 +16,7 @@ from cora.crypto.links import verify
 VERSION = 3
 MAX_ANNOUNCEMENT_BYTES = 65_536
 
-HEADER = struct.Struct(">BB8sQ")  # version, kind, task, round
+HEADER = struct.Struct(">BB8sQ")  # the fields of _Header
 PREFIX_BYTES = HEADER.size + 32  # then the announcement's hash
 CONTEXT_BYTES = PREFIX_BYTES + 8  # then the sender; the seal binds all of it
 ROUND_BYTES = 8
@@ -74,6 +74,17 @@ class Announced(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fie
     parameters: list[bytes]  # per channel, as JSON
 
 
+class _Header(NamedTuple):
+    version: int
+    kind: int
+    task: bytes
+    round: int
+
+    @classmethod
+    def of(cls, message: bytes) -> _Header:
+        return cls._make(HEADER.unpack_from(message))
+
+
 class Cell(NamedTuple):
     """One channel of one group. Nodes in no group form the group without a name."""
 
@@ -92,14 +103,14 @@ def sender_id(name: str) -> bytes:
 
 def task_of(message: bytes) -> bytes:
     """The id of the terms that a message says it was made under."""
-    return bytes(HEADER.unpack_from(message)[2]) if len(message) >= HEADER.size else b""
+    return _Header.of(message).task if len(message) >= HEADER.size else b""
 
 
 def round_of_stored(fields: dict[str, Any]) -> dict[str, Any]:
     """A role's state of format 2 had its round only in its announcement, and its budget in its cover."""
     if "round" in fields:
         return fields
-    announced = HEADER.unpack_from(base64.b64decode(fields["announcement"]))[3] if fields.get("announcement") else 0
+    announced = _Header.of(base64.b64decode(fields["announcement"])).round if fields.get("announcement") else 0
     return fields | {
         "round": max(announced, fields.get("skipped", 0)),
         "epsilon_spent": fields.get("cover", {}).get("spent", 0.0),
@@ -110,10 +121,10 @@ def read_announcement(announcement: bytes, station: bytes) -> tuple[int, Announc
     """Its round and its body, under any terms. Raises Refused unless the `station` has signed it."""
     try:
         signed = verify(station, announcement)
-        _, kind, _, round_number = HEADER.unpack_from(signed)
-        if kind != MessageKind.ANNOUNCEMENT:
+        header = _Header.of(signed)
+        if header.kind != MessageKind.ANNOUNCEMENT:
             raise Refused(Reason.MALFORMED, "another kind of message")
-        return round_number, msgspec.msgpack.decode(signed[HEADER.size :], type=Announced)
+        return header.round, msgspec.msgpack.decode(signed[HEADER.size :], type=Announced)
     except BadSeal:
         raise Refused(Reason.BAD_SIGNATURE) from None
     except (msgspec.DecodeError, struct.error) as error:
@@ -124,11 +135,11 @@ def read_round(message: bytes, task_id: bytes, kinds: tuple[MessageKind, ...]) -
     """The round in a message's header. Nothing is authenticated yet."""
     if len(message) < HEADER.size:
         raise Refused(Reason.MALFORMED, "too short")
-    version, kind, task, round_number = HEADER.unpack_from(message)
+    version, kind, task, round_number = _Header.of(message)
     if version != VERSION:
         raise Refused(Reason.UNKNOWN_VERSION, f"version {version}")
     if kind not in kinds:
         raise Refused(Reason.MALFORMED, "another kind of message")
     if task != task_id:
         raise Refused(Reason.OTHER_TASK)
-    return int(round_number)
+    return round_number

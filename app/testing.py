@@ -21,7 +21,7 @@ from cora.basestation.results import Result
 from cora.basestation.station import Station, StationState
 from cora.common.floats import Floats
 from cora.nodes.fields import Field
-from cora.replay.network import wire
+from cora.replay.network import make_network
 from cora.replay.options import Options
 from cora.replay.run import replay
 from cora.replay.shaping import Shaped, shape, with_simulated_weights
@@ -131,7 +131,7 @@ def missing_readings_are_counted_or_withheld(protocol: Protocol, source: Source)
 @_one_of(CHECKS)
 def stored_state_resumes_a_run(protocol: Protocol, source: Source) -> None:
     source, options, _ = _shaped(protocol, source, fanout=len(source.sensors))
-    steady, restarted = (wire(source.channels, source.sensors, options) for _ in range(2))
+    steady, restarted = (make_network(source.channels, source.sensors, options) for _ in range(2))
     for index in range(len(source.times)):
         old, (leaf,) = restarted.station, restarted.leaves
         state = _stored(old.state, StationState)

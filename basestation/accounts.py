@@ -79,9 +79,10 @@ def settled(
     for case, nodes in alike.items():
         account = case.account
         before, current = ({"", group} if group is not None else set() for group in (account.group, case.group))
-        for group in before - current if account.counted else ():
-            debts[group].left.append(moment(account, task))
-            debts[group].lost += filter(None, [account.backlog])
+        if account.counted:
+            for group in before - current:
+                debts[group].left.append(moment(account, task))
+                debts[group].lost += filter(None, [account.backlog])
         if case.group is not None:
             account = _entered(case, len(nodes), [debts[group] for group in current], now, task)
         after |= dict.fromkeys(nodes, replace(account, group=case.group))
@@ -112,7 +113,8 @@ def _entered(case: _Case, meters: int, totals: list[Debts], now: Dated, task: Ta
         if backlog:
             oldest = debts.instalments_since
             debts.instalments_since = backlog[0] if oldest is None else min(oldest, backlog[0])
-            debts.owed += [backlog] * (instalments > 1)
+            if instalments > 1:
+                debts.owed.append(backlog)
     paid = Account(now.round, now.time, case.group, counted=True, shared=True)
     return replace(paid, instalments=instalments - 1, backlog=backlog) if instalments > 1 else paid
 

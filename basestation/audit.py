@@ -41,8 +41,9 @@ class Audit:
         plan = self._plan
         try:
             members = members_of(sums, plan, self._roster, plan.task.max_nodes)
-            for counted in sums.counted if plan.task.proofs else ():
-                check_signature(counted, self._question, self._roster)
+            if plan.task.proofs:
+                for counted in sums.counted:
+                    check_signature(counted, self._question, self._roster)
         except Refused as refused:
             raise AuditFailure(refused.detail) from None
         except BadSeal:

@@ -212,7 +212,8 @@ class Station:
         opened = [cell for cell in cells if cell in halves]
         short = [cell for cell in cells if cell in counts and cell not in halves]
         if not opened:
-            cause = "no whole cohort reported" if task.in_cohorts else too_few + " in each group" * (len(cells) > 1)
+            where = " in each group" if len(cells) > 1 else ""
+            cause = "no whole cohort reported" if task.in_cohorts else too_few + where
             result = series.unanswered(question.round, Status.WITHHELD, sum(counts[cell] for cell in short), cause)
             return result if debts is None else series.with_debts(result, debts)
         first, second = functools.reduce(_joined, (halves[cell] for cell in opened))

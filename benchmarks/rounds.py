@@ -18,7 +18,7 @@ from cora.crypto.randomisers.shape import BATCH
 from cora.nodes.fields import Field
 from cora.nodes.node import Node, NodeState
 from cora.replay.leaf import release
-from cora.replay.network import wire
+from cora.replay.network import make_network
 from cora.replay.options import Options
 from cora.sources import Source
 
@@ -60,7 +60,7 @@ class Rig:
         options = functools.partial(
             Options, protocol=protocol, key_bits=key.public.bits, calibration=MIN_CALIBRATION, fanout=nodes
         )
-        build = functools.partial(wire, measured, self._source.sensors, max_nodes=max(nodes, room))
+        build = functools.partial(make_network, measured, self._source.sensors, max_nodes=max(nodes, room))
         self.network = build(options(proofs=proofs, cohorts=proofs), key=Decryptor.of(key))
         self.station, self.plan, (self.leaf,) = self.network.station, self.network.plan, self.network.leaves
         randomisers = self.plan.encryptor(bytes(key.public)).randomisers

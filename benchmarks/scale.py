@@ -11,7 +11,7 @@ import numpy as np
 
 from cora.benchmarks.timing import Figure
 from cora.nodes.fields import Field, PowerExponential
-from cora.replay.network import wire
+from cora.replay.network import make_network
 from cora.replay.options import Options
 from cora.replay.shaping import shape, with_simulated_weights
 from cora.replay.workers import Pool
@@ -35,7 +35,7 @@ def measure(nodes: int, largest: int, options: Options, pool: Pool) -> LargeRoun
     """Every size gets the randomisers' table that suits the `largest`, so that only the number of nodes differs."""
     began, source = time.perf_counter(), Source.of_field(Field(nodes, PowerExponential(), mean=20), rounds=1)
     source, options, _ = shape(source, with_simulated_weights(source, options))
-    network, readings = wire(source.channels, source.sensors, options), source.readings(0)
+    network, readings = make_network(source.channels, source.sensors, options), source.readings(0)
     with ExitStack() as stack:
         network.start(stack, math.ceil(largest / nodes), pool)
         network.round(np.full_like(readings, np.nan))  # starts the workers

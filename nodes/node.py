@@ -93,9 +93,8 @@ class Node:
             books, (values, _, saturated, filtered) = self._encode_on_the_books(state, question, readings, receipt)
         if not values and not (books and books.has_heard(question.round)):
             return replace(state, books=books), None
-        report = (
-            self.report(question, values, books.last_counted if books and receipt else NO_RECEIPT) if values else None
-        )
+        last_counted = books.last_counted if books and receipt else NO_RECEIPT
+        report = self.report(question, values, last_counted) if values else None
         saturated, spent = state.saturated + saturated, state.epsilon_spent + (plan.task.epsilon if report else 0)
         number, digest = question.round, question.digest
         return NodeState(number, digest, now, report, memory, saturated, filtered, question.time, books, spent), report
@@ -109,16 +108,16 @@ class Node:
             admitted = statistic.admit(reading if statistic.partner is None else (reading, readings[statistic.partner]))
             if admitted is None:
                 continue
-            remembered = memory[channel]
+            (steps, is_saturated), remembered = admitted, memory[channel]
             if remembered is not None and type(remembered) is not statistic.memory_type:
                 remembered = _recalled(statistic, remembered)
-            encoded = statistic.encode(admitted[0], asked.parameters, remembered)
+            encoded = statistic.encode(steps, asked.parameters, remembered)
             if type(encoded) is not tuple or len(encoded) != 2:
                 raise CoraError(f"{type(statistic).__name__}.encode must return the slots' values and the memory")
             values[channel], memory[channel] = encoded
             if self.plan.task.epsilon and memory[channel] is not None:
                 raise CoraError(f"epsilon needs nodes that keep no memory, and {type(statistic).__name__} does")
-            saturated += admitted[1]
+            saturated += is_saturated
             if statistic.filtered(memory[channel]):
                 filtered += (channel,)
         return _Encoded(values, memory, saturated, filtered)

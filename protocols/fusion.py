@@ -11,7 +11,7 @@ from scipy.interpolate import CubicSpline
 
 from cora.aggregation.protocol import Estimator, Half, Protocol, Statistic, Verdict
 from cora.aggregation.task import Channel
-from cora.basestation.bayes.grid import moments
+from cora.basestation.bayes.grid import Inference, moments
 from cora.basestation.bayes.model import SensorModel
 from cora.common.errors import CoraError
 from cora.common.floats import Floats
@@ -98,8 +98,7 @@ class FusionEstimator(Estimator):
     def announce(self) -> tuple[float, float]:
         return self.state.low, self.state.high
 
-    def _posterior(self, points: Floats, log_likelihood: Floats) -> tuple[float, float, float]:
-        """ln of the evidence, the mean and the variance."""
+    def _posterior(self, points: Floats, log_likelihood: Floats) -> Inference:
         whole, window = slice(0, POINTS), slice(POINTS, None)
         peak = log_likelihood.max()
         inside = max(log_likelihood[window][[0, -1]]) < peak - _NEGLIGIBLE / 2
@@ -112,17 +111,16 @@ class FusionEstimator(Estimator):
             weights = spline(x) + np.maximum(self.statistic.model.prior.logpdf(x), -1e6) + math.log(cell)
             massive = x[weights > weights.max() - _NEGLIGIBLE]
             low, high = max(low, massive[0] - cell), min(high, massive[-1] + cell)
-        evidence, mean, variance = map(float, moments(weights, x))
-        return evidence, mean, variance
+        return moments(weights, x)
 
     def conclude(self, first: Half, second: Half) -> Verdict:
         window, statistic = self.state, self.statistic
         points, whole = self.announced, Half.both(first, second)
         total, log_normal, *grids = whole.sums
         either, normal = np.array(grids) / UNIT
-        evidence, estimate, variance = self._posterior(points, either)
+        evidence, estimate, variance = map(float, self._posterior(points, either))
         log_all_normal = min(log_normal / UNIT**2, -1e-9)
-        odds = max(evidence - self._posterior(points, normal)[0], 1e-9)
+        odds = max(evidence - float(self._posterior(points, normal).log_density), 1e-9)
         log_ratio = _log_expm1(odds) - _log_expm1(-log_all_normal)
 
         if window.estimate is not None:

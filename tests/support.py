@@ -23,7 +23,7 @@ from cora.common.options import take
 from cora.crypto import generate_keypair
 from cora.crypto.engines import Decryptor
 from cora.nodes.node import NodeState
-from cora.replay.network import wire
+from cora.replay.network import make_network
 from cora.replay.options import Options
 
 ROOT = Path(__file__).parents[1]
@@ -70,7 +70,7 @@ class Deployment:
         engine = "fast" if terms.get("proofs") else engine
         options = Options(protocol=protocol, engine=engine, calibration=calibration, **take(Options, terms))
         key = Decryptor.of(station_key()) if engine == "fast" else None
-        self.network = wire(channels, range(nodes), options, key=key, **terms)
+        self.network = make_network(channels, range(nodes), options, key=key, **terms)
         self.station, self.plan, (leaf,) = self.network.station, self.network.plan, self.network.leaves
         self.task, self.signer, self.key = self.plan.task, self.station.signer, self.station.key
         self.upstream, self.settings = self.station.root, self.station.settings

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import click
 
+from cora.aggregation.task import Channel
 from cora.cli import options
 from cora.cli.terminal import console, progress, show_table
 from cora.protocols import DEFAULT
 from cora.replay.options import Options
 lazy from cora.aggregation.protocol import Half
-lazy from cora.aggregation.task import Channel
 lazy from cora.cli.live_demo import live_demo
 lazy from cora.nodes.attacks import Offset
 lazy from cora.nodes.dishonest import CheatingRoot, Forge
@@ -84,8 +84,8 @@ def _show_answers(runs: list[Run]) -> None:
         ]
         for index in range(_START - 4, _ROUNDS, 2)
     ]
-    _, plain_error = runs[0].errors(0)
-    rows.append(["RMS error", "yes", "", f"{plain_error:.2f}", *(f"{run.errors(0)[0]:.2f}" for run in runs)])
+    plain_error = runs[0].errors(0).plain_mean
+    rows.append(["RMS error", "yes", "", f"{plain_error:.2f}", *(f"{run.errors(0).estimate:.2f}" for run in runs)])
     header = ["round", "attack", "true mean", "plain mean", *(run.task.protocol for run in runs)]
     show_table("The answers, in °C", header, rows, left=len(header))
 

@@ -11,7 +11,7 @@ import click
 from cora.cli import options, parties, terms
 from cora.cli.parties import FILE, FOLDER, NEW_FOLDER
 from cora.cli.terminal import printable
-lazy from cora.common.errors import CoraError
+from cora.common.errors import CoraError
 lazy from cora.live.connection import address, is_loopback
 lazy from cora.live.files.documents import Invitation, check_name, read_toml, write_toml
 lazy from cora.live.files.folder import Folder

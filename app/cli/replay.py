@@ -11,11 +11,11 @@ import click
 from cora import protocols
 from cora.aggregation.settings import Judging
 from cora.cli import options, reading
+from cora.cli.terminal import progress, say, summarise
 from cora.output.periods import Calendar
 from cora.replay.options import AttackOptions, Options
 lazy from cora.api import Pipeline
 lazy from cora.basestation.analysis import Analysis
-lazy from cora.cli.terminal import progress, say, summarise
 lazy from cora.fusion import fusion_protocol, gaussian_model, model_source
 lazy from cora.nodes.fields import Field
 lazy from cora.nodes.seeds import seed_or_random

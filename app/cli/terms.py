@@ -1,6 +1,7 @@
 """The options that set a live task's terms, for `cora init` and `cora offer`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, get_args
 
 import click
@@ -78,12 +79,11 @@ def typed(names: Sequence[Any]) -> list[str]:
 
 def _channel_fields(given: str) -> dict[str, Any]:
     name, *texts = given.split(":")
-    if len(texts) not in (3, 4):
-        raise click.UsageError(f"--channel takes NAME:LOW:HIGH:RESOLUTION[:MIN_WIDTH], not {given!r}")
-    try:
-        return {"name": name, **dict(zip(("low", "high", "resolution", "min_width"), map(float, texts), strict=False))}
-    except ValueError:
-        raise click.UsageError(f"--channel takes NAME:LOW:HIGH:RESOLUTION[:MIN_WIDTH], not {given!r}") from None
+    if len(texts) in (3, 4):
+        with suppress(ValueError):
+            numbers = zip(("low", "high", "resolution", "min_width"), map(float, texts), strict=False)
+            return {"name": name, **dict(numbers)}
+    raise click.UsageError(f"--channel takes NAME:LOW:HIGH:RESOLUTION[:MIN_WIDTH], not {given!r}")
 
 
 def _by_channel[Value](
@@ -119,7 +119,7 @@ def _channels(given: dict[str, Any], before: Sequence[Channel]) -> tuple[Channel
         raise click.UsageError("each --channel needs its own name")
     for each in new:
         fields[each["name"]] = fields.get(each["name"], {}) | each
-    texts = given | {"kind": ["counter"] * given["counter"] + list(given["kind"])}
+    texts = given | {"kind": ["counter", *given["kind"]] if given["counter"] else given["kind"]}
     for option, convert in _PER_CHANNEL.items():
         for name, value in _by_channel(option.replace("_", "-"), texts[option], list(fields), convert).items():
             fields[name]["min_width" if option == "grain" else option] = None if value == 0 else value

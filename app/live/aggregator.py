@@ -62,9 +62,8 @@ class AggregatorService(MemberService[AggregatorParty]):
     def last(self) -> AggregatorState:
         return self.party.role.state
 
-    @property
-    def last_taken_at(self) -> float | None:
-        return self.last.opened_at
+    def too_soon(self) -> float:
+        return self.plan.pause_left(self.last.opened_at, time.time())
 
     def is_taken_up(self, heard: Heard) -> bool:
         return heard.call.announcement == self.last.announcement

@@ -60,7 +60,7 @@ class Topics(NamedTuple):
 class Message(NamedTuple):
     topic: str
     payload: bytes
-    receipt: tuple[int, int, int]  # the connection's number, the message's, and its QoS
+    delivery: tuple[int, int, int]  # the connection's number, the message's, and its QoS
     retained: bool = False  # the broker had kept it from before we subscribed
 
 
@@ -189,7 +189,7 @@ class Connection:
         if topics:
             self._client.subscribe([(topic, how.QoS) for topic, how in topics] if self._options else topics)
 
-    def _granted(self, _: object, __: object, ___: object, reasons: list[ReasonCode], ____: object) -> None:
+    def _granted(self, _client: object, _data: object, _number: int, reasons: list[ReasonCode], *_: object) -> None:
         denied = [topic for topic, reason in zip(self._subscribed, reasons, strict=False) if reason.is_failure]
         if denied:
             self._denies("reading", f"{self._url} denies subscribing to {', '.join(denied)}")
@@ -208,7 +208,7 @@ class Connection:
         if self.connected and self._echo not in self._denied:
             self._denies("reading", f"{self._url} denies reading: a message that we sent ourselves did not come back")
 
-    def _published(self, _: object, __: object, number: int, reason: ReasonCode, ___: object) -> None:
+    def _published(self, _client: object, _data: object, number: int, reason: ReasonCode, *_: object) -> None:
         if reason.is_failure or self._denied:
             # On the service's thread, where `publish` has noted the topic by then.
             self._events.put(functools.partial(self._note_answer, number, reason))
@@ -231,7 +231,7 @@ class Connection:
         if self._echo_timer:
             self._echo_timer.cancel()
 
-    def _lost(self, _: object, __: object, ___: object, reason: ReasonCode, ____: object) -> None:
+    def _lost(self, *_: object) -> None:
         self._stop_waiting_for_echo()
         fix = "if that repeats, look in the broker's log for a second client with this login. Trying again"
         if self.connected:
@@ -256,9 +256,9 @@ class Connection:
 
     def acknowledge(self, message: Message) -> None:
         """After a reconnection its number may belong to another message; the broker then sends it again."""
-        number, *receipt = message.receipt
-        if number == self._number:
-            self._client.ack(*receipt)
+        connection, number, qos = message.delivery
+        if connection == self._number:
+            self._client.ack(number, qos)
 
     def publish(self, topic: str, payload: bytes, *, qos: int = 1, retain: bool = False) -> None:
         """Nothing queues up while the broker is away: each role sends again what still matters."""

@@ -63,9 +63,9 @@ class MemberService[Own: MemberParty](Service[Own]):
     def last(self) -> Dated:
         """The round that was last taken up."""
 
-    @property
     @abstractmethod
-    def last_taken_at(self) -> float | None: ...
+    def too_soon(self) -> float:
+        """Seconds until the task's pace allows the next round."""
 
     @abstractmethod
     def is_taken_up(self, heard: Heard) -> bool: ...
@@ -162,7 +162,3 @@ class MemberService[Own: MemberParty](Service[Own]):
             if self.upstream.role == STATION:
                 self.tell(Note(missed=self.pending.question.digest))
             self.pending = None
-
-    def too_soon(self) -> float:
-        """Seconds until the task's pace allows the next round."""
-        return self.plan.pause_left(self.last_taken_at, time.time())

@@ -241,7 +241,8 @@ class Service[Own: Party](ABC):
                 event()
         if messages:
             self.receive(messages)
-            for message in messages if self.role != "node" else ():
+        if self.role != "node":  # which has no session
+            for message in messages:
                 self.connection.acknowledge(message)
         self._log_counts(_COUNTS_EVERY)
         self._note_health()

@@ -33,7 +33,8 @@ def with_times(tables: Sequence[Table], hints: Hints, notes: Notes) -> list[tupl
 def _find_axis(table: Table, hints: Hints) -> Axis:
     if chosen := table.find(hints.time, "time"):
         parts = ["time", "clock", "minute"] if len(chosen) < 3 or chosen[0].kind == "date" else words.TIME_PARTS
-        return guess if len(guess := _by_name(chosen)) == len(chosen) else dict(zip(parts, chosen, strict=False))
+        guess = _by_name(chosen)
+        return guess if len(guess) == len(chosen) else dict(zip(parts, chosen, strict=False))
     taken = set(table.find([*hints.ignore, *hints.sensor, *hints.quantity]))
     taken |= {column for column in table.find([*hints.value, *hints.slots]) if column.kind == "number"}
     columns = [column for column in table.columns if column not in taken and column.kind != "empty"]
@@ -65,7 +66,7 @@ def _by_name(columns: list[Column]) -> Axis:
     if clocks or "clock" not in parts:
         clocks += [each for each in numbered if each not in (*dates, *axis.values())]
         parts = {"clock": clocks[0]} if clocks else {}
-    return axis | parts if axis or not parts else {"time": parts["clock"]}
+    return {"time": parts["clock"]} if parts and not axis else axis | parts
 
 
 def _merit(date: Column) -> tuple[bool, ...]:
@@ -92,8 +93,9 @@ def _by_course(columns: list[Column]) -> Axis:
         return calendar
     first, second = numeric[:2]
     named = [each for each in numeric if each.means(words.COUNTS_TIME) and _rises(each, or_stays=True)]
-    if named or len(named := list(filter(_is_epoch, numeric))) == 1:
-        return {"time": named[0]}
+    epochs = list(filter(_is_epoch, numeric))
+    if named or len(epochs) == 1:
+        return {"time": (named or epochs)[0]}
     numbered = words.stem(first.name) == words.stem(second.name) and not first.means(words.NAMELESS)
     if first is not columns[0] or len(first.sample) < 2 or numbered:
         return {}
@@ -248,8 +250,8 @@ def _find_slots(table: Table, axis: Axis, hints: Hints) -> tuple[str, dict[Colum
     for columns in families.values():
         names = [column.name for column in columns]
         if len(names) > 1 and (found := _as_times(names, axis, labelled) or _as_counts(names, axis, labelled, hints)):
-            part = found[0]
-            slots |= dict(zip(columns, found[1], strict=True))
+            part, cells = found
+            slots |= dict(zip(columns, cells, strict=True))
     if chosen and not slots:
         raise LogError(f"--slots: {listed(column.name for column in chosen)} are no times, and fill no day")
     return part, slots

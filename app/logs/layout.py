@@ -87,7 +87,7 @@ class TableLayout:
     def _has_fleet(self, columns: list[Column], labels: int) -> bool:
         """Whether there are enough sensors without a further label: in the rows, or else as these columns."""
         scalars = [each for each in columns if each.kind == "number" and not words.array_element(each.name)]
-        in_columns = labels < FLEET <= sum(not each.quantity for each in scalars)
+        in_columns = labels < FLEET and sum(not each.quantity for each in scalars) >= FLEET
         return in_columns or len(np.unique(combine(self.sensor, self._rows))) >= FLEET
 
     def _labels_by_name(self) -> None:
@@ -205,7 +205,8 @@ class TableLayout:
     def _leave_out_constants(self, doubtful: set[Column]) -> None:
         """Where each column is a sensor, one may be stuck or idle, so only a number far from theirs is a code."""
         fixed = {each for each in self._free if each in doubtful and self._is_fixed(each.numbers)}
-        if changing := fixed and [each.numbers for each in self._free if not self._is_fixed(each.numbers)]:
+        changing = [each.numbers for each in self._free if not self._is_fixed(each.numbers)] if fixed else []
+        if changing:
             wide = not self.sensor and len(self._file.labels.names) == 1
             least = 10 * max(np.nanmax(np.abs(each)) for each in changing) if wide else 0
             self._leave_out("constants", lambda each: each in fixed and np.nanmax(np.abs(each.numbers)) > least)

@@ -130,7 +130,7 @@ class Cells(NamedTuple):
     places: np.ndarray  # by row
 
 
-def duration(given: Duration, option: str) -> int:
+def _read_duration(given: Duration, option: str) -> int:
     """A bare number counts seconds."""
     with contextlib.suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
         if re.fullmatch(r"[\d. ]+", str(given)):
@@ -162,8 +162,8 @@ def into_rounds(cells: Cells, width: int, line: Timeline, hints: Hints, notes: N
     attended = instants[crowds > 0]
     if not len(attended):
         raise LogError("every reading is missing")
-    hold = 0 if hints.hold is None else duration(hints.hold, "hold")
-    every = 0 if hints.every is None else duration(hints.every, "every")
+    hold = 0 if hints.hold is None else _read_duration(hints.hold, "hold")
+    every = 0 if hints.every is None else _read_duration(hints.every, "every")
     if not every and (every := _choose_interval(cells, attended, crowds[crowds > 0], width)):
         notes.remarks.append(f"The times do not line up, so a round is {_spelt(every)}; --every sets another interval.")
     if not every and hold and len(instants) > 1:

@@ -163,7 +163,8 @@ def periods_per_day(count: float) -> int | None:
 def from_day_parts(numbers: np.ndarray, are_periods: bool) -> np.ndarray | None:
     """Times of day: as the numbers of a day's periods, as hours or a share of the day, or as HHMM or HHMMSS."""
     first, last = np.nanmin(numbers), np.nanmax(numbers)
-    if (periods := first <= 1 and periods_per_day(last - first + 1)) and (are_periods or periods > 24):
+    periods = periods_per_day(last - first + 1) if first <= 1 else None
+    if periods and (are_periods or periods > 24):
         return scaled(np.where(numbers - first < periods, numbers - first, np.nan), DAY // periods)
     if last <= 25 and not are_periods:
         return scaled(np.where(numbers <= 24, numbers, np.nan), DAY if last < 1 else HOUR)

@@ -126,7 +126,7 @@ class _Bookings:
         for number in numbers:
             self._periods[number].causes.add(cause)
 
-    def _blur(self, start: float, end: float, cause: str) -> None:
+    def _mark_moved(self, start: float, end: float, cause: str) -> None:
         """Use has moved within this span, which does no harm if one period holds all of it."""
         if len(numbers := self._overlapping(start, end)) > 1:
             self._mark(numbers, cause)
@@ -138,7 +138,8 @@ class _Bookings:
 
     def _add_use(self, row: Row) -> None:
         end, debts = row.time, row.debts
-        start, self._end = self._end if self._end < end else end - self._interval, end
+        start = self._end if self._end < end else end - self._interval
+        self._end = end
         number = bisect_left(self._edges, end) - 1
         period = self._periods[number]
         period.alarms += row.alarm
@@ -158,7 +159,7 @@ class _Bookings:
             period.total = (period.total or 0.0) + use
         else:
             self._book(use, start, end)
-            self._blur(start, end, "astride")
+            self._mark_moved(start, end, "astride")
 
     def _book_arrears(self, arrears: float, debts: Debts, end: float) -> float:
         """Evenly over all the time that each meter had missed. Returns what has been booked."""
@@ -170,9 +171,9 @@ class _Bookings:
 
     def _note(self, debts: Debts, end: float) -> None:
         for since in debts.arrears:
-            self._blur(since, end, "arrears")
+            self._mark_moved(since, end, "arrears")
         if debts.instalments_since is not None:
-            self._blur(debts.instalments_since, end, "instalments")
+            self._mark_moved(debts.instalments_since, end, "instalments")
         if debts.joined:
             self._periods[bisect_left(self._edges, end) - 1].causes.add("joined")
         for since in debts.left:
@@ -181,7 +182,8 @@ class _Bookings:
             self._mark(self._overlapping(*span), "unpaid")
 
     def _add_level(self, row: Row) -> None:
-        period, self._end = self._periods[bisect_right(self._edges, row.time) - 1], row.time + self._interval
+        period = self._periods[bisect_right(self._edges, row.time) - 1]
+        self._end = row.time + self._interval
         period.alarms += row.alarm
         if row.status in ("withheld", "extrapolated"):
             period.causes.add("unanswered")

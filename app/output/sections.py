@@ -28,9 +28,10 @@ def _with_notes(rows: pd.DataFrame, channel: Channel) -> pd.DataFrame:
     """Why a figure is not like any other."""
 
     def note(row: Any) -> str:
-        carried = row.unanswered and not channel.is_meter and pd.notna(row.estimate)
-        arrears = f"the total holds {number(row.arrears, decimals=3)} {channel.unit}".strip() + " of arrears"
-        words = ["the estimate is carried on" * carried, row.cause, arrears * (abs(row.arrears) > 0)]
+        is_carried = row.unanswered and not channel.is_meter and pd.notna(row.estimate)
+        words = ["the estimate is carried on" if is_carried else "", row.cause]
+        if abs(row.arrears) > 0:
+            words.append(f"the total holds {number(row.arrears, decimals=3)} {channel.unit}".strip() + " of arrears")
         return "; ".join(filter(None, words))
 
     return rows.assign(note=pd.Series(map(note, rows.itertuples()), rows.index, "str"))

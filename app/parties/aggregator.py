@@ -134,7 +134,7 @@ class AggregatorParty(MemberParty):
         """Close the round, and seal its sums for the party above. Asking again gives the same bytes."""
         return self.role.release()
 
-    def _wire(self, state: PartyState, plan: Plan) -> None:
+    def _make_role(self, state: PartyState, plan: Plan) -> None:
         assert state.upstream
         keyring, to_above = self.keyring, self.keyring.link_to(state.upstream)
         children = {card.name: card for card in state.members if card.role != "node"}

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Final, Literal
@@ -60,6 +60,10 @@ class Card(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def fingerprint(self) -> str:
         signing = [self.signing] if self.signing else []
         return fingerprint_of(self.task, self.role, self.name, self.keys, *signing)
+
+    def among(self, groups: Container[str]) -> Card:
+        """A node whose group has left the terms belongs to none."""
+        return self if self.group in groups else replace(self, group="")
 
     def above(self, members: Iterable[Card]) -> Card:
         """An aggregator's card lists the nodes below it, so that its parent can keep the rosters disjoint."""

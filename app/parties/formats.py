@@ -96,10 +96,8 @@ def node_state(old: Fields, tallies: Mapping[str, Fields], old_terms: Fields) ->
         balance = tally["balance"]
         paid, time = Decimal(balance["reported"]), balance["unsettled_time"] or tally["measured_at"] or 0.0
         settled = paid - Decimal(balance["unsettled"])
-        before[name], after[name] = (
-            Balance(number - 1, time - interval, settled, settled),
-            Balance(number, time, paid, paid),
-        )
+        before[name] = Balance(number - 1, time - interval, settled, settled)
+        after[name] = Balance(number, time, paid, paid)
     names = dict.fromkeys(each["name"] for each in channels)
     last = Unsettled(Memories(b"", names, before), Memories(b"", names, after))
     return msgspec.structs.replace(state, books=Books(max(0, number - 1), last.before, {number: last}))

@@ -57,7 +57,7 @@ class NodeParty(MemberParty):
         self._require_terms()
         self._node.prepare(self._question)
 
-    def _wire(self, state: PartyState, plan: Plan) -> None:
+    def _make_role(self, state: PartyState, plan: Plan) -> None:
         link = self.keyring.link_to(self._link_upstream(state))
         self._node = Node(plan, state.card.name, link, self.keyring.signer)
         self.answered, self._question = state.node or NodeState(), None

@@ -100,12 +100,12 @@ class Party(ABC):
             check_distinct(state.members)
             check_distinct(state.nodes)
             plan = self._plan if self._plan and self._plan.task == state.terms.task else self._planner(state.terms.task)
-            self._wire(state, plan)
+            self._make_role(state, plan)
             self._plan = plan
         self._state: PartyState = state
 
     @abstractmethod
-    def _wire(self, state: PartyState, plan: Plan) -> None:
+    def _make_role(self, state: PartyState, plan: Plan) -> None:
         """Make the role and its links."""
 
     @abstractmethod

@@ -89,9 +89,7 @@ class StationParty(Party):
         terms = Offer.from_bytes(offer).later_than(self.in_force)
         if self.open_round:
             raise CoraError("a round is open; change the terms after `conclude`")
-        nodes = tuple(
-            card if card.group in terms.task.groups else replace(card, group="") for card in self._state.nodes
-        )
+        nodes = tuple(card.among(terms.task.groups) for card in self._state.nodes)
         self._take(replace(self.state, terms=terms, nodes=nodes))
 
     def enroll(self, nodes: Iterable[bytes], groups: Mapping[str, str] | None = None) -> None:
@@ -195,7 +193,7 @@ class StationParty(Party):
     def epsilon_spent(self) -> float:
         return self.role.progress.epsilon_spent
 
-    def _wire(self, state: PartyState, plan: Plan) -> None:
+    def _make_role(self, state: PartyState, plan: Plan) -> None:
         (root,), keyring = state.members, self.keyring
         roster = Roster({card.name: Member(card.signing, card.group) for card in state.nodes if card.signing})
         roster.check(plan.task)

@@ -134,10 +134,8 @@ class Leaf:
             if ledger is None:
                 state, report = node.step(NodeState(memory=memories[index]), announcement, reading)
             else:
-                before, count = (
-                    NodeState(memory=memories[index], books=self.books.get(index)),
-                    ledger.get(node.id, NEVER),
-                )
+                before = NodeState(memory=memories[index], books=self.books.get(index))
+                count = ledger.get(node.id, NEVER)
                 state, report = node.step(before, announcement, reading, receipt=Receipt(count, count))
                 self.books[index] = state.books or Books()
             if lies and self.sensors[index] in lies:

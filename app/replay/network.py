@@ -41,7 +41,7 @@ _WORTH_WORKERS = 2_000  # encryptions; fewer are done before a process has start
 _WORTH_WORKERS_PLAIN = 200_000
 
 
-def wire(
+def make_network(
     channels: Sequence[Channel],
     sensors: Sequence[object],
     options: Options,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,11 +26,18 @@ from cora.nodes.attacks import Attack, Offset
 from cora.output.tables import to_frame
 from cora.replay.attacks import Target, admitted, tamper
 from cora.replay.leaf import NO_MISCHIEF, RunTally, by_node
-from cora.replay.network import wire
+from cora.replay.network import make_network
 from cora.replay.options import ATTACKS, Options
 from cora.replay.shaping import shape
 from cora.replay.workers import open_pool
 from cora.sources import Source
+
+
+class Errors(NamedTuple):
+    """RMS, in the attacked rounds."""
+
+    estimate: float
+    plain_mean: float
 
 
 @dataclass(frozen=True)
@@ -64,18 +71,17 @@ class Run:
         table = to_frame(pd.Index(self.source.times).take(rounds), self.rows)
         return table if self.source.truth is None else table.assign(truth=self.source.truth[rounds])
 
-    def errors(self, channel: int) -> tuple[float, float]:
-        """The RMS errors of the estimate and of the plain mean in the attacked rounds."""
+    def errors(self, channel: int) -> Errors:
         own = self.results[channel :: len(self.results) // len(self.source.times)]
         if self.clean_answers:
             clean = np.array([each[channel] for each in self.clean_answers])
             plain = np.array([each[channel] for each in self.plain_answers])
             attacked = zip(itertools.compress(own, self.attacked), clean, strict=True)
             errors = [np.array(result.estimate, dtype=float) - right for result, right in attacked]
-            return _rms(errors), _rms(plain - clean)
+            return Errors(_rms(errors), _rms(plain - clean))
         estimates = [np.nan if result.estimate is None else np.mean(result.estimate) for result in own]
-        clean = self.clean_means[:, channel]
-        return _rms((estimates - clean)[self.attacked]), _rms((self.plain_means[:, channel] - clean)[self.attacked])
+        clean, plain = self.clean_means[:, channel], self.plain_means[:, channel]
+        return Errors(_rms((estimates - clean)[self.attacked]), _rms((plain - clean)[self.attacked]))
 
     def attack_story(self, name: str) -> list[str]:
         """What was done to this channel, and what came of it."""
@@ -154,7 +160,7 @@ def replay(
     if options.calibration is None and isinstance(source.times, pd.DatetimeIndex) and rounds > 1:
         interval = abs(source.times.diff().median().total_seconds())
         options = dataclasses.replace(options, calibration=default_calibration(rounds, interval))
-    network = wire(source.channels, source.sensors, options, rounds=rounds)
+    network = make_network(source.channels, source.sensors, options, rounds=rounds)
     plan = network.plan
     clean_answers: list[list[Floats]] = []
     plain_answers: list[list[Floats]] = []

@@ -85,13 +85,14 @@ def estimator_errors(trials: int) -> dict[str, float]:
     model, anomalies = gaussian_model(20, points=64), bayes.Independent(20, 0.2)
     x, truth, measured = bayes.simulate(model, anomalies, trials, seed=5)
     labels, fused = bayes.ScalableScheme(model, anomalies, 0.1, trials=trials)(measured)
+    choosy = bayes.ScalableScheme(model, anomalies, 0.1, accept=0.8, trials=trials)
     estimates = {
         "true labels known": joint_estimate(model, measured, truth),
         "exact inference": bayes.exact_posterior(model, anomalies, measured).mean,
         "joint mean under the scalable labels": joint_estimate(model, measured, labels),
         "plain average": measured.mean(axis=(1, 2)),
         "scalable, all estimates accepted": fused,
-        "scalable, 80% accepted": bayes.ScalableScheme(model, anomalies, 0.1, accept=0.8, trials=trials)(measured)[1],
+        "scalable, 80% accepted": choosy(measured).estimate,
     }
     return {name: float(np.mean((estimate - x) ** 2)) for name, estimate in estimates.items()}
 

@@ -19,7 +19,7 @@ from cora.nodes.attacks import Insider, Offset
 from cora.nodes.fields import Field
 from cora.nodes.node import NodeState
 from cora.protocols.published import Calibration
-from cora.replay.network import wire
+from cora.replay.network import make_network
 from cora.replay.options import Options
 from cora.sources import derive_channel
 from support import Deployment, data
@@ -332,7 +332,7 @@ def test_each_group_is_checked_on_its_own_votes():
 @pytest.mark.parametrize("channel", [derive_channel("x", field()), Channel("x", -40, 125, 0.01)])
 def test_one_channel_of_10000_nodes_fits_one_ciphertext(protocol, channel):
     options = Options(protocol=protocol, engine="plain", cohorts=True)
-    assert wire([channel], range(6), options, max_nodes=10_000).plan.layout.plaintexts == 1
+    assert make_network([channel], range(6), options, max_nodes=10_000).plan.layout.plaintexts == 1
 
 
 def test_a_node_needs_neither_numpy_nor_scipy():

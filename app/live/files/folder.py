@@ -174,9 +174,8 @@ class Folder:
         return self._cards_in(self.roster)
 
     def node_cards(self) -> dict[str, Card]:
-        """The station's own roster. A node whose group has left the terms belongs to none."""
-        groups, cards = self.terms.task.groups, self._cards_in(self.nodes)
-        return {name: card if card.group in groups else replace(card, group="") for name, card in cards.items()}
+        """The station's own roster."""
+        return {name: card.among(self.terms.task.groups) for name, card in self._cards_in(self.nodes).items()}
 
     def key_files(self) -> list[Path]:
         files = sorted(

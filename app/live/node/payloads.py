@@ -27,9 +27,8 @@ _STRING_OR_BARE_NAN = re.compile(r'("(?:\\.|[^"\\])*+"?)|-?\b(?:nan|inf|infinity
 _BETWEEN_CELLS = re.compile(r"\s*;\s*|,?\s+,?")
 _BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=[^\d+.,;-])")
 _P1_CHECKED = re.compile(r"(/[^!]*!)([0-9A-Fa-f]{1,4})$", re.MULTILINE)  # before DSMR 4 there is no checksum
-_P1_OLD_GAS = re.compile(
-    r"\((\w+)\)\n\(([\d.]+)\)"
-)  # DSMR 2 and 3 put the unit first, and the count on a line of its own
+# DSMR 2 and 3 put the unit first, and the count on a line of its own.
+_P1_OLD_GAS = re.compile(r"\((\w+)\)\n\(([\d.]+)\)")
 _P1_LINE = re.compile(r"^((?:\d+-\d+:)?\d+\.\d+\.\d+)(?:\*255)?(?:\([^()\n]*\))*\((-?[\d.]+)\*(\w+)\)$", re.MULTILINE)
 
 _IS_QUERY = re.compile(r"""[*?'"]|\.\.|\[[^\]]*[:,]""")

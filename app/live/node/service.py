@@ -112,9 +112,8 @@ class NodeService(MemberService[NodeParty]):
     def last(self) -> NodeState:
         return self.party.answered
 
-    @property
-    def last_taken_at(self) -> float | None:
-        return self.last.answered_at
+    def too_soon(self) -> float:
+        return self.plan.pause_left(self.last.answered_at, time.time())
 
     def is_taken_up(self, heard: Heard) -> bool:
         return heard.question.digest == self.last.digest

@@ -23,12 +23,10 @@ def broker_of(folder: Folder) -> Folder | None:
     """The broker whose logins follow `folder`: itself, or the one that its owner runs beside it."""
     if mosquitto.is_broker(folder):
         return folder
-    path = folder.broker().folder if folder.card() else ""
-    return _checked_broker(folder, Path(path)) if path else None
-
-
-def _checked_broker(folder: Folder, path: Path) -> Folder:
-    broker = Folder(path)
+    folder.card()  # refuses the folder around a trial
+    if not (path := folder.broker().folder):
+        return None
+    broker = Folder(Path(path))
     if not mosquitto.is_broker(broker) or broker.terms.id != folder.terms.id:
         raise CoraError(f"{path} is not the folder of this task's broker; correct `folder` in {folder.broker_file}")
     return broker

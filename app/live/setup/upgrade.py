@@ -61,7 +61,8 @@ class _Upgrading:
         if not folder.task_file.exists():
             raise CoraError(f"{path} is not the folder of a party, a broker or a trial")
         self.old_terms = read_fields(folder.task_file)
-        self.done, self.is_format_1 = (self.old_terms.get("format") == each for each in (FORMAT, 1))
+        self.done = self.old_terms.get("format") == FORMAT
+        self.is_format_1 = self.old_terms.get("format") == 1
         self.is_broker = mosquitto.is_broker(folder)
         self.card = _read(folder.card_file, Card) if folder.card_file.exists() else None
         self.role = self.card.role if self.card else None
@@ -202,7 +203,8 @@ def _upgrade_task(given: Sequence[_Upgrading], passphrase: Passphrase, trials: S
         for each in given:
             if each.card and each.role == role and not each.done:
                 each.party(each.card, passphrase, fresh)
-                steps += _enroll_nodes(each, given, fresh) if role == STATION and each.is_format_1 else []
+                if role == STATION and each.is_format_1:
+                    steps += _enroll_nodes(each, given, fresh)
                 each.finish()
             if each.card and each.role == role == "node":
                 fresh[each.card.name] = each.card

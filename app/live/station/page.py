@@ -9,7 +9,7 @@ from datetime import date, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-lazy import pandas as pd
+import pandas as pd
 
 from cora.basestation.results import Row
 from cora.common.errors import CoraError
@@ -117,7 +117,9 @@ class Page:
         task = self._folder.plan.task
         numbers = [each.name for each in task.channels if not each.length and not each.categories]
         overview: dict[str, dict[str, dict[str, Any]]] = {name: {label: {} for label in chosen} for name in numbers}
-        for label, calendar in chosen.items() if numbers else ():
+        if not overview:
+            return overview
+        for label, calendar in chosen.items():
             for period in self._periods(store, calendar, today).to_dict("records"):
                 if not calendar.until:  # it is plain that today is not over
                     period["cause"] = period["cause"].removesuffix(UNFINISHED).removesuffix("; ")
