@@ -25,7 +25,7 @@ FEW_ROUNDS = 6  # the memory of running means, and the filtered rounds in a row 
 class Round(NamedTuple):
     mean: float
     votes: Bins
-    blur: float  # how far rounding and noise may have moved the votes against the mean
+    slack: float  # how far rounding and noise may have moved the votes against the mean
     base: float = 0.0  # a vote plus this is a reading, on average
     usual_base: float = 0.0  # that of calibration, which no report can move
     abstained: bool = False
@@ -76,7 +76,7 @@ class Check(msgspec.Struct):
         self.unit = max(scatter, self.scatter, LEAST_UNIT * self.usual.deviation_root**2, self.finest / 2)
         self.centre = votes.winsorised_mean((STRICT_CLIP if settings.strict else CLIP) * self.unit)
         expected = self.centre + self.usual.skew
-        reach, limit = REACH * max(self.usual.farthest_root**2, 1) * self.unit, LIMIT * self.unit + seen.blur / 2
+        reach, limit = REACH * max(self.usual.farthest_root**2, 1) * self.unit, LIMIT * self.unit + seen.slack / 2
         miss, strict = seen.mean - seen.base - expected, settings.strict and not self.learning
         status = Status.CALIBRATING if self.learning else Status.OK
         if self.learning:
@@ -87,8 +87,8 @@ class Check(msgspec.Struct):
                 self.usual.learn(votes, self.centre, self.unit)
         else:
             has_outlier = seen.abstained or votes.farthest() > reach
-            is_explained = abs(seen.mean - seen.base - votes.mean()) <= limit + seen.blur / 2
-            passed = self._may_lean(miss, seen.blur, abs(miss) <= limit or (is_explained and not has_outlier))
+            is_explained = abs(seen.mean - seen.base - votes.mean()) <= limit + seen.slack / 2
+            passed = self._may_lean(miss, seen.slack, abs(miss) <= limit or (is_explained and not has_outlier))
 
         self.count_round(settings)
         estimate = expected + (seen.usual_base if strict else seen.base)
@@ -108,10 +108,10 @@ class Check(msgspec.Struct):
         rounds = settings.calibration_rounds
         self.learning &= self.rounds < rounds or self.usual.samples < max(rounds / 4, 2)
 
-    def _may_lean(self, miss: float, blur: float, plausible: bool) -> bool:
+    def _may_lean(self, miss: float, slack: float, plausible: bool) -> bool:
         """Honest nodes abstain when they keep departing. So a mean that keeps to one side passes only now and then."""
         self.lean -= self.lean / FEW_ROUNDS
-        lean = self.lean + (miss - clip(miss, blur)) / self.unit / FEW_ROUNDS
+        lean = self.lean + (miss - clip(miss, slack)) / self.unit / FEW_ROUNDS
         passed = plausible and abs(lean) <= LEAST_LEAN + LEAN_SKEWS * self.usual.skew_size
         if passed:
             self.lean = lean

@@ -131,9 +131,10 @@ class Bases(msgspec.Struct):
     most_turnover: float = 0.0
 
     def learn(self, base: float, size: int) -> None:
-        if self.last and size != self.last[1]:
+        last_base, last_size = self.last or (base, size)
+        if size != last_size:
             self.steps += 1
-            step = abs(base - self.last[0]) / math.sqrt(_turnover(size, self.last[1]))
+            step = abs(base - last_base) / math.sqrt(_turnover(size, last_size))
             self.step += (step - self.step) / self.steps
         self.last, self.trusted = (base, size), self.trusted - 1
         self.recent_size += (size - self.recent_size) / FEW_ROUNDS
@@ -198,9 +199,8 @@ class GuardedEstimator(Estimator):
         is_beyond = not edges[1] <= votes.median <= edges[-2]  # then only the mean can tell how far the field went
         state.forgive = too_few or is_beyond
         # Rounding averages out, unless most nodes round alike.
-        blur = (
-            math.inf if is_beyond else (votes.median_width - width + (width + check.finest) * votes.median_share**2) / 2
-        )
+        rounding = (votes.median_width - width + (width + check.finest) * votes.median_share**2) / 2
+        slack = math.inf if is_beyond else rounding
 
         # A new node's base still holds this round's movement.
         base = self.scale.value(base_steps, whole.size) - (votes.median - ballot.centre) * new / whole.size
@@ -209,7 +209,7 @@ class GuardedEstimator(Estimator):
         else:
             base = bases.believed(base, whole.size, check.unit, channel.high - channel.low)
         typical = not state.forgive and votes.scatter() <= FAULT * ballot.unit
-        seen = Round(mean, votes, blur, base, bases.usual, abstained > 0, typical)
+        seen = Round(mean, votes, slack, base, bases.usual, abstained > 0, typical)
         estimate, status, alarm = check.judge(seen, self.settings)
         if too_few and is_group:  # it has left the fleet's centre, and cannot have its nodes forgiven
             estimate, status = mean, Status.OK

@@ -91,10 +91,10 @@ class HistogramEstimator(Estimator):
         zooming = self._follow(bins.median, reach)
         typical = not zooming and width <= WINDOW * check.finest * self.announced.width
         # Readings that share a bin are all off by the same, up to half its width.
-        blur = width * bins.median_share + NOISE_SIGMAS * whole.noise / whole.size
+        slack = width * bins.median_share + NOISE_SIGMAS * whole.noise / whole.size
         fence = math.inf if check.learning else FENCE * max(check.usual.farthest_root**2, 1) * max(check.unit, reach)
         near = Bins(each for each in bins.bins if each.low - fence <= bins.median <= each.high + fence)
-        seen = Round(mean, near, blur, abstained=near.size < bins.size, typical=typical)
+        seen = Round(mean, near, slack, abstained=near.size < bins.size, typical=typical)
         estimate, status, alarm = check.judge(seen, self.settings)
         if zooming:
             check.scatter = 0.0  # so far it has only measured the first, wide bins

@@ -13,7 +13,7 @@ from cora.cli.terminal import say, show_table
 from cora.common.options import names, take
 from cora.logs import Hints, LogError, Wishes
 lazy from cora.logs import load
-lazy from cora.logs.layout import TableLayout
+lazy from cora.logs.layout import Schema
 lazy from cora.logs.log import Log, assemble, lay_out
 lazy from cora.logs.names import DOUBTED
 lazy from cora.logs.notes import Notes, listed
@@ -59,7 +59,7 @@ def inspect(logs: tuple[Path, ...], **given: Any) -> None:
     say("\n".join([*log.summary, advice]), stderr=False)
 
 
-def _show_columns(layout: TableLayout, log: Log | None) -> None:
+def _show_columns(layout: Schema, log: Log | None) -> None:
     roles = {column: f"the {column.part}" for column in layout.time}
     roles |= dict.fromkeys(layout.unit, "the unit")
     roles |= dict.fromkeys(layout.sensor, "names the sensor")
@@ -92,7 +92,7 @@ def _show_rounds(log: Log) -> None:
         show_table(f"First rounds of {channel}", header, rows)
 
 
-def _as_options(layout: TableLayout, log: Log, notes: Notes) -> list[str]:
+def _as_options(layout: Schema, log: Log, notes: Notes) -> list[str]:
     def spelt(column: Column) -> str:
         """By its number, if its name would also find others."""
         is_unique = column.name and layout.table.find([column.name]) == [column]

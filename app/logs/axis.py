@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from cora.logs import times, words
 from cora.logs.hints import FLEET, Hints, LogError
 from cora.logs.notes import LINES, Notes, listed
-from cora.logs.table import Axis, Column, Table, made_column
+from cora.logs.table import Column, Table, made_column
 from cora.logs.times import DAY, MINUTE, NO_TIME, SECOND, Stamps
 
 _CALENDAR = {"year": 2100, "month": 12, "day": 366}  # with the greatest of each
@@ -21,6 +21,7 @@ _ORDERS = {"dmy": "day/month/year", "mdy": "month/day/year", "ymd": "year/month/
 _CLOCK = re.compile(rf"(?i)(?<![\d:])(?:{times.CLOCK})(?![\w:])")
 _DAY_MINUTES = 24 * 60
 _YEAR_OR_DAY = re.compile(r"(19|20)\d\d(\d{4})?")
+type Axis = dict[str, Column]  # by their part in the time: "time", or a key of words.TIME_PARTS
 
 
 def with_times(tables: Sequence[Table], hints: Hints, notes: Notes) -> list[tuple[Table, Stamps]]:

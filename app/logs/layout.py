@@ -31,7 +31,7 @@ def _find_sums(values: np.ndarray) -> dict[int, range]:
     return sums
 
 
-class TableLayout:
+class Schema:
     """Gives each column its role. `file` has the name of each row's file, which may be a sensor's or a quantity's."""
 
     def __init__(self, table: Table, file: Column, stamps: Stamps, hints: Wishes) -> None:

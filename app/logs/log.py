@@ -24,7 +24,7 @@ from cora.logs import words
 from cora.logs.axis import with_times
 from cora.logs.files import read_files, read_frame
 from cora.logs.hints import LogError, Wishes
-from cora.logs.layout import TableLayout
+from cora.logs.layout import Schema
 from cora.logs.names import Names, find_fleet
 from cora.logs.notes import LINES, Notes, counted, listed
 from cora.logs.readings import blank_faults, note_running_totals, read_readings
@@ -58,7 +58,7 @@ def load(given: Input, hints: Wishes) -> Log:
 
 
 @np.errstate(invalid="ignore", over="ignore")  # a cell may be infinite
-def lay_out(given: Input, hints: Wishes, notes: Notes) -> TableLayout:
+def lay_out(given: Input, hints: Wishes, notes: Notes) -> Schema:
     """Steps 1 to 3."""
     if isinstance(given, pd.DataFrame):
         tables = [read_frame(given, notes.add_file("the table"))]
@@ -73,7 +73,7 @@ def lay_out(given: Input, hints: Wishes, notes: Notes) -> TableLayout:
     table = stack([table for table, stamps in timed if stamps.dated == dated])
     stamps = Stamps.joined([stamps for _, stamps in timed if stamps.dated == dated])
     names = pa.DictionaryArray.from_arrays(table.places // LINES, _file_names(notes.files))
-    return TableLayout(table, made_column("file name", names), stamps, hints)
+    return Schema(table, made_column("file name", names), stamps, hints)
 
 
 def _file_names(files: list[str]) -> list[str]:
@@ -83,7 +83,7 @@ def _file_names(files: list[str]) -> list[str]:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def assemble(layout: TableLayout, hints: Wishes, notes: Notes) -> Log:
+def assemble(layout: Schema, hints: Wishes, notes: Notes) -> Log:
     """Steps 4 to 6."""
     table, stamps = layout.table, layout.stamps
     for column in filter(layout.left_out.__contains__, table.columns):

@@ -9,7 +9,7 @@ import pandas as pd
 from cora.common.units import common_unit, convert
 from cora.logs import words
 from cora.logs.hints import MAX_SERIES, LogError, Wishes, check_size
-from cora.logs.layout import TableLayout
+from cora.logs.layout import Schema
 from cora.logs.notes import LINES, Notes
 from cora.logs.table import FLAGGED, Column, Texts, combine, decimal_mark, mostly, read_numbers
 
@@ -47,7 +47,7 @@ class Trace(NamedTuple):
     sway: float  # its readings' typical distance from that size, as a share of it
 
 
-def read_readings(layout: TableLayout, hints: Wishes, notes: Notes) -> tuple[np.ndarray, np.ndarray, list[Trace]]:
+def read_readings(layout: Schema, hints: Wishes, notes: Notes) -> tuple[np.ndarray, np.ndarray, list[Trace]]:
     """The numbers as columns by rows, a code for each row's labels, and the series that hold any number."""
     places = layout.table.places
     groups = combine([*layout.sensor, *layout.quantity], np.arange(len(places)))
@@ -104,9 +104,7 @@ def _describe(columns: list[Column], rows: np.ndarray) -> list[str]:
     return texts
 
 
-def _convert_units(
-    layout: TableLayout, values: np.ndarray, texts: list[Texts], groups: np.ndarray, notes: Notes
-) -> Units:
+def _convert_units(layout: Schema, values: np.ndarray, texts: list[Texts], groups: np.ndarray, notes: Notes) -> Units:
     """Brings the units of cells and rows to one for each quantity, in place."""
     by_row = pd.Categorical.from_codes(*layout.unit[0].labels) if layout.unit else None
     runs: dict[tuple[int, str], np.ndarray] = {}
@@ -135,7 +133,7 @@ def _convert_units(
     return found
 
 
-def _is_kelvin(layout: TableLayout, values: np.ndarray, units: list[str]) -> bool:
+def _is_kelvin(layout: Schema, values: np.ndarray, units: list[str]) -> bool:
     """Whether K stands for that, and not for a thousand."""
     named = common_unit("K", units) != "K" or any(column.quantity == "temperature" for column in layout.value)
     low, high = np.nanquantile(np.where(is_code(values), np.nan, values), [0.02, 0.98])

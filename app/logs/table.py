@@ -154,9 +154,6 @@ class Column:
         return Labels(codes[encoded.indices.to_numpy()], [spelling[name] for name in folded])
 
 
-type Axis = dict[str, Column]  # by their part in the time: "time", or a key of words.TIME_PARTS
-
-
 @dataclass(frozen=True)
 class Table:
     columns: list[Column]

@@ -36,6 +36,7 @@ _STAMP = (
     rf"{_ZONE}{_PERIOD_END}$"
 )
 _IS_STAMP = re.compile(_STAMP)
+is_compact = re.compile(r"(18|19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?").fullmatch
 is_clock = re.compile(rf"(?i)(?:{CLOCK})(?: ?(?:-|–|to) ?\d.*)?").fullmatch
 _CLEAR_FORMATS = ("%Y %m %d", "%Y%m%d", "%Y %m", "%d %b %Y", "%d %b %y", "%b %d %Y", "%Y %b %d", "%b %Y")
 _FORMATS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
@@ -71,10 +72,6 @@ class Stamps(NamedTuple):
 
 def is_date(cell: str) -> bool:
     return not re.fullmatch(r"\d*\.?\d*|.{99,}", cell) and bool(_IS_STAMP.match(" ".join(cell.split())))
-
-
-def is_compact(cell: str) -> bool:
-    return bool(re.fullmatch(r"(18|19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?", cell))
 
 
 def have_clocks(dates: Sequence[str]) -> bool:

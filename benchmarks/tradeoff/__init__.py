@@ -13,10 +13,9 @@ from cora.benchmarks.peers import Peers
 from cora.benchmarks.rounds import PUBLISHED
 from cora.benchmarks.timing import machine
 from cora.benchmarks.tradeoff import costs
-from cora.benchmarks.tradeoff.costs import BFV, FUSION, MEDIAN, PHE, UNENCRYPTED, Cost, Setup
+from cora.benchmarks.tradeoff.costs import BFV, MEDIAN, PHE, UNENCRYPTED, Cost, Setup
 from cora.common.floats import Floats
 from cora.crypto import generate_keypair
-from cora.protocols import fusion
 
 MOST_ROUNDS, MOST_SENSORS = 1000, 60  # of a log
 SHOWN_NODES = 1000
@@ -40,7 +39,7 @@ class Grid(NamedTuple):
         if self.most_measured is not None:
             return self.most_measured
         is_like_those_shown = setup.channels == 1 and setup.key_bits == self.proven_key_bits[-1]
-        return SHOWN_NODES if is_like_those_shown and setup.method != FUSION else 0
+        return SHOWN_NODES if is_like_those_shown else 0
 
     def repeats_for(self, setup: Setup, nodes: int) -> int:
         """A proven round of many readings is long enough to time once."""
@@ -71,13 +70,13 @@ class Tradeoff(NamedTuple):
     missing: list[str]
 
     def shown(self) -> list[Cost]:
-        """A row for each method with errors: Cora's as a live task runs them, then the alternatives."""
+        """A row for each method: Cora's as a live task runs them, then the alternatives."""
         key_bits = max(row.setup.key_bits or 0 for row in self.costs if row.setup.proofs)
         first: dict[str, Cost] = {}
         for row in self.costs:
             if (row.nodes, row.setup.channels) == (SHOWN_NODES, 1) and row.setup.key_bits in (None, key_bits):
                 first.setdefault(row.setup.method, row)
-        return [row for method, row in first.items() if self.quality[method].errors]
+        return list(first.values())
 
 
 def measure_quality(
@@ -109,7 +108,6 @@ def measure_quality(
 
     found = {name: quality(name, protocols.find(name).discloses) for name in scored}
     found[PHE] = found[BFV] = found[PUBLISHED]._replace(borrowed_from=PUBLISHED)  # the same sums
-    found[FUSION] = Quality({}, None, None, None, None, fusion.DISCLOSES)
     found |= {name: quality(name, "every reading") for name in (MEDIAN, UNENCRYPTED)}
     unbounded = {attack: math.inf for attack in attacks or [LYING] if attack in (LYING, "lie", *STOPPED_BY_PROOFS)}
     for name in (PHE, BFV, UNENCRYPTED):  # nothing checks what goes into these sums
@@ -129,7 +127,6 @@ def measure(
             setups = [Setup(name, proofs, bits, channels) for name in chosen for channels in grid.channels]
             if not proofs:
                 public.noise.expect(grid.table_for)
-                setups.append(Setup(FUSION, False, bits, 1))
             for setup in setups:
                 repeats = functools.partial(grid.repeats_for, setup)
                 measure_one = functools.partial(costs.of_protocol, setup, key, max(grid.nodes), repeats)

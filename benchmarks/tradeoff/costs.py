@@ -12,14 +12,11 @@ from cora.benchmarks.peers import Library, Peers, local, phe_reports
 from cora.benchmarks.rounds import Rig, simulated
 from cora.benchmarks.timing import Figure, race
 from cora.crypto import PrivateKey
-from cora.fusion import fusion_protocol, gaussian_model, model_source
 
 PHE, BFV = "sums on python-paillier", "sums on TenSEAL's BFV"
 UNENCRYPTED, MEDIAN = "plaintext mean", "plaintext median"  # as `cora bench resilience` names them
-FUSION = "fusion"  # it needs a model and readings of its own, so it has a cost and no errors
 
 _LONE_NODES = 5  # timed in each round, where the others share a table
-_ANOMALY = 0.2
 
 
 class Setup(NamedTuple):
@@ -74,11 +71,7 @@ def _projected(smaller: Cost, larger: Cost, nodes: int) -> Cost:
 
 def of_protocol(setup: Setup, key: PrivateKey, room: int, repeats: Callable[[int], int], nodes: int) -> Cost:
     """The slots are laid out for `room` nodes. `repeats` gives the rounds to time, for a number of nodes."""
-    if setup.method == FUSION:
-        model = gaussian_model(nodes)
-        rig = Rig(key, model_source(model, _ANOMALY, rounds=100, seed=0), fusion_protocol(model, _ANOMALY), room)
-    else:
-        rig = Rig(key, simulated(nodes, setup.channels), setup.method, room, setup.proofs)
+    rig = Rig(key, simulated(nodes, setup.channels), setup.method, room, setup.proofs)
     rounds, alone = [], []
     for _ in range(repeats(nodes)):
         gc.collect()  # one full collection in a short round would tilt the line through it

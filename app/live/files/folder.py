@@ -41,7 +41,7 @@ def _lock(passphrase: str, salt: bytes) -> Link:
     return Link(Scrypt(salt, 32, n=2**14, r=8, p=5).derive(passphrase.encode()))
 
 
-def write_secrets(path: Path, secrets: Secrets, passphrase: str | None = None, *, overwrite: bool = False) -> None:
+def write_secrets(path: Path, secrets: Secrets, passphrase: str | None = None, *, replace: bool = False) -> None:
     """Private to their owner, and optionally under a passphrase."""
     stored = _KeyFile(_KEY_FORMAT, secrets)
     if passphrase is not None:
@@ -49,7 +49,7 @@ def write_secrets(path: Path, secrets: Secrets, passphrase: str | None = None, *
             raise InvalidKey("the passphrase is empty")
         salt = os.urandom(16)
         stored = _KeyFile(_KEY_FORMAT, None, salt, _lock(passphrase, salt).seal(msgspec.json.encode(secrets), b""))
-    write_file(path, msgspec.json.encode(stored), mode=0o600, replace=overwrite)
+    write_file(path, msgspec.json.encode(stored), mode=0o600, replace=replace)
 
 
 def _read_secrets(path: Path, passphrase: Passphrase) -> tuple[Secrets, bool]:

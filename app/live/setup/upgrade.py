@@ -168,7 +168,7 @@ class _Upgrading:
         for file, secrets in zip(self.folder.key_files(), keyring.secrets, strict=True):
             if secrets.signing != signer.secret:
                 lock = passphrase() if keyring.locked else None
-                write_secrets(file, replace(secrets, signing=signer.secret), lock, overwrite=True)
+                write_secrets(file, replace(secrets, signing=signer.secret), lock, replace=True)
         return signer
 
     def broker(self, readers: Sequence[str]) -> None:

@@ -105,11 +105,7 @@ def test_paths(path, message):
         ({"paths": ["el_consumed"], "scales": ["0.001"]}, {"el_consumed": 2367968.0, "timestamp": 17e8}, [2367.968]),
         ({"paths": ["1-0:1.8.1", "1.8.2"], "units": ["Wh"]}, TELEGRAM, [1581123, 1435706]),
         ({"paths": ["24.2.1"]}, TELEGRAM, [981.443]),
-        (
-            {"paths": ["value"], "channels": [IN_KWH]},
-            {"unit": "Wh", "value": 1540},
-            [1.54],
-        ),
+        ({"paths": ["value"], "channels": [IN_KWH]}, {"unit": "Wh", "value": 1540}, [1.54]),
         ({"units": ["kWh"]}, [{"n": "energy", "u": "W", "bs": 3.6e6, "s": 1.8e6}], [1.5]),
         ({"paths": ["1.8.1"]}, TELEGRAM.replace("\r", ""), [1581.123]),
         ({"units": ["kWh"]}, {"energy": "1540 Wh"}, [1.54]),
@@ -117,7 +113,7 @@ def test_paths(path, message):
     ids=["Tasmota", "Shelly", "dsmr2mqtt", "P1", "P1 gas", "P1 dongle", "SenML", "P1 with other line ends", "text"],
 )
 def test_meters(options, message, registers):
-    assert read(message, [ENERGY], **options) == registers
+    assert read(message, **{"channels": [ENERGY]} | options) == registers
 
 
 def test_a_senml_record_gives_a_counter_its_sum_and_a_level_its_value():
