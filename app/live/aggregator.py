@@ -10,8 +10,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from cora.aggregation.aggregator import AggregatorState
 from cora.aggregation.wire import Reason, Refused
 from cora.live.connection import Message
-from cora.live.files.folder import Folder
-from cora.live.files.keyfiles import Passphrase
+from cora.live.files.folder import Folder, Passphrase
 from cora.live.member import MemberService, Note
 from cora.live.service import log, sender_of
 from cora.parties.aggregator import AggregatorParty
@@ -63,9 +62,8 @@ class AggregatorService(MemberService[AggregatorParty]):
     def last(self) -> AggregatorState:
         return self.party.role.state
 
-    @property
-    def last_taken_at(self) -> float | None:
-        return self.last.opened_at
+    def too_soon(self) -> float:
+        return self.plan.pause_left(self.last.opened_at, time.time())
 
     def is_taken_up(self, heard: Heard) -> bool:
         return heard.call.announcement == self.last.announcement

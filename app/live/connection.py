@@ -1,4 +1,4 @@
-"""One MQTT connection. Its network thread only passes events on, so no message can stop it."""
+"""Topics, and one MQTT connection. Its network thread only passes events on, so no message can stop it."""
 
 import functools
 import ipaddress
@@ -32,13 +32,49 @@ _MAX_PACKET_BYTES = 16_000_000
 _ECHO_SECONDS = 3.0
 _SESSION_SECONDS = 86_400
 _log = logging.getLogger("cora")
+DISCOVERY = "homeassistant"  # under which Home Assistant looks for new sensors
+
+
+class Topics(NamedTuple):
+    """Where each kind of message goes on the broker. `mosquitto.py` holds every party to its own topics."""
+
+    prefix: str
+
+    def up(self, receiver: str, sender: str) -> str:
+        """For reports and half-sums."""
+        return f"{self.prefix}/to/{receiver}/{sender}"
+
+    def down(self, receiver: str, sender: str) -> str:
+        """For calls."""
+        return f"{self.prefix}/down/{receiver}/{sender}"
+
+    @property
+    def offer(self) -> str:
+        return f"{self.prefix}/offer"
+
+    @property
+    def results(self) -> str:
+        return f"{self.prefix}/results"
 
 
 class Message(NamedTuple):
     topic: str
     payload: bytes
-    receipt: tuple[int, int, int]  # the connection's number, the message's, and its QoS
+    delivery: tuple[int, int, int]  # the connection's number, the message's, and its QoS
     retained: bool = False  # the broker had kept it from before we subscribed
+
+
+class OwnBroker(NamedTuple):
+    """One that a party's owner runs, for devices or for results."""
+
+    broker: Broker
+    login: tuple[str, str] | None
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+    tls: bool
 
 
 def is_loopback(host: str) -> bool:
@@ -48,8 +84,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def address(broker: Broker) -> tuple[str, int, bool]:
-    """Host, port, and whether to use TLS."""
+def address(broker: Broker) -> Address:
     try:
         url = urlsplit(broker.url)
         port = url.port
@@ -59,7 +94,8 @@ def address(broker: Broker) -> tuple[str, int, bool]:
         raise CoraError("a broker's address is mqtts://HOST[:PORT] or mqtt://HOST[:PORT], without a login")
     if url.scheme == "mqtt" and not is_loopback(url.hostname) and not broker.insecure:
         raise CoraError(f"{url.hostname} is not on loopback, so it needs TLS: use mqtts://, or pass --insecure")
-    return url.hostname, port or (8883 if url.scheme == "mqtts" else 1883), url.scheme == "mqtts"
+    tls = url.scheme == "mqtts"
+    return Address(url.hostname, port or (8883 if tls else 1883), tls)
 
 
 class Connection:
@@ -153,7 +189,7 @@ class Connection:
         if topics:
             self._client.subscribe([(topic, how.QoS) for topic, how in topics] if self._options else topics)
 
-    def _granted(self, _: object, __: object, ___: object, reasons: list[ReasonCode], ____: object) -> None:
+    def _granted(self, _client: object, _data: object, _number: int, reasons: list[ReasonCode], *_: object) -> None:
         denied = [topic for topic, reason in zip(self._subscribed, reasons, strict=False) if reason.is_failure]
         if denied:
             self._denies("reading", f"{self._url} denies subscribing to {', '.join(denied)}")
@@ -172,7 +208,7 @@ class Connection:
         if self.connected and self._echo not in self._denied:
             self._denies("reading", f"{self._url} denies reading: a message that we sent ourselves did not come back")
 
-    def _published(self, _: object, __: object, number: int, reason: ReasonCode, ___: object) -> None:
+    def _published(self, _client: object, _data: object, number: int, reason: ReasonCode, *_: object) -> None:
         if reason.is_failure or self._denied:
             # On the service's thread, where `publish` has noted the topic by then.
             self._events.put(functools.partial(self._note_answer, number, reason))
@@ -195,7 +231,7 @@ class Connection:
         if self._echo_timer:
             self._echo_timer.cancel()
 
-    def _lost(self, _: object, __: object, ___: object, reason: ReasonCode, ____: object) -> None:
+    def _lost(self, *_: object) -> None:
         self._stop_waiting_for_echo()
         fix = "if that repeats, look in the broker's log for a second client with this login. Trying again"
         if self.connected:
@@ -220,9 +256,9 @@ class Connection:
 
     def acknowledge(self, message: Message) -> None:
         """After a reconnection its number may belong to another message; the broker then sends it again."""
-        number, *receipt = message.receipt
-        if number == self._number:
-            self._client.ack(*receipt)
+        connection, number, qos = message.delivery
+        if connection == self._number:
+            self._client.ack(number, qos)
 
     def publish(self, topic: str, payload: bytes, *, qos: int = 1, retain: bool = False) -> None:
         """Nothing queues up while the broker is away: each role sends again what still matters."""

@@ -11,8 +11,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from cora.aggregation.task import Dated
 from cora.aggregation.wire import Reason, Refused
 from cora.live.connection import Message
-from cora.live.files.folder import Folder
-from cora.live.files.keyfiles import Passphrase
+from cora.live.files.folder import Folder, Passphrase
 from cora.live.service import Service, sender_of
 from cora.parties.calls import Call
 from cora.parties.cards import STATION, Card
@@ -64,9 +63,9 @@ class MemberService[Own: MemberParty](Service[Own]):
     def last(self) -> Dated:
         """The round that was last taken up."""
 
-    @property
     @abstractmethod
-    def last_taken_at(self) -> float | None: ...
+    def too_soon(self) -> float:
+        """Seconds until the task's pace allows the next round."""
 
     @abstractmethod
     def is_taken_up(self, heard: Heard) -> bool: ...
@@ -163,7 +162,3 @@ class MemberService[Own: MemberParty](Service[Own]):
             if self.upstream.role == STATION:
                 self.tell(Note(missed=self.pending.question.digest))
             self.pending = None
-
-    def too_soon(self) -> float:
-        """Seconds until the task's pace allows the next round."""
-        return self.plan.pause_left(self.last_taken_at, time.time())

@@ -36,6 +36,7 @@ _STAMP = (
     rf"{_ZONE}{_PERIOD_END}$"
 )
 _IS_STAMP = re.compile(_STAMP)
+is_compact = re.compile(r"(18|19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?").fullmatch
 is_clock = re.compile(rf"(?i)(?:{CLOCK})(?: ?(?:-|–|to) ?\d.*)?").fullmatch
 _CLEAR_FORMATS = ("%Y %m %d", "%Y%m%d", "%Y %m", "%d %b %Y", "%d %b %y", "%b %d %Y", "%Y %b %d", "%b %Y")
 _FORMATS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
@@ -71,10 +72,6 @@ class Stamps(NamedTuple):
 
 def is_date(cell: str) -> bool:
     return not re.fullmatch(r"\d*\.?\d*|.{99,}", cell) and bool(_IS_STAMP.match(" ".join(cell.split())))
-
-
-def is_compact(cell: str) -> bool:
-    return bool(re.fullmatch(r"(18|19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?", cell))
 
 
 def have_clocks(dates: Sequence[str]) -> bool:
@@ -163,7 +160,8 @@ def periods_per_day(count: float) -> int | None:
 def from_day_parts(numbers: np.ndarray, are_periods: bool) -> np.ndarray | None:
     """Times of day: as the numbers of a day's periods, as hours or a share of the day, or as HHMM or HHMMSS."""
     first, last = np.nanmin(numbers), np.nanmax(numbers)
-    if (periods := first <= 1 and periods_per_day(last - first + 1)) and (are_periods or periods > 24):
+    periods = periods_per_day(last - first + 1) if first <= 1 else None
+    if periods and (are_periods or periods > 24):
         return scaled(np.where(numbers - first < periods, numbers - first, np.nan), DAY // periods)
     if last <= 25 and not are_periods:
         return scaled(np.where(numbers <= 24, numbers, np.nan), DAY if last < 1 else HOUR)

@@ -26,7 +26,7 @@ _FIRST, _LAST = ["time", "channel", "group"], ["status", "rounds", "alarms", "ca
 _DIGITS = 12  # of a total; beyond them lies only the rounding of floats
 
 
-class Quality(StrEnum):
+class Exactness(StrEnum):
     """From the best to the worst."""
 
     EXACT = "exact"
@@ -36,21 +36,21 @@ class Quality(StrEnum):
 
 
 _CAUSES = {
-    "lost": (Quality.SHORT, "rounds were lost when the station was restored from a backup"),
-    "unpaid": (Quality.SHORT, "a meter left before it had paid off its use"),
-    "owed": (Quality.OWED, "some meters' use is still to come"),
-    "arrears": (Quality.ESTIMATED, "an outage crossed its start or end, and that use is split by time"),
-    "instalments": (Quality.ESTIMATED, "use from a long absence is counted later than it took place"),
-    "astride": (Quality.ESTIMATED, "a round crossed its start or end, and is split by time"),
-    "old": (Quality.ESTIMATED, "its rounds were stored before arrears were recorded"),
-    "noise": (Quality.ESTIMATED, "it holds noise for differential privacy"),
-    "unanswered": (Quality.ESTIMATED, "some rounds have no answer"),
-    "partial": (Quality.ESTIMATED, "some rounds lack nodes"),
-    "filtered": (Quality.ESTIMATED, "some rounds were filtered"),
-    "joined": (Quality.EXACT, "a meter has joined, with any use that its node had measured before its admission"),
-    "left": (Quality.EXACT, "a meter has left, and what it used after its last count is in no total"),
-    "begins": (Quality.EXACT, "the results begin after its start"),
-    "ends": (Quality.EXACT, UNFINISHED),
+    "lost": (Exactness.SHORT, "rounds were lost when the station was restored from a backup"),
+    "unpaid": (Exactness.SHORT, "a meter left before it had paid off its use"),
+    "owed": (Exactness.OWED, "some meters' use is still to come"),
+    "arrears": (Exactness.ESTIMATED, "an outage crossed its start or end, and that use is split by time"),
+    "instalments": (Exactness.ESTIMATED, "use from a long absence is counted later than it took place"),
+    "astride": (Exactness.ESTIMATED, "a round crossed its start or end, and is split by time"),
+    "old": (Exactness.ESTIMATED, "its rounds were stored before arrears were recorded"),
+    "noise": (Exactness.ESTIMATED, "it holds noise for differential privacy"),
+    "unanswered": (Exactness.ESTIMATED, "some rounds have no answer"),
+    "partial": (Exactness.ESTIMATED, "some rounds lack nodes"),
+    "filtered": (Exactness.ESTIMATED, "some rounds were filtered"),
+    "joined": (Exactness.EXACT, "a meter has joined, with any use that its node had measured before its admission"),
+    "left": (Exactness.EXACT, "a meter has left, and what it used after its last count is in no total"),
+    "begins": (Exactness.EXACT, "the results begin after its start"),
+    "ends": (Exactness.EXACT, UNFINISHED),
 }
 
 
@@ -109,7 +109,7 @@ class _Period:
     causes: set[str] = field(default_factory=set)
 
 
-class _Series:
+class _Bookings:
     """One channel of one group. Period n lies between the edges n and n + 1."""
 
     def __init__(self, edges: Sequence[float], first: Row, interval: float, is_meter: bool) -> None:
@@ -126,7 +126,7 @@ class _Series:
         for number in numbers:
             self._periods[number].causes.add(cause)
 
-    def _blur(self, start: float, end: float, cause: str) -> None:
+    def _mark_moved(self, start: float, end: float, cause: str) -> None:
         """Use has moved within this span, which does no harm if one period holds all of it."""
         if len(numbers := self._overlapping(start, end)) > 1:
             self._mark(numbers, cause)
@@ -138,7 +138,8 @@ class _Series:
 
     def _add_use(self, row: Row) -> None:
         end, debts = row.time, row.debts
-        start, self._end = self._end if self._end < end else end - self._interval, end
+        start = self._end if self._end < end else end - self._interval
+        self._end = end
         number = bisect_left(self._edges, end) - 1
         period = self._periods[number]
         period.alarms += row.alarm
@@ -158,7 +159,7 @@ class _Series:
             period.total = (period.total or 0.0) + use
         else:
             self._book(use, start, end)
-            self._blur(start, end, "astride")
+            self._mark_moved(start, end, "astride")
 
     def _book_arrears(self, arrears: float, debts: Debts, end: float) -> float:
         """Evenly over all the time that each meter had missed. Returns what has been booked."""
@@ -170,9 +171,9 @@ class _Series:
 
     def _note(self, debts: Debts, end: float) -> None:
         for since in debts.arrears:
-            self._blur(since, end, "arrears")
+            self._mark_moved(since, end, "arrears")
         if debts.instalments_since is not None:
-            self._blur(debts.instalments_since, end, "instalments")
+            self._mark_moved(debts.instalments_since, end, "instalments")
         if debts.joined:
             self._periods[bisect_left(self._edges, end) - 1].causes.add("joined")
         for since in debts.left:
@@ -181,7 +182,8 @@ class _Series:
             self._mark(self._overlapping(*span), "unpaid")
 
     def _add_level(self, row: Row) -> None:
-        period, self._end = self._periods[bisect_right(self._edges, row.time) - 1], row.time + self._interval
+        period = self._periods[bisect_right(self._edges, row.time) - 1]
+        self._end = row.time + self._interval
         period.alarms += row.alarm
         if row.status in ("withheld", "extrapolated"):
             period.causes.add("unanswered")
@@ -203,8 +205,8 @@ class _Series:
             start, end = self._edges[number : number + 2]
             further = {"owed": number in owed, "begins": start < self._start, "ends": self._end < end}
             causes = [each for name, each in _CAUSES.items() if name in period.causes or further.get(name)]
-            status: str = max((quality for quality, _ in causes), key=list(Quality).index, default=Quality.EXACT)
-            if not period.rounds and period.total is None and status not in (Quality.OWED, Quality.SHORT):
+            status: str = max((quality for quality, _ in causes), key=list(Exactness).index, default=Exactness.EXACT)
+            if not period.rounds and period.total is None and status not in (Exactness.OWED, Exactness.SHORT):
                 status = "withheld"
             figures = {name: each / period.rounds for name, each in period.sums.items()}
             if self._is_meter:
@@ -219,13 +221,13 @@ class Periods:
     def __init__(self, calendar: Calendar, span: Span, zone: tzinfo, interval: float, meters: Sequence[str]) -> None:
         self._zone, self._interval, self._meters = zone, interval, meters
         self._edges = calendar.edges((span[0] - interval, span[1]), zone)
-        self._series: dict[tuple[str, str | None, str], _Series] = {}
+        self._series: dict[tuple[str, str | None, str], _Bookings] = {}
 
     def add(self, row: Row) -> None:
         key = row.channel, row.entry, row.group
         if (series := self._series.get(key)) is None:
             is_meter = row.channel in self._meters or row.debts is not None
-            series = self._series[key] = _Series(self._edges, row, self._interval, is_meter)
+            series = self._series[key] = _Bookings(self._edges, row, self._interval, is_meter)
         series.add(row)
 
     def table(self) -> pd.DataFrame:

@@ -2,10 +2,10 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from cora.crypto import generate_keypair, pheutil
 from cora.crypto.engines import Decryptor
 from cora.crypto.errors import BadSeal
 from cora.crypto.links import Identity, Link, Signer
+from cora.parties import formats
 
 STATION: Final = "station"
 
@@ -51,10 +52,18 @@ class Card(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if not 0 <= self.height <= _MAX_HEIGHT:
             raise CoraError(f"a tree has at most {_MAX_HEIGHT} levels of aggregators below its root")
 
+    @classmethod
+    def migrated(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return formats.card(fields)
+
     @property
     def fingerprint(self) -> str:
         signing = [self.signing] if self.signing else []
         return fingerprint_of(self.task, self.role, self.name, self.keys, *signing)
+
+    def among(self, groups: Container[str]) -> Card:
+        """A node whose group has left the terms belongs to none."""
+        return self if self.group in groups else replace(self, group="")
 
     def above(self, members: Iterable[Card]) -> Card:
         """An aggregator's card lists the nodes below it, so that its parent can keep the rosters disjoint."""

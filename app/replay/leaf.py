@@ -32,7 +32,7 @@ class Mischief(NamedTuple):
 NO_MISCHIEF = Mischief()
 
 
-class Opening(NamedTuple):
+class RoundCall(NamedTuple):
     """What the station sends down to open a round."""
 
     announcement: bytes
@@ -125,7 +125,7 @@ class Leaf:
         )
         tally.charge("setup", started)
 
-    def report(self, call: Opening, readings: Readings, mischief: Mischief = NO_MISCHIEF) -> list[bytes]:
+    def report(self, call: RoundCall, readings: Readings, mischief: Mischief = NO_MISCHIEF) -> list[bytes]:
         """Open the round, and have the nodes answer it."""
         announcement, ledger, lies = call.announcement, call.ledger, mischief.lies
         self.aggregator.open(announcement, call.roster)
@@ -134,10 +134,8 @@ class Leaf:
             if ledger is None:
                 state, report = node.step(NodeState(memory=memories[index]), announcement, reading)
             else:
-                before, count = (
-                    NodeState(memory=memories[index], books=self.books.get(index)),
-                    ledger.get(node.id, NEVER),
-                )
+                before = NodeState(memory=memories[index], books=self.books.get(index))
+                count = ledger.get(node.id, NEVER)
                 state, report = node.step(before, announcement, reading, receipt=Receipt(count, count))
                 self.books[index] = state.books or Books()
             if lies and self.sensors[index] in lies:

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from cora.aggregation.task import Channel
 from cora.common import units
 from cora.common.errors import CoraError
 from cora.live.node import payloads
-from cora.live.node.payloads import Found, Path, Record, Stamp, Unreadable, number
+from cora.live.node.payloads import Found, Path, Snapshot, Stamp, Unreadable, number
 from cora.protocols.categories import codes
 
 Reading = float | list[float]
@@ -99,7 +99,7 @@ def fixed_readings(given: Sequence[str], channels: Sequence[Channel]) -> dict[st
 
 
 class Reader:
-    """Its arguments are the options of `cora node`; `task_units` are those that the task's terms name."""
+    """Its arguments are the options of `cora node`."""
 
     def __init__(
         self,
@@ -108,7 +108,6 @@ class Reader:
         topics: Sequence[str] = (),
         units: Sequence[str] = (),
         scales: Sequence[str] = (),
-        task_units: Mapping[str, str] | None = None,
     ) -> None:
         names = [channel.name for channel in channels]
         bound = [topic for topic in topics if "=" in topic and topic.partition("=")[0] in names]
@@ -121,7 +120,7 @@ class Reader:
             scale = number(scales_of[name][-1]) if scales_of[name] else 1.0
             if not scale:
                 raise CoraError(f"--scale takes a number other than 0, not {scales_of[name][-1]!r}")
-            unit = units_of[name][-1] if units_of[name] else (task_units or {}).get(name, "")
+            unit = units_of[name][-1] if units_of[name] else channel.unit
             differences = [_MINUS.split(text) for text in paths_of[name]]
             own_paths = [Path(text) for text in dict.fromkeys(chain(*differences))] or [Path.of_name(name)]
             subtracted = {text for _, *others in differences for text in others}
@@ -163,7 +162,7 @@ class Reader:
                 values.append(Value(lookup.channel.name, scaled if lookup.channel.length else scaled[0], "", topic))
         return values
 
-    def _named(self, record: Record, lookups: list[Lookup], topic: str) -> list[Value]:
+    def _named(self, record: Snapshot, lookups: list[Lookup], topic: str) -> list[Value]:
         values = []
         for lookup in lookups:
             name, own = lookup.channel.name, []
@@ -190,7 +189,7 @@ def _added(values: list[Value], lookup: Lookup) -> Reading:
     return sums if lookup.channel.length else sums[0]
 
 
-def _numbers(record: Record, path: Path, lookup: Lookup) -> dict[str, Reading]:
+def _numbers(record: Snapshot, path: Path, lookup: Lookup) -> dict[str, Reading]:
     """By their names in the message."""
     found = [each.sum if each.sum and lookup.channel.kind == "counter" else each for each in record.find(path)]
     return {each.name: value * lookup.scale for each in found if (value := _in_unit(each, lookup)) is not None}
@@ -214,7 +213,7 @@ def _in_unit(found: Found, lookup: Lookup) -> float | None:
     return value
 
 
-def _vector(record: Record, path: Path, lookup: Lookup) -> dict[str, Reading]:
+def _vector(record: Snapshot, path: Path, lookup: Lookup) -> dict[str, Reading]:
     """A path may lead to an array, or to each of its elements."""
     found = record.find(path) or (record.find(Path("$")) if path.text == lookup.channel.name else [])
     elements = [each.value for each in found]

@@ -23,12 +23,10 @@ def broker_of(folder: Folder) -> Folder | None:
     """The broker whose logins follow `folder`: itself, or the one that its owner runs beside it."""
     if mosquitto.is_broker(folder):
         return folder
-    path = folder.broker().folder if folder.card() else ""
-    return _checked_broker(folder, Path(path)) if path else None
-
-
-def _checked_broker(folder: Folder, path: Path) -> Folder:
-    broker = Folder(path)
+    folder.card()  # refuses the folder around a trial
+    if not (path := folder.broker().folder):
+        return None
+    broker = Folder(Path(path))
     if not mosquitto.is_broker(broker) or broker.terms.id != folder.terms.id:
         raise CoraError(f"{path} is not the folder of this task's broker; correct `folder` in {folder.broker_file}")
     return broker
@@ -204,7 +202,7 @@ def cost_of_change(folder: Folder, before: dict[str, str]) -> list[str]:
             f"Fewer than {fewest} new nodes of one group and aggregator cannot form a cohort. Unless more join them, a "
             f"running cohort rests for {window} to take them in, and neither is counted until then."
         )
-    if sentences and any(channel.is_meter for channel in task.channels):
+    if sentences and task.meter_names:
         sentences.append("What the meters measure meanwhile is not lost; it goes into the totals of later rounds.")
     return sentences
 
