@@ -67,7 +67,7 @@ def _show_roles(run: Run) -> None:
     rows = [
         ("a node", f"its own reading, such as {run.source.readings(_ROUNDS - 1)[0, 0]:.2f} °C, and the announcement"),
         ("the aggregator", f"{_NODES} reports of {size:,} bytes with valid proofs, and no key that decrypts them"),
-        ("the base station", f"two half-sums, blurred, that add up to {scale.value(total):.2f} °C, and nameless votes"),
+        ("the base station", f"the total, {scale.value(total):.2f} °C, and nameless votes"),
     ]
     show_table("What each role saw in the last round", ["role", "saw"], rows, left=2)
 

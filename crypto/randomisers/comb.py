@@ -1,4 +1,23 @@
-"""Random powers of one base modulo n², many at a time, from a Lim-Lee comb table. docs/randomisers.md derives it."""
+"""Random powers of one base modulo n², many at a time, from a Lim-Lee comb table.
+
+The base hs is fixed, so its powers can be tabulated. Lim and Lee's *comb* cuts the exponent into runs of bits. A run's
+*tooth* is hs^(2^p), where p is the run's lowest position. The runs are grouped in columns of t, and a column's table
+holds the product of every subset of its t teeth. Bit r of each of those runs, read together as a t-bit *digit*, picks
+one entry. With P_r for the product of the entries that all columns pick for row r,
+
+    hs^a = (...(P_last² · P_last-1)² ...)² · P_0
+
+That takes one multiplication for every t bits of a, and one squaring for each row.
+
+- `small.py` takes one exponent at a time. Its columns, called blocks there, are consecutive pieces of the exponent.
+- `comb.py` draws the digits at random or, for a proof, cuts them from a given a. With D digits, bit j of the digit in
+  row r and column c is bit j·D + (the digits in earlier columns) + r of a. So each bit of a comes from one random bit,
+  and t·D is at least half of n's.
+
+Entries of half the length. A number u + n·x equals u·(1 + n·v) mod n², with v = x/u mod n. Factors of the form 1 + n·v
+multiply by adding their v's. So a table stores (u, v). The loop multiplies only by u's, adds up the v's, doubles that
+sum at each squaring, and applies it once at the end.
+"""
 
 import itertools
 import os

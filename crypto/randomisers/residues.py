@@ -1,11 +1,37 @@
 """Multiplication modulo n² for a batch of numbers at once, as exact floating-point matrix products.
 
-A number is two digits, low + n·high/A, so that every reduction is modulo n only. A digit is held by its remainders
-modulo two sets of small primes, whose products are A and B. Multiplying is then done remainder by remainder, and
-Montgomery's division by A is a product with a fixed matrix.
+Two digits. Let A be a constant somewhat above n. A number modulo n² is held as low + n·high/A. Montgomery's method
+divides a product s by A modulo n: it finds the quotient m = -s/n mod A, and then s' = (s + m·n)/A is a whole number
+near n in size. Read backwards, s/A = s' + n·(-m)/A holds exactly, so the quotient is the high digit, and nothing is
+lost modulo n².
 
-A digit's axes are (set of primes, place in the batch, prime). Remainders are signed, and every value is a whole number
-below 2^53, so float64 never rounds one. docs/randomisers.md derives each step.
+`multiply_digits` gives u·u'/A: its low digit is s' for s = u·u', and its high digit -m. `multiply` gives x·x'/A: s' for
+s = low·low', and (low·high' + high·low' - m·A)/A mod n, by a second division.
+
+Each product brings a factor 1/A. Table entries carry a factor A to cancel it, and `decode` removes the last one.
+
+Remainders. A digit is held as its remainders modulo two sets of primes of about 24 bits: k primes whose product is A,
+and k + 1 whose product is B. Multiplying two digits is then one multiplication for each prime. Each remainder is stored
+times a weight, which saves a pass over the data at every step. `_divide` works as follows.
+
+1. By the Chinese remainder theorem, m = Σ c_i·C_i, with the cofactor C_i = ±A/p_i and c_i = -s/(n·C_i) mod p_i. The
+   weight in set A is a square root of -1/(n·C_i), so the product of two stored remainders already is c_i. Every prime
+   is 3 mod 4, so one of the two signs has that root. This m may be off by a multiple of A, which only makes s' a little
+   larger.
+2. The weight in set B is 1/A, so a product is stored as s/A². Adding m·n/A², which is the c_i's times the matrix
+   `_a_to_b`, gives s'/A: the stored form of s'.
+3. Set A cannot divide by A, so it is restored from set B. With the coefficients d_j of s' there, s' = Σ d_j·B/p_j -
+   β·B, where β is Σ d_j/p_j rounded. That is exact because s' is far smaller than B, and it is a product with the
+   matrix `_b_to_a`.
+
+Nothing overflows. Remainders are signed, so |m| ≤ k·A/2. With A > 8·k·n, two low digits below k·n give |s'| ≤ k²·n²/A +
+k·n/2 < k·n. Likewise a high digit stays below k·A, while B > 4·k·A.
+
+Nothing is rounded. The primes are small enough that a sum of k + 4 products of remainders stays below 2^53, where a
+float64 is exact in any order of addition. Each new table is also checked against gmpy2, in case a build of numpy cuts
+corners.
+
+A digit's axes are (set of primes, place in the batch, prime).
 """
 
 import copy

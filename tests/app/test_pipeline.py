@@ -96,6 +96,6 @@ def test_alarm_rates_match_the_closed_form(attacked, correlation, offset, miss):
 
 def test_the_demo_shows_each_role_and_the_answers():
     shown = cora("demo", "--seed", 1).stdout
-    assert all(part in shown for part in ("a node", "the aggregator", "two half-sums", "plain mean", "RMS error"))
+    assert all(part in shown for part in ("a node", "the aggregator", "nameless votes", "plain mean", "RMS error"))
     assert "1 report refused" in shown
     assert "the audit failed" in shown
