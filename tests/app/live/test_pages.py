@@ -110,9 +110,12 @@ def test_a_year_of_rows_is_read_once_and_any_period_can_be_chosen_and_saved(brow
     browser.wait_for(lambda: "per=month" in browser.current_url)
     browser.show(browser.current_url)
     assert browser.lines("Totals")["south"][1:3] == [537.6, 595.2]
+    months = browser.current_url
+    browser.get("about:blank")  # the page refreshes itself, and that would read rows too
+    fetch(months)
     read.clear()
     community.elapsed += INTERVAL
-    assert len(fetch(browser.current_url)) < 200_000
+    assert len(fetch(months)) < 200_000
     assert 0 < len(read) < 1000
 
     saved = pd.read_csv(
