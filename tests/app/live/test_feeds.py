@@ -28,14 +28,8 @@ COMMUNITY = {"nodes": 12, "channels": (ENERGY, ODD), "groups": ("north", "south"
 
 
 @pytest.fixture
-def community(make_world):
-    """Two rounds in which each of the 12 nodes reads 0.5."""
-    world = make_world(started=False, **COMMUNITY)
-    world.port = free_port()
-    world.read, world.wanted = lambda name: 0.5, Wanted(publish=True, site=("127.0.0.1", world.port))
-    world.start(*world.everyone)
-    world.run(2)
-    return world
+def community(make_publishing_world):
+    return make_publishing_world(0.5, **COMMUNITY)
 
 
 def samples(port):

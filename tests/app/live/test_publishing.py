@@ -10,8 +10,6 @@ import jinja2
 import pytest
 
 from cora.aggregation.task import Channel
-from cora.live.station.feeds import Wanted
-from cora.live.trial import free_port
 from cora.parties.cards import STATION
 from support import ROOT, cora, lacking
 
@@ -20,14 +18,8 @@ ODD = Channel("<b>=a/b+#", 0, 100, 0.01, unit="Cel")
 
 
 @pytest.fixture
-def world(make_world):
-    """Two rounds in which each of 6 nodes reads 0.1."""
-    world = make_world(started=False, channels=(GAS, ODD), groups=("north", "south"), protocol="sum")
-    world.port = free_port()
-    world.read, world.wanted = lambda name: 0.1, Wanted(publish=True, site=("127.0.0.1", world.port))
-    world.start(*world.everyone)
-    world.run(2)
-    return world
+def world(make_publishing_world):
+    return make_publishing_world(0.1, channels=(GAS, ODD), groups=("north", "south"), protocol="sum")
 
 
 def retained(world):
